@@ -1,0 +1,1 @@
+"""The check of one model, the sweep of a zoo, and the engines that run their tasks."""

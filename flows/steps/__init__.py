@@ -1,0 +1,1 @@
+"""The steps of one check. None imports Prefect: each hands its jobs to an engine."""

@@ -1,0 +1,176 @@
+"""Probe ops and decide which are at fault. Before an op is blamed, its probe is doubted."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from opdiff.flows.steps import probes
+from opdiff.flows.steps.assess import explain
+from opdiff.flows.steps.case import BAD, EXCUSABLE, Case, Finding, Outcome
+from opdiff.flows.steps.probes import Plan, try_plans
+from opdiff.judge.shapes import Broken, broken_declarations, contradicted
+from opdiff.limits import MAX_ARRAY_ELEMENTS
+from opdiff.program.model import fits
+
+_SEVERITY = {"unknown": 2, **dict.fromkeys(BAD, 3), **dict.fromkeys(EXCUSABLE, 1)}
+
+
+def summarise(case: Case, op: int, outcomes: Sequence[Outcome]) -> Finding:
+    """One finding from all of an op's steps. The first of the worst outcomes speaks for it."""
+    if not outcomes:
+        note = f"It reads a tensor array of over {MAX_ARRAY_ELEMENTS:,} elements."
+        return Finding(op, "unchecked", note=note)
+    outcome = max(outcomes, key=lambda o: _SEVERITY.get(o.status, 0))
+    errors = [
+        difference.error
+        for o in outcomes
+        for name, difference in o.differences.items()
+        if o.subject and name not in o.subject.loose
+        if difference.issue != "shape" or difference.cosmetic
+    ]
+    finding = Finding(op, "passed", outcome, max(errors, default=None), note=outcome.note)
+    if outcome.status in BAD:
+        finding.status = "culprit"
+        finding.kind = outcome.failure.kind if outcome.failure else "mismatch"
+        finding.message = explain(outcome)
+    elif outcome.status == "unknown":
+        finding.status, finding.note = "unchecked", explain(outcome)
+    elif outcome.status in EXCUSABLE:
+        finding.status, finding.kind, finding.message = "warning", outcome.status, explain(outcome)
+    elif not case.steps(op):
+        finding.status = "not_executed"
+    elif outcome.subject and outcome.subject.loose:
+        finding.note = "It is random, so only shape and dtype were compared."
+    elif any(o.status == "rounding" for o in outcomes):
+        finding.note = "Beyond the tolerance, but as close to float64 as Paddle is."
+    return finding
+
+
+def retry(case: Case, plans: Sequence[Plan]) -> list[Finding]:
+    outcomes = try_plans(case, plans)
+    return [summarise(case, plan.op, found) for plan, found in zip(plans, outcomes, strict=True)]
+
+
+def probe_ops(case: Case, ops: Iterable[int], *, show: bool = False) -> None:
+    """Add a finding for each op."""
+    ops = sorted(ops)
+    tried = try_plans(case, [Plan(op) for op in ops], show=show)
+    for op, outcomes in zip(ops, tried, strict=True):
+        case.findings[op] = summarise(case, op, outcomes)
+        if case.findings[op].status == "passed":
+            _check_onnx_inference(case, op, outcomes)
+    for doubt in (_bake_constants, _check_literals, _add_producers):
+        doubt(case, [op for op in ops if _is_suspect(case, op)])
+    _settle_declarations(case, set(ops))
+
+
+def _is_suspect(case: Case, op: int) -> bool:
+    finding = case.findings[op]
+    if any(is_culprit(case, inner.id) for inner in list(case.graph.ops[op].walk())[1:]):
+        return False
+    return finding.kind == "cosmetic" or (finding.status == "culprit" and finding.kind != "timeout")
+
+
+def is_culprit(case: Case, op: int) -> bool:
+    return op in case.findings and case.findings[op].status == "culprit"
+
+
+def _check_onnx_inference(case: Case, op: int, outcomes: Sequence[Outcome]) -> None:
+    for subject in (outcome.subject for outcome in outcomes if outcome.subject):
+        for name, ref in subject.expect.items():
+            inferred = subject.export.inferred.get(name)
+            if inferred is not None and not fits(tuple(inferred), ref.shape):
+                source = "ONNX's shape inference gives"
+                case.warn(
+                    op, "shape", f"{Broken(op, source, str(inferred), str(list(ref.shape)))}."
+                )
+                return
+
+
+def _bake_constants(case: Case, suspects: list[int]) -> None:
+    """Some converters need a constant where the probe has an input."""
+    plans = [probes.baked(case, op) for op in suspects]
+    plans = [plan for plan in plans if not any(is_culprit(case, k) for k in plan.others)]
+    for finding in retry(case, [plan for plan in plans if probes.can_bake(case, plan)]):
+        finding.baked = True
+        case.findings[finding.op] = finding
+
+
+def _check_literals(case: Case, suspects: list[int]) -> None:
+    """A constant that is exported wrongly is the culprit, not the op that reads it."""
+    graph = case.graph
+    literals = {
+        op: [k for k in graph.producers[op] if graph.is_literal(graph.ops[k])] for op in suspects
+    }
+    unseen = sorted({k for found in literals.values() for k in found} - set(case.findings))
+    plans = [Plan(k, tuple(graph.ancestors([k]) - {k})) for k in unseen]
+    case.findings.update({f.op: f for f in retry(case, plans) if f.status == "culprit"})
+    victims = [op for op in suspects if any(is_culprit(case, k) for k in literals[op])]
+    for finding in retry(case, [Plan(op, bake="nothing") for op in victims]):
+        if finding.outcome and finding.outcome.failure:
+            finding = Finding(
+                finding.op, "unchecked", note="It needs a constant that is a culprit."
+            )
+        case.findings[finding.op] = finding
+
+
+def _add_producers(case: Case, suspects: list[int]) -> None:
+    """The converter may look at an operand's producer, so a refusal must survive their company."""
+    graph, plans = case.graph, []
+    for op in suspects:
+        outcome = case.findings[op].outcome
+        if outcome is None or outcome.failure is None or outcome.failure.kind == "unsupported":
+            continue
+        company = [
+            k
+            for k in graph.producers[op]
+            if k in case.findings and case.findings[k].status == "passed"
+            if graph.ops[k].parent == graph.ops[op].parent and not graph.ops[k].blocks
+            if not any(step.random for step in case.steps(k))
+        ]
+        if company:
+            base = probes.baked(case, op) if case.findings[op].baked else Plan(op)
+            plans.append(replace(base, others=(*base.others, *company)))
+    for finding in retry(case, plans):
+        if finding.status != "culprit":
+            finding.note = "Its probe works only together with its producers."
+            case.findings[finding.op] = finding
+
+
+def _settle_declarations(case: Case, probed: set[int]) -> None:
+    """An op whose result breaks its declaration is the culprit where that harms the export."""
+    for op, broken in broken_declarations(case.graph, case.traces).items():
+        if op not in probed or case.graph.ops[op].blocks and case.findings[op].status != "passed":
+            continue
+        finding = case.findings[op]
+        if finding.status in ("culprit", "warning"):
+            (truthful,) = retry(case, [Plan(op, declared="nothing")])
+            if finding.status == "culprit" and truthful.status == "culprit":
+                continue
+        harm = finding if finding.status == "culprit" else _harm(case, op)
+        if harm is None:
+            if finding.status == "warning":
+                finding.message = f"{broken}. {finding.message}"
+            else:
+                case.warn(op, "shape", f"{broken}. The export comes to no harm.")
+            continue
+        victim = case.graph.ops[harm.op]
+        effect = "" if harm.op == op else f" Op {victim.id} ({victim.name}) then fails."
+        case.findings[op] = Finding(
+            op, "culprit", harm.outcome, finding.error, "shape", f"{broken}.{effect} {harm.message}",
+            subgraph=list(harm.outcome.subject.ops) if harm.outcome and harm.outcome.subject else [],
+        )  # fmt: skip
+
+
+def _harm(case: Case, liar: int) -> Finding | None:
+    """Try each op that inherits the false declaration, together with the ops that lead to it."""
+    graph, plans = case.graph, []
+    chains: dict[int, tuple[int, ...]] = {liar: (liar,)}
+    for op in sorted(graph.descendants([liar]) - {liar}):
+        steps = case.steps(op)
+        misled = {graph.sources[op].get(k) for s in steps[:1] for k in contradicted(graph, s.reads)}
+        before = tuple(k for source in misled if source in chains for k in chains[source])
+        if before and graph.ops[op].parent == graph.ops[liar].parent and op in case.findings:
+            chains[op] = (*before, op)
+            if case.findings[op].status == "passed":
+                plans.append(Plan(op, before, declared="everything"))
+    return next((finding for finding in retry(case, plans) if finding.status == "culprit"), None)

@@ -1,0 +1,140 @@
+"""Judge `while` and `if` ops, which are culprits only when nothing inside them is."""
+
+import sys
+from dataclasses import replace
+
+from opdiff.flows.steps import blame, loading
+from opdiff.flows.steps.assess import assess, differences, tolerance
+from opdiff.flows.steps.case import Case, Finding, Subject
+from opdiff.judge.rules import WHOLE_FACTOR, passes
+from opdiff.program.cut import Port
+from opdiff.program.model import Json
+from opdiff.program.trace import ARRAY
+from opdiff.runtimes.failure import Failure
+from opdiff.tasks import infer_onnx, infer_paddle
+
+# Before a sampled loop is blamed, every iteration is checked, up to this many steps in all.
+_MAX_FULL_STEPS = 50_000
+
+
+def inside(case: Case, op: int) -> list[int]:
+    return [inner.id for inner in case.graph.ops[op].walk() if inner.id != op]
+
+
+def settle(case: Case) -> None:
+    """Innermost first, move blame from control-flow ops to their contents."""
+    controls = [op.id for op in reversed(case.graph.ops) if op.blocks and op.id in case.findings]
+    for op in controls:
+        finding = case.findings[op]
+        if finding.status == "culprit" and not _holds_culprit(case, op):
+            _check_every_iteration(case, op)
+        if _holds_culprit(case, op):
+            finding.status, finding.note = "holds_culprit", finding.message
+        elif finding.status == "culprit" and _contents_explain(case, finding):
+            finding.status, finding.kind = "warning", "amplified"
+            finding.message = f"Rounding inside it is amplified. {finding.message}"
+        elif finding.status == "passed" and (outcome := finding.outcome) and outcome.subject:
+            if outcome.trips not in (None, outcome.subject.trips):
+                trips = f"{outcome.subject.trips} trips in Paddle and {outcome.trips} in ONNX"
+                case.warn(op, "trips", f"The loop makes {trips}, with results that agree.")
+    for op in reversed(controls):
+        _drop_artefacts(case, op)
+
+
+def _holds_culprit(case: Case, op: int) -> bool:
+    return any(blame.is_culprit(case, k) for k in inside(case, op))
+
+
+def _drop_artefacts(case: Case, op: int) -> None:
+    """An inner op cannot be one that fails to export or run if its parent's probe did both."""
+    finding = case.findings[op]
+    outcome = finding.outcome
+    if finding.status != "holds_culprit" or outcome is None or not outcome.good:
+        return
+    for k in inside(case, op):
+        inner = case.findings.get(k)
+        if inner and inner.status == "culprit" and inner.outcome and inner.outcome.failure:
+            note = f"It cannot be probed alone, and was checked as part of op {op}."
+            case.findings[k] = Finding(k, "passed" if case.steps(k) else "not_executed", note=note)
+    if not _holds_culprit(case, op):
+        finding.status = "passed"
+
+
+def _check_every_iteration(case: Case, op: int) -> None:
+    ops = [k for k in inside(case, op) if k in case.findings]
+    executed = sum(trace.executions.get(k, 0) for trace in case.traces for k in ops)
+    if sum(len(case.steps(k)) for k in ops) < executed <= _MAX_FULL_STEPS:
+        samples = enumerate(case.samples)
+        case.traces = [loading.trace_sample(case, s, k, sys.maxsize) for k, s in samples]
+        blame.probe_ops(case, [k for k in ops if not case.graph.ops[k].blocks])
+
+
+def override(case: Case, subject: Subject) -> Json | None:
+    """Describe how to run a subject in its op's place. Tensor arrays cannot be passed so."""
+    ports: tuple[Port, ...] = (*subject.inputs, *subject.outputs)
+    if not subject.outputs or subject.loose or any(port.item is not None for port in ports):
+        return None
+    return {
+        "op": subject.ops[-1],
+        "trial": case.trial(replace(subject, trips=None)),
+        "inputs": {port.name: port.leaf for port in subject.inputs},
+        "outputs": {port.name: port.leaf for port in subject.outputs},
+    }
+
+
+def _contents_explain(case: Case, finding: Finding) -> bool:
+    """Whether the export equals its inner ops' healthy exports, chained by Paddle's own loop."""
+    outcome = finding.outcome
+    if outcome is None or outcome.subject is None or outcome.failure:
+        return False
+    if outcome.trips == case.loop_bound(outcome.subject):
+        return False
+    plain = replace(outcome.subject, runtime=replace(case.runtime, optimise=False))
+    if assess(case, [plain], "running a loop unoptimised")[0].good:
+        return False
+    inner = [
+        case.findings[k].outcome
+        for k in inside(case, finding.op)
+        if k in case.findings and not case.graph.ops[k].blocks
+    ]
+    subjects = [replace(o.subject, runtime=plain.runtime) for o in inner if o and o.subject]
+    overrides = [found for subject in subjects if (found := override(case, subject))]
+    job = infer_onnx.altered(
+        case.trial(plain),
+        case.piece_of(plain),
+        [finding.op],
+        against_onnx=True,
+        overrides=overrides,
+    )
+    found = differences(case.engine.run([job], "chaining a loop's probes")[0])
+    limit = WHOLE_FACTOR * tolerance(case, plain)
+    return bool(found) and all(passes(difference, limit) for difference in found.values())
+
+
+def confirm_stepping(case: Case) -> None:
+    """Where opdiff drove loops or in-place writes itself, let Paddle run the model natively too."""
+    graph = case.graph
+    if not (graph.overwriters or any(op.blocks for op in graph.ops)) or case.random_ops():
+        return
+    ops = [
+        op.id for op in graph.program.body.ops if graph.is_computation(op) or graph.is_literal(op)
+    ]
+    for trace in case.traces:
+        if trace.stopped or trace.widened:
+            continue
+        outputs = {
+            f"output {fetch.id}.{leaf}": (leaf, ref)
+            for fetch in graph.program.outputs
+            for leaf, ref in trace.by_op[fetch.id][0].reads.items()
+            if ref.dtype != ARRAY and graph.sources[fetch.id].get(leaf) in ops
+        }
+        ports = [Port(name, leaf) for name, (leaf, _) in outputs.items()]
+        expect = {name: ref.key for name, (_, ref) in outputs.items()}
+        job = infer_paddle.native(case.piece(ops, ports, trace.sample, ()), expect)
+        (result,) = case.engine.run([job], "running Paddle natively")
+        if failure := Failure.of(result):
+            case.doubts.append(f"Paddle runs the model op by op, but not whole: {failure.message}")
+        elif not all(passes(d, case.options.tolerance) for d in differences(result).values()):
+            case.doubts.append(
+                "Paddle gives other outputs when it runs the model whole than op by op."
+            )

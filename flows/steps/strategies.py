@@ -1,0 +1,105 @@
+"""Choose which ops to look at: all, those named, or those that a search leads to."""
+
+import functools
+
+from opdiff.errors import OpdiffError
+from opdiff.flows.steps import blame, context, control
+from opdiff.flows.steps.case import Case
+from opdiff.flows.steps.whole import Whole
+from opdiff.judge import search
+from opdiff.options import suggest
+from opdiff.program.graph import Graph
+from opdiff.report.schema import Search
+
+
+def computations(graph: Graph) -> list[int]:
+    return [op.id for op in graph.ops if graph.is_computation(op)]
+
+
+def select(graph: Graph, words: tuple[str, ...]) -> list[int]:
+    """The ops that ids, ranges such as ``10-20``, or types such as ``conv2d`` name."""
+    chosen: set[int] = set()
+    for word in words:
+        first, dash, last = word.partition("-")
+        if word.isascii() and first.isdigit() and (last.isdigit() or not dash):
+            if int(last or first) >= len(graph.ops):
+                raise OpdiffError(
+                    f"There is no op {last or first}: the ids go up to {len(graph.ops) - 1}. "
+                    "`opdiff index` lists them."
+                )
+            found = list(graph.ops[int(first) : int(last or first) + 1])
+        else:
+            found = [op for op in graph.ops if word.rstrip("_") in _spellings(op.name)]
+            if not found:
+                near = suggest(word, {op.name.partition(".")[2] for op in graph.ops})
+                raise OpdiffError(
+                    f"The model has no op of type {word!r}.{near} See `opdiff index`."
+                )
+        if not any(map(graph.is_computation, found)):
+            raise OpdiffError(
+                f"{word!r} names only constants or plumbing, which compute nothing. "
+                "Choose another op from `opdiff index`."
+            )
+        chosen.update(
+            inner.id for op in found for inner in op.walk() if graph.is_computation(inner)
+        )
+    return sorted(chosen)
+
+
+def _spellings(name: str) -> tuple[str, str]:
+    return name.rstrip("_"), name.partition(".")[2].rstrip("_")
+
+
+def linear(case: Case, whole: Whole) -> None:
+    """Tap each op in turn. After a bad one, Paddle's value is put in and the walk goes on."""
+    for sample in range(len(case.traces)):
+        pending = [op.id for op in case.graph.program.body.ops if whole.taps(op.id)]
+        examined: set[int] = set()
+        while True:
+            replaced = whole.replacing(context.set_aside(case) | examined)
+            is_bad = functools.partial(context.tap_is_bad, case, whole, sample, replaced)
+            root = search.linear([op for op in pending if op not in replaced], is_bad)
+            if root is None:
+                break
+            context.examine(case, whole, sample, replaced, root)
+            examined.add(root)
+            pending = [op for op in pending if op > root]
+
+
+def traverse(case: Case, whole: Whole, starts: list[int]) -> Search:
+    """Inside a block there are no taps, so there an op's own probe says whether it is bad."""
+    graph = case.graph
+    replaced = whole.replacing(case.random_ops())
+    samples = range(len(case.traces))
+    tappable = [op.id for op in graph.program.body.ops if whole.taps(op.id)]
+    upstream = {op: whole.producers(op, replaced) for op in tappable}
+    downstream: dict[int, list[int]] = {}
+    for op, producers in upstream.items():
+        for producer in producers:
+            downstream.setdefault(producer, []).append(op)
+
+    def bad_samples(op: int) -> list[int]:
+        return [s for s in samples if context.tap_is_bad(case, whole, s, replaced, op)]
+
+    def is_bad(op: int) -> bool:
+        if op in upstream:
+            return bool(bad_samples(op))
+        blame.probe_ops(case, [op])
+        return blame.is_culprit(case, op)
+
+    def near(edges: dict[int, list[int]], inner: list[list[int]], op: int) -> list[int]:
+        if op in upstream:
+            return edges.get(op, [])
+        return [k for k in inner[op] if graph.is_computation(graph.ops[k])]
+
+    found = search.traverse(
+        starts,
+        functools.partial(near, upstream, graph.producers),
+        functools.partial(near, downstream, graph.consumers),
+        is_bad,
+    )
+    for root in found.roots:
+        if root in upstream:
+            context.examine(case, whole, bad_samples(root)[0], replaced, root)
+    control.settle(case)
+    return Search(strategy="traverse", errors=found.errors, excluded=found.excluded)

@@ -1,0 +1,1 @@
+"""The nightly sweep of a model zoo."""

@@ -1,0 +1,25 @@
+"""opdiff names the ops that make a PaddlePaddle model's ONNX export wrong.
+
+The public API is `check`, `Report` and `OpdiffError`. Every submodule is internal.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from opdiff.errors import OpdiffError
+
+if TYPE_CHECKING:
+    from opdiff.api import check
+    from opdiff.report.schema import Report
+
+__all__ = ["OpdiffError", "Report", "check"]
+__version__ = "0.1.0"
+
+_LAZY = {"check": "opdiff.api", "Report": "opdiff.report.schema"}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that the command line and the children start quickly."""
+    if name not in _LAZY:
+        raise AttributeError(f"module 'opdiff' has no attribute {name!r}")
+    return getattr(importlib.import_module(_LAZY[name]), name)

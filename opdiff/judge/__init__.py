@@ -1,0 +1,1 @@
+"""Measurements, verdicts, root causes and searches: pure functions over numpy."""

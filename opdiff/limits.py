@@ -1,0 +1,23 @@
+"""Hard limits, set well above real use. docs/limits.md lists them."""
+
+MAX_OPS = 500_000
+MAX_NESTING = 64
+MAX_LOOP_ITERATIONS = 1_000_000
+MAX_GENERATED_BYTES = 4 * 2**30
+MAX_UNPACKED_BYTES = 64 * 2**30
+MAX_ARCHIVE_MEMBERS = 100_000
+
+# A probe rebuilds a tensor array element by element, so each length is an export of its own.
+MAX_ARRAY_LENGTHS = 16
+MAX_ARRAY_ELEMENTS = 2_000
+
+# Past the first iterations, this many are checked for each doubling of the count.
+SAMPLES_PER_DOUBLING = 16
+
+# Whole-model work may take this many times the time-out of one op.
+WHOLE_MODEL_TIMEOUT_FACTOR = 10
+
+# Follow-up work that costs a whole-model run each time.
+MAX_SEARCH_ROUNDS = 16
+MAX_SHARES = 12
+MAX_REMEDY_EXPORTS = 6

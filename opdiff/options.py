@@ -1,0 +1,126 @@
+"""The settings of one check. The command line, the API and sweep configs all fill this model."""
+
+import difflib
+import re
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from opdiff.errors import OpdiffError
+
+OPSETS = range(7, 24)
+_UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
+
+
+def parse_shape(value: Any) -> Any:
+    """Read ``1,3,224,224``, ``1x3x224x224`` or ``[1, 3, 224, 224]``; ``[]`` is a scalar."""
+    if isinstance(value, int):
+        return (value,)
+    if not isinstance(value, str):
+        return value
+    inner = value.strip().strip("[]()").strip().rstrip(",")
+    sizes = re.split(r"\s*[,xX*\u00d7\uff0c]\s*|\s+", inner) if inner else []
+    if not all(size.isascii() and size.isdigit() for size in sizes):
+        raise ValueError(f"{value!r} is not a shape; write sizes such as 1,3,224,224")
+    return tuple(int(size) for size in sizes)
+
+
+def parse_range(value: Any) -> Any:
+    """Read ``LOW,HIGH``."""
+    if isinstance(value, str):
+        value = re.split(r"\s*[,:]\s*", value.strip().strip("[]()"))
+    try:
+        low, high = (float(bound) for bound in value)
+    except (TypeError, ValueError):
+        raise ValueError("write a range as LOW,HIGH, such as 0,255") from None
+    if not -1e300 < low <= high < 1e300:
+        raise ValueError("a range needs finite bounds, the lower one first")
+    return low, high
+
+
+def parse_size(value: Any) -> Any:
+    """Read a number of bytes such as ``3GB`` or ``512 MiB``; units are powers of 1024."""
+    if not isinstance(value, str):
+        return value
+    match = re.fullmatch(r"\s*([0-9]{1,18}(?:\.[0-9]+)?)\s*([kmgt]?)i?b?\s*", value.lower())
+    if not match:
+        raise ValueError(f"{value!r} is not a size; write one such as 3GB")
+    return int(float(match[1]) * _UNITS[match[2]])
+
+
+def _lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _split(value: Any) -> Any:
+    if isinstance(value, str):
+        return tuple(value.replace(",", " ").split())
+    return tuple(map(str, value)) if isinstance(value, list | tuple) else value
+
+
+Shape = Annotated[tuple[Annotated[int, Field(ge=0)], ...], BeforeValidator(parse_shape)]
+Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Opset = Annotated[int, Field(ge=OPSETS[0], le=OPSETS[-1])]
+Provider = Annotated[Literal["cpu", "cuda"], BeforeValidator(_lower)]
+Optimizer = Annotated[Literal["none", "polygraphy", "onnxoptimizer"], BeforeValidator(_lower)]
+
+
+class Options(BaseModel):
+    """Everything that shapes a check, apart from the model and its inputs."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    opset: Opset = 9
+    optimize: Optimizer = "none"
+    fp16: bool = False
+    provider: Provider = "cpu"
+    tf32: bool = False
+    tolerance: Tolerance = 2e-5
+    op_tolerances: dict[str, Tolerance] = {}
+    seed: int = Field(0, ge=0)
+    shapes: dict[str, Shape] = {}
+    ranges: dict[str, Annotated[tuple[float, float], BeforeValidator(parse_range)]] = {}
+    vary_shapes: bool = False
+    strategy: Literal["all", "bisect", "linear", "traverse"] = "all"
+    ops: Annotated[tuple[str, ...], BeforeValidator(_split)] = ()
+    iterations: int = Field(100, ge=1)
+    repeat: int = Field(1, ge=1, le=1000)
+    remedies: bool = True
+    timeout: float = Field(60, gt=0, le=86_400)
+    memory_budget: Annotated[int, Field(ge=2**28), BeforeValidator(parse_size)] | None = None
+
+    @model_validator(mode="after")
+    def _traverse_has_a_start(self) -> Self:
+        if self.strategy == "traverse" and not self.ops:
+            raise ValueError("the strategy traverse needs an op to start from; give it in ops")
+        return self
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """Return " Did you mean ...?" for the nearest known word, or nothing."""
+    near = difflib.get_close_matches(word.lower(), list(known), n=1)
+    return f" Did you mean {near[0]!r}?" if near else ""
+
+
+def describe(error: ValidationError, known: Iterable[str]) -> str:
+    """One line for each wrong setting, naming its key."""
+    lines, known = [], list(known)
+    for item in error.errors():
+        key = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in item["loc"]).lstrip(".")
+        if item["type"] == "extra_forbidden":
+            text = "unknown key." + suggest(str(item["loc"][-1]), known)
+        else:
+            text = item["msg"].removeprefix("Value error, ")
+            if item["type"] not in ("missing", "value_error"):
+                text += f" (got {item['input']!r:.60})"
+        lines.append(f"{key}: {text}" if key else text)
+    return "\n".join(lines)
+
+
+def make_options(**settings: Any) -> Options:
+    """Validate settings; one that is None keeps its default."""
+    try:
+        return Options(**{key: value for key, value in settings.items() if value is not None})
+    except ValidationError as error:
+        raise OpdiffError(describe(error, Options.model_fields)) from None

@@ -1,0 +1,1 @@
+"""The model as data: read, index and cut it without importing Paddle."""

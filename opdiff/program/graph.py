@@ -1,0 +1,202 @@
+"""Data flow over a Program, with lists of tensors dissolved and in-place writes followed.
+
+A *leaf* is one tensor or tensor array. A list has a leaf for each element, and
+``builtin.combine``, ``split`` and ``slice`` only pass leaves along.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterable
+
+from opdiff.program.model import (
+    LIST_OPS,
+    LITERALS,
+    PLUMBING,
+    WHILE,
+    YIELD,
+    Block,
+    Op,
+    Program,
+    Type,
+)
+
+# An op named with a trailing underscore writes its first result into its first operand.
+# These follow another rule: the operand that they write, or None.
+_WRITTEN_OPERAND = {
+    "pd_op.assign_out_": 1,
+    "pd_op.batch_norm_": None,
+    "pd_op.sync_batch_norm_": None,
+    "pd_op.rnn_": None,
+}
+_SHAPE_READERS = frozenset({"pd_op.shape", "pd_op.shape64", "pd_op.numel"})
+
+
+def written_operand(op: Op) -> int | None:
+    """The position of the operand that an op overwrites, if it does."""
+    if not (op.name.endswith("_") and op.results):
+        return None
+    position = _WRITTEN_OPERAND.get(op.name, 0)
+    return position if position is not None and position < len(op.operands) else None
+
+
+def reach(
+    start: Iterable[int], edges: Callable[[int], Iterable[int]], stop: Container[int] = ()
+) -> set[int]:
+    """Everything reachable from start, start included, without entering stop."""
+    found = set(start)
+    pending = list(found)
+    while pending:
+        for node in edges(pending.pop()):
+            if node not in found and node not in stop:
+                found.add(node)
+                pending.append(node)
+    return found
+
+
+class Graph:
+    """Who reads and writes what. Every list is indexed by op id."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.ops = program.ops
+        self.types: dict[int, Type] = dict(program.types)
+        self.leaves: dict[int, tuple[int, ...]] = {0: ()}
+        self.definer: dict[int, int] = {}
+        self.overwriters: dict[int, list[int]] = defaultdict(list)
+        self.reads: list[tuple[int, ...]] = [()] * len(self.ops)
+        self.writes: list[tuple[int, ...]] = [()] * len(self.ops)
+        self.sources: list[dict[int, int]] = [{} for _ in self.ops]
+        self._home: dict[int, int] = {}
+        self._last_writer: dict[int, int] = {}
+        self._next_leaf = max(self.types) + 1
+        self._scan(program.body)
+        self.producers = [sorted(set(sources.values())) for sources in self.sources]
+        self.consumers: list[list[int]] = [[] for _ in self.ops]
+        for op in self.ops:
+            for producer in self.producers[op.id]:
+                self.consumers[producer].append(op.id)
+            if op.parent is not None and (op.name == YIELD or written_operand(op) is not None):
+                self.consumers[op.id].append(op.parent)
+        self._last_read = {self.home(leaf): op.id for op in self.ops for leaf in self.reads[op.id]}
+        self.fixed = self._derived(lambda op: False)
+        self.from_shapes = self._derived(lambda op: op.name in _SHAPE_READERS, weights=False)
+
+    def home(self, leaf: int) -> int:
+        """The leaf whose storage this one shares: itself, unless it was written in place."""
+        return self._home.get(leaf, leaf)
+
+    def flat(self, values: Iterable[int]) -> list[int]:
+        return [leaf for value in values for leaf in self.leaves[value]]
+
+    def used(self, op: Op) -> list[int]:
+        """The leaves of an op that something reads, or its first if nothing reads any."""
+        writes = self.writes[op.id]
+        used = [leaf for leaf in writes if self._last_read.get(self.home(leaf), -1) > op.id]
+        if op.blocks:
+            end = max(inner.id for inner in op.walk())
+            used = [leaf for leaf in used if op.parent or self._last_read[self.home(leaf)] > end]
+        return used or list(writes[:1])
+
+    def is_literal(self, op: Op) -> bool:
+        """Whether an op only spells out a constant."""
+        return op.name in LITERALS and all(
+            self.ops[producer].name in LITERALS for producer in self.producers[op.id]
+        )
+
+    def is_computation(self, op: Op) -> bool:
+        return not (op.name in PLUMBING or op.is_weight or self.is_literal(op))
+
+    def ancestors(self, ids: Iterable[int], stop: Container[int] = ()) -> set[int]:
+        return reach(ids, self.producers.__getitem__, stop)
+
+    def descendants(self, ids: Iterable[int], stop: Container[int] = ()) -> set[int]:
+        return reach(ids, self.consumers.__getitem__, stop)
+
+    def _define(self, value: int) -> None:
+        declared = self.types[value]
+        if declared.kind != "list":
+            self.leaves[value] = () if declared.kind == "other" else (value,)
+            return
+        first, self._next_leaf = self._next_leaf, self._next_leaf + len(declared.items)
+        self.leaves[value] = tuple(range(first, self._next_leaf))
+        self.types.update(zip(self.leaves[value], declared.items, strict=True))
+
+    def _scan(self, block: Block) -> None:
+        for op in block.ops:
+            if op.name in LIST_OPS:
+                self._pass_along(op)
+                continue
+            before = {leaf: self._writer(leaf) for leaf in self.flat(op.operands)}
+            overwritten = self._scan_blocks(op, before)
+            self.reads[op.id] = tuple(before)
+            self.sources[op.id] = {k: v for k, v in before.items() if v is not None}
+            for value in op.results:
+                self._define(value)
+            results = self.flat(op.results)
+            self.definer.update(dict.fromkeys(results, op.id))
+            if (position := written_operand(op)) is not None:
+                pairs = zip(self.leaves[op.results[0]], self.leaves[op.operands[position]])  # noqa: B905
+                for result, operand in pairs:
+                    self._home[result] = self.home(operand)
+                    if not self._initialises(op, operand):
+                        self.overwriters[self.home(operand)].append(op.id)
+            self.writes[op.id] = (*results, *overwritten)
+            for leaf in self.writes[op.id]:
+                self._last_writer[self.home(leaf)] = op.id
+
+    def _initialises(self, op: Op, operand: int) -> bool:
+        """Paddle spells a constant tensor as ``full`` directly followed by ``assign_value_``."""
+        definer = self.definer.get(operand)
+        return op.name in LITERALS and definer == op.id - 1 and self.ops[op.id - 1].name in LITERALS
+
+    def _writer(self, leaf: int) -> int | None:
+        return self._last_writer.get(self.home(leaf))
+
+    def _pass_along(self, op: Op) -> None:
+        leaves = self.flat(op.operands)
+        if op.name == "builtin.combine":
+            self.leaves[op.results[0]] = tuple(leaves)
+            return
+        start = op.attributes["index"] if op.name == "builtin.slice" else 0
+        for position, value in enumerate(op.results, start):
+            self.leaves[value] = tuple(leaves[position : position + 1])
+
+    def _scan_blocks(self, op: Op, reads: dict[int, int | None]) -> list[int]:
+        """Add an op's captures to reads, and return those that its blocks overwrite."""
+        overwritten: dict[int, None] = {}
+        for block in op.blocks:
+            for value in block.arguments:
+                self._define(value)
+            arguments = self.flat(block.arguments)
+            initial = self.flat(op.operands[1:]) if op.name == WHILE else []
+            for argument, leaf in zip(arguments, initial, strict=False):
+                if (writer := reads[leaf]) is not None:
+                    self._last_writer[argument] = writer
+            self._scan(block)
+            local = {*arguments, *(x for inner in block.ops for x in self.flat(inner.results))}
+            local -= {x for inner in block.ops if inner.name in LIST_OPS
+                      for x in self.flat(inner.results)
+                      if self.definer.get(x, -1) < op.id and x not in arguments}  # fmt: skip
+            for inner in block.ops:
+                for leaf in self.reads[inner.id]:
+                    if leaf not in local and leaf not in reads:
+                        source = self.sources[inner.id].get(leaf)
+                        outside = source is not None and source < op.id
+                        reads[leaf] = source if outside else self.definer.get(leaf)
+                for leaf in self.writes[inner.id]:
+                    if self.home(leaf) not in local:
+                        overwritten[self.home(leaf)] = None
+        return list(overwritten)
+
+    def _derived(self, is_source: Callable[[Op], bool], weights: bool = True) -> set[int]:
+        """The ops whose results follow from constants and sources alone."""
+        found: set[int] = set()
+        for op in self.ops:
+            reads = self.reads[op.id]
+            steady = all(
+                self.definer.get(leaf) in found and not self.overwriters.get(self.home(leaf))
+                for leaf in reads
+            )
+            derived = bool(reads) and steady and not op.blocks and op.name not in PLUMBING
+            if derived or is_source(op) or self.is_literal(op) or (weights and op.is_weight):
+                found.add(op.id)
+        return found

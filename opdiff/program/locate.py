@@ -1,0 +1,102 @@
+"""Find a model's files from a folder, a file or a prefix, and recognise what is not a model."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from opdiff.errors import OpdiffError
+
+_SAVE = "Save an inference model with paddle.jit.save, and give that."
+
+
+@dataclass(frozen=True)
+class ModelFiles:
+    program: Path
+    weights: Path | None
+    legacy: bool
+
+
+def head(path: Path, what: str) -> bytes:
+    """A file's first bytes. One that is empty, unreadable or a Git LFS pointer is refused."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(256)
+    except OSError as error:
+        raise OpdiffError(f"Cannot read {what} {path}: {error.strerror}. Check the path.") from None
+    if not start:
+        raise OpdiffError(f"{path} is empty. Copy or download {what} again.")
+    if start.startswith(b"version https://git-lfs"):
+        raise OpdiffError(f"{path} is a Git LFS pointer, not {what}. Run `git lfs pull` first.")
+    return start
+
+
+def _is_pir(path: Path) -> bool:
+    with path.open("rb") as file:
+        return b'"base_code"' in file.read(256)
+
+
+def models_in(folder: Path) -> list[Path]:
+    """The program files in a folder. A .json hides the .pdmodel of the same name."""
+    files = sorted(p for p in folder.iterdir() if p.is_file() and not p.name.startswith("._"))
+    pir = [
+        path
+        for path in files
+        if path.suffix == ".json" and (_is_pir(path) or path.with_suffix(".pdiparams").exists())
+    ]
+    legacy = [path for path in files if path.suffix == ".pdmodel" or path.name == "__model__"]
+    return pir + [path for path in legacy if path.with_suffix(".json") not in pir]
+
+
+def _in_folder(folder: Path) -> Path:
+    found = models_in(folder)
+    if len(found) > 1:
+        names = ", ".join(path.name for path in found)
+        raise OpdiffError(f"{folder} holds {len(found)} models ({names}). Give the file of one.")
+    if found:
+        return found[0]
+    for pattern in ("inference.json", "model.json", "*.pdparams", "*.onnx", "*.pdiparams"):
+        for other in sorted(folder.glob(pattern)):
+            if other.suffix != ".pdiparams":
+                return other
+    raise OpdiffError(f"{folder} holds no Paddle model (.json, .pdmodel or __model__). {_SAVE}")
+
+
+def _program_file(path: Path) -> Path:
+    if path.is_dir():
+        return _in_folder(path)
+    prefix = path.with_suffix("") if path.suffix == ".pdiparams" else path
+    if prefix is path and path.is_file():
+        return path
+    for suffix in (".json", ".pdmodel", ".pdparams"):
+        if (candidate := Path(f"{prefix}{suffix}")).is_file():
+            return candidate
+    raise OpdiffError(
+        f"There is no model at {path}. Give its folder, its .json or .pdmodel, or their prefix."
+    )
+
+
+def locate(path: Path) -> ModelFiles:
+    """The files of the one model that path names."""
+    try:
+        program = _program_file(path)
+    except OSError as error:
+        raise OpdiffError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    start = head(program, "the model")
+    if program.suffix in (".pdparams", ".pdopt") or start[:1] == b"\x80":
+        raise OpdiffError(f"{program} is a training checkpoint, which holds no program. {_SAVE}")
+    # Both formats are protobuf: ONNX opens with its IR version, Paddle with a block.
+    if program.suffix == ".onnx" or start[:1] == b"\x08":
+        raise OpdiffError(
+            f"{program} is an ONNX file. Give the Paddle model, and this file with --onnx."
+        )
+    is_pir = start.lstrip(b"\xef\xbb\xbf \t\r\n")[:1] == b"{"
+    legacy = start[:1] == b"\n" and not (is_pir and b'"base_code"' in start)
+    if not (legacy or is_pir):
+        raise OpdiffError(f"{program} is not a Paddle program. {_SAVE}")
+    candidates = [program.with_suffix(".pdiparams")]
+    if legacy:
+        candidates += [program.with_name(name) for name in ("__params__", "params")]
+    weights = next((file for file in candidates if file.is_file()), None)
+    # A model without weights may come with an empty weights file.
+    if weights and weights.stat().st_size and head(weights, "the weights")[:1] == b"\x80":
+        raise OpdiffError(f"{weights} is a training checkpoint, not inference weights. {_SAVE}")
+    return ModelFiles(program, weights, legacy)

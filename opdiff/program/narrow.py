@@ -1,0 +1,30 @@
+"""Store an op type's float64 attributes as float32, as older Paddle releases did."""
+
+import json
+from collections.abc import Collection
+
+from opdiff.program.model import Json
+from opdiff.program.read import read_program
+
+
+def _narrow(value: Json) -> None:
+    if value["#"] == "0.a_f64":
+        value["#"] = "0.a_f32"
+    elif value["#"] == "0.a_array":
+        for item in value["D"]:
+            _narrow(item)
+
+
+def has_doubles(raw_op: Json) -> bool:
+    return '"0.a_f64"' in json.dumps(raw_op["A"])
+
+
+def narrow(text: str | bytes, names: Collection[str]) -> str:
+    """The program with the attributes of every op of these types narrowed."""
+    document = json.loads(text)
+    program = read_program(text)
+    for op in program.ops:
+        for attribute in op.raw["A"] if op.name in names else ():
+            _narrow(attribute["AT"])
+    document["program"]["regions"][0]["blocks"][0]["ops"] = [op.raw for op in program.body.ops]
+    return json.dumps(document, separators=(",", ":"))

@@ -1,0 +1,56 @@
+"""Write reports into an output folder."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import BinaryIO
+
+from opdiff.errors import OpdiffError
+from opdiff.report.html import render_report
+from opdiff.report.schema import Report
+
+REPORT = "report.json"
+LOG = "opdiff.log"
+
+
+@contextlib.contextmanager
+def writing_to(folder: Path) -> Iterator[None]:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        raise OpdiffError(
+            f"Cannot write to {folder}: {error.strerror}. Free some space, or give another folder."
+        ) from None
+
+
+def prepare_out(folder: Path) -> BinaryIO:
+    """Create the folder, and open the file that takes the libraries' output."""
+    with writing_to(folder):
+        return (folder / LOG).open("wb", buffering=0)
+
+
+def write_files(folder: Path, files: Mapping[str, str]) -> None:
+    """Each file is replaced in one step, so that no reader sees half of it."""
+    with writing_to(folder):
+        for name, text in files.items():
+            scratch = folder / f".{name}.{os.getpid()}"
+            try:
+                scratch.write_text(text, encoding="utf-8", errors="replace")
+                scratch.replace(folder / name)
+            finally:
+                scratch.unlink(missing_ok=True)
+
+
+def write_report(report: Report, folder: Path, beside: Mapping[str, str]) -> None:
+    files = {
+        **beside,
+        "report.html": render_report(report),
+        REPORT: report.model_dump_json(indent=1),
+    }
+    write_files(folder, files)
+
+
+def read_report(path: Path) -> Report:
+    return Report.read(path / REPORT if path.suffix != ".json" or path.is_dir() else path)

@@ -1,0 +1,245 @@
+"""The report of one check. docs/reports.md describes the fields."""
+
+import json
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from opdiff.errors import OpdiffError
+
+FORMAT = 1
+
+Verdict = Literal["match", "mismatch", "export_failure", "runtime_failure", "inconclusive"]
+EXIT_CODES = {"match": 0, "inconclusive": 3}
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+
+class Document(Record):
+    """A record that is a file of its own, with a format version."""
+
+    format: int = FORMAT
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            raw = json.loads(path.read_bytes())
+            if raw["format"] > FORMAT:
+                raise OpdiffError(
+                    f"{path} has format {raw['format']}, and this opdiff reads up to {FORMAT}. "
+                    "Upgrade opdiff."
+                )
+            return cls.model_validate(raw)
+        except OSError as error:
+            raise OpdiffError(
+                f"Cannot read {path}: {error.strerror}. Give the --out folder of an earlier run."
+            ) from None
+        except (ValueError, KeyError, TypeError, RecursionError, ValidationError):
+            raise OpdiffError(f"{path} is damaged, or not opdiff's. Run the check again.") from None
+
+
+class OpName(Record):
+    id: int
+    op: str
+    occurrence: int
+
+
+class Notice(OpName):
+    """A difference that is not a fault."""
+
+    kind: str
+    message: str
+
+
+class Operand(Record):
+    type: str
+    producer: int | None = None
+    source: str = ""
+
+
+class Remedy(Record):
+    """A change that was tried on the op and on the whole model, and passed."""
+
+    change: str
+    command: str
+    complete: bool
+
+
+class Element(Record):
+    index: list[int]
+    paddle: str
+    onnx: str
+
+
+class Culprit(OpName):
+    kind: str
+    reaches_output: bool | None = None
+    message: str = ""
+    note: str = ""
+    layer: str = ""
+    block: list[str] = []
+    attributes: dict[str, Any] = {}
+    operands: list[Operand] = []
+    results: list[str] = []
+    error: float | None = None
+    signal: str | None = None
+    sample: int | None = None
+    iteration: list[int] = []
+    trips: dict[str, int] | None = None
+    subgraph: list[int] = []
+    onnx_nodes: list[str] = []
+    constants_baked: bool = False
+    component: str | None = None
+    output_share: float | None = None
+    remedy: Remedy | None = None
+    behaves_as: str | None = None
+    histogram: list[int] = []
+    worst_elements: list[Element] = []
+
+
+class OpResult(OpName):
+    status: str
+    local_error: float | None = None
+    accumulated_error: float | None = None
+    reason: str = ""
+    layer: str = ""
+    block: list[str] = []
+    results: list[str] = []
+    producers: list[int] = []
+    consumers: list[int] = []
+    role: Literal["root", "victim"] | None = None
+
+
+class Root(Record):
+    """A source of divergence, and the ops that diverge downstream of it."""
+
+    id: int
+    victims: list[int]
+
+
+class Counts(Record):
+    checked: int = 0
+    unchecked: int = 0
+    constants: int = 0
+    plumbing: int = 0
+    not_executed: int = 0
+    skipped: int = 0
+    exports_run: int = 0
+    exports_cached: int = 0
+    probes_run: int = 0
+    probes_cached: int = 0
+    model_exports_run: int = 0
+    model_probes_run: int = 0
+    paddle_ops_run: int = 0
+
+
+class Array(Record):
+    dtype: str
+    shape: list[int]
+    digest: str
+
+
+class Input(Record):
+    source: str
+    arrays: dict[str, Array]
+
+
+class Output(Record):
+    name: str
+    sample: int
+    agrees: bool
+    error: float | None
+    message: str = ""
+
+
+class Proof(Record):
+    """Whether the outputs agree once Paddle's values are put in at the culprits."""
+
+    outputs_agree: bool | None
+    message: str
+
+
+class Search(Record):
+    strategy: str
+    taps: list[int] = []
+    errors: list[int] = []
+    excluded: list[int] = []
+
+
+class Matching(Record):
+    """How much of the Paddle model was found in a given ONNX file."""
+
+    ops: int
+    by_name: int
+    by_value: int
+    merged: int
+
+
+class Instability(OpName):
+    side: Literal["paddle", "onnx", "export"]
+    error: float | None = None
+    random: bool = False
+    affects: list[int] = []
+
+
+class Rerun(Record):
+    reason: str
+    exports: int = 0
+    probes: int = 0
+    ops: list[int] = []
+
+
+class ModelInfo(Record):
+    path: str
+    format: str
+    digest: str
+
+
+class ExportInfo(Record):
+    opset_requested: int
+    opset: int
+    optimize: str
+    fp16: bool
+    onnx: str | None = None
+    failure: str | None = None
+
+
+class RuntimeInfo(Record):
+    provider: str
+    providers_used: list[str]
+    device: str
+    tf32: bool
+    failure: str | None = None
+
+
+class Report(Document):
+    """What `opdiff check` found; also the content of report.json."""
+
+    verdict: Verdict
+    summary: str
+    culprits: list[Culprit]
+    warnings: list[Notice]
+    counts: Counts
+    model: ModelInfo
+    inputs: list[Input]
+    export: ExportInfo
+    runtime: RuntimeInfo
+    versions: dict[str, str]
+    options: dict[str, Any]
+    outputs: list[Output] = []
+    proof: Proof | None = None
+    roots: list[Root] = []
+    search: Search | None = None
+    matching: Matching | None = None
+    instability: list[Instability] = []
+    reruns: list[Rerun] = []
+    notes: list[str] = []
+    ops: list[OpResult]
+
+    @property
+    def exit_code(self) -> int:
+        """0 if the export is right, 1 if it is not, 3 if that is not known."""
+        return EXIT_CODES.get(self.verdict, 1)

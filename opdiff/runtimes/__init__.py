@@ -1,0 +1,1 @@
+"""Paddle, the converter and ONNX Runtime, and the child processes that hold them."""

@@ -1,0 +1,251 @@
+"""Match the values of a foreign ONNX file with Paddle's, by name, structure and value.
+
+Nodes run one at a time. A result that equals a Paddle value computable from the same matched
+values is matched with it, and replaced by it. After a wrong node nothing matches any more, so a
+match is then *guessed*, and kept if the nodes that follow reproduce Paddle's later values.
+Names are only hints: an optimiser may keep a convolution's name for the result of a fusion.
+"""
+
+import functools
+import heapq
+from collections import ChainMap, defaultdict
+from collections.abc import Iterable, MutableMapping
+from dataclasses import dataclass
+from typing import Any
+
+from opdiff.judge.measure import measure
+from opdiff.program.graph import reach
+from opdiff.program.model import Json
+from opdiff.runtimes import onnx_graph, trials
+from opdiff.runtimes.failure import FailedError
+from opdiff.runtimes.workspace import Workspace
+
+_SAME = 1e-4
+_MAX_REGION_NODES = 96
+_MAX_REGION_OPS = 48
+_CONFIRM_NODES = 32
+_GUESSES = 6
+_PATIENCE = 64
+_GLANCE = 512
+
+
+@dataclass(frozen=True)
+class _Item:
+    """An ONNX value. ``cut`` holds the nearest matched Paddle values that it is computed from."""
+
+    cut: frozenset[int]
+    leaf: int | None = None
+    data: Any = None
+    depth: int = 0
+
+
+State = MutableMapping[str, _Item]
+
+
+class _Aligner:
+    def __init__(
+        self,
+        workspace: Workspace,
+        trial: Json,
+        program: str,
+        known: dict[int, str],
+        hints: dict[str, int],
+    ) -> None:
+        self.workspace, self.trial, self.known, self.hints = workspace, trial, known, hints
+        self.graph = workspace.graph(program)
+        self.source = trials.carver(workspace, trial["export"])
+        self.free = self.graph.fixed | self.graph.from_shapes
+        self.readers: dict[str, list[int]] = defaultdict(list)
+        self.dynamic = set(trial["feeds"])
+        for k, node in enumerate(self.source.nodes):
+            if not self.dynamic.isdisjoint(self.source.inputs[k]):
+                self.dynamic.update(node.output)
+                for name in self.source.inputs[k]:
+                    self.readers[name].append(k)
+        self.candidates = functools.cache(self._candidates)
+
+    def _candidates(self, cut: frozenset[int]) -> list[int]:
+        """The Paddle values that follow from these alone, nearest first."""
+        graph, have, found = self.graph, set(cut), list[int]()
+        pending = sorted(
+            {
+                graph.program.top(graph.ops[k]).id
+                for leaf in cut
+                for k in graph.consumers[graph.definer[leaf]]
+            }
+        )
+        done = set[int]()
+        while pending and len(done) < _MAX_REGION_OPS:
+            op = heapq.heappop(pending)
+            ready = all(
+                k in have or graph.definer.get(k) in self.free or graph.types[k].kind == "array"
+                for k in graph.reads[op]
+            )
+            if op in done or op in self.free or not ready:
+                continue
+            done.add(op)
+            have.update(graph.writes[op])
+            found += [leaf for leaf in graph.writes[op] if leaf in self.known]
+            for consumer in graph.consumers[op]:
+                heapq.heappush(pending, graph.program.top(graph.ops[consumer]).id)
+        return found
+
+    def data(self, item: _Item) -> Any:
+        return item.data if item.leaf is None else self.workspace.value(self.known[item.leaf])
+
+    def error(self, leaf: int, data: Any) -> float:
+        expected = self.workspace.value(self.known[leaf])
+        if getattr(data, "shape", None) != expected.shape or data.dtype != expected.dtype:
+            return float("inf")
+        stride = expected.size // _GLANCE | 1
+        glance = measure(expected.reshape(-1)[::stride], data.reshape(-1)[::stride])
+        full = measure(expected, data) if glance.error < 100 * _SAME and stride > 1 else glance
+        return float("inf") if full.issue else full.error
+
+    def run(self, k: int, state: State) -> dict[str, _Item]:
+        node = self.source.nodes[k]
+        inputs = {
+            n: state.get(n, _Item(frozenset())) for n in self.source.inputs[k] if n in self.dynamic
+        }
+        cut = frozenset().union(*(item.cut for item in inputs.values()))
+        depth = 1 + max(item.depth for item in inputs.values() if item.cut or not cut)
+        outputs = [name for name in node.output if name]
+        results: list[Any] = [None] * len(outputs)
+        if node.op_type in ("Shape", "Size") or not cut:
+            cut, depth = frozenset(), 0
+        if depth <= _MAX_REGION_NODES and all(
+            i.leaf is not None or i.data is not None for i in inputs.values()
+        ):
+            feeds = {name: self.data(item) for name, item in inputs.items()}
+            model, names = self.source.carve(self.source.cone(outputs, feeds), feeds, outputs)
+            if self.trial["bound"]:
+                onnx_graph.bound_loops(model, self.trial["bound"])
+            try:
+                results = trials.start(self.workspace, model, self.trial["runtime"]).run(
+                    names, feeds
+                )
+            except FailedError as error:
+                if error.failure.kind not in ("refused", "invalid_graph"):
+                    raise
+        return {
+            n: self.recognise(n, _Item(cut, None, r, depth))
+            for n, r in zip(outputs, results, strict=True)
+        }
+
+    def recognise(self, name: str, item: _Item) -> _Item:
+        if item.data is None or not item.cut:
+            return item
+        hint = self.hints.get(name)
+        same = frozenset(leaf for leaf in item.cut if self.error(leaf, item.data) == 0)
+        if hint in self.known and self.error(hint, item.data) <= _SAME:
+            return _Item(same | {hint}, hint)
+        errors = {leaf: self.error(leaf, item.data) for leaf in self.candidates(item.cut)}
+        best = min(errors, key=errors.__getitem__, default=None)
+        if best is not None and errors[best] <= (0 if same else _SAME):
+            return _Item(same | {best}, best)
+        return item
+
+    def propagate(
+        self, state: State, changed: Iterable[str], budget: int | None = None
+    ) -> set[int]:
+        """Rerun what depends on the changed values. Returns the leaves newly matched."""
+        pending = sorted({k for name in changed for k in self.readers[name]})
+        matched, done = set[int](), set[int]()
+        while pending and (budget is None or (len(done) < budget and len(matched) < 2)):
+            if (k := heapq.heappop(pending)) in done:
+                continue
+            done.add(k)
+            for name, item in self.run(k, state).items():
+                before = state.get(name)
+                if before and (
+                    before.leaf is not None
+                    or (
+                        before.data is None
+                        and item.data is None
+                        and item.leaf is None
+                        and before.depth > _MAX_REGION_NODES < item.depth
+                    )
+                ):
+                    continue
+                state[name] = item
+                matched.update([] if item.leaf is None else [item.leaf])
+                for reader in self.readers[name]:
+                    heapq.heappush(pending, reader)
+        return matched
+
+    def lost(self, state: State) -> list[str]:
+        """Unmatched values that lead to no match, in execution order."""
+        source, names = self.source, list(state)
+        number = {name: k for k, name in enumerate(names)}
+
+        def inputs(k: int) -> list[int]:
+            node = source.producer.get(names[k])
+            read = source.inputs[node] if node is not None else []
+            return [
+                number[n] for n in read if n in state and state[n].leaf is None and state[n].cut
+            ]
+
+        absorbed = reach(
+            (k for k, name in enumerate(names) if state[name].leaf is not None), inputs
+        )
+        found = [name for k, name in enumerate(names) if k not in absorbed and state[name].cut]
+        return sorted(found, key=source.producer.__getitem__)
+
+    def guess(self, state: State, name: str) -> int | None:
+        item, hint = state[name], self.hints.get(name)
+        near = self.candidates(item.cut)
+        if name in self.trial["expect"]:
+            return hint
+        shape = getattr(item.data, "shape", None)
+        alike = [leaf for leaf in near if self.workspace.value(self.known[leaf]).shape == shape]
+        for leaf in dict.fromkeys(
+            [*([hint] if hint in near else []), *alike[:_GUESSES], *near[:3]]
+        ):
+            assert leaf is not None
+            trying = ChainMap({name: _Item(frozenset({leaf}), leaf)}, state)
+            later = self.propagate(trying, [name], _CONFIRM_NODES) & set(
+                self.candidates_after(leaf)
+            )
+            value = self.workspace.value(self.known[leaf])
+            if any(self.error(other, value) > _SAME for other in later):
+                return leaf
+        return hint if hint in near and name.startswith("p2o.pd_op.") else None
+
+    def candidates_after(self, leaf: int) -> list[int]:
+        graph = self.graph
+        return [
+            k
+            for op in graph.descendants([graph.definer[leaf]])
+            for k in graph.writes[op]
+            if k != leaf
+        ]
+
+    def align(self) -> dict[str, int]:
+        state: State = {
+            n: _Item(frozenset({self.hints[n]}), self.hints[n]) for n in self.trial["feeds"]
+        }
+        self.propagate(state, list(state))
+        tried: set[str] = set()
+        while True:
+            for name in [n for n in self.lost(state) if n not in tried][:_PATIENCE]:
+                tried.add(name)
+                if (leaf := self.guess(state, name)) is not None:
+                    state[name] = _Item(frozenset({leaf}), leaf)
+                    self.propagate(state, [name])
+                    tried = {
+                        n for n in tried if self.source.producer[n] <= self.source.producer[name]
+                    }
+                    break
+            else:
+                return {name: item.leaf for name, item in state.items() if item.leaf is not None}
+
+
+def align(
+    workspace: Workspace,
+    trial: Json,
+    program: str,
+    values: list[tuple[int, str]],
+    hints: dict[str, int],
+) -> Json:
+    """``hints`` maps ONNX names to leaves; those of the trial's inputs and outputs are binding."""
+    return {"matches": _Aligner(workspace, trial, program, dict(values), hints).align()}

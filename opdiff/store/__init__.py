@@ -1,0 +1,1 @@
+"""Content keys, the local store and its DVC remote."""

@@ -1,0 +1,48 @@
+"""Content keys. Paths, times and model names enter none of them."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from blake3 import blake3
+
+from opdiff.program.weights import Array, raw_bytes
+
+# Raise this whenever the same job could give another result, so that old records are not reused.
+METHOD = 1
+
+DIGEST_BYTES = 20
+_CHUNK = 2**22
+
+
+def digest(*chunks: bytes | memoryview) -> str:
+    hasher = blake3()
+    for chunk in chunks:
+        hasher.update(chunk)
+    return hasher.hexdigest(DIGEST_BYTES)
+
+
+def digest_file(path: Path) -> str:
+    hasher, buffer = blake3(), bytearray(_CHUNK)
+    with path.open("rb", buffering=0) as file:
+        while size := file.readinto(buffer):
+            hasher.update(memoryview(buffer)[:size])
+    return hasher.hexdigest(DIGEST_BYTES)
+
+
+def key(*parts: Any) -> str:
+    """The key of JSON-like parts. Tuples and lists are alike, and so are orders of a dict."""
+    return digest(json.dumps([METHOD, *parts], sort_keys=True, separators=(",", ":")).encode())
+
+
+def array_key(array: Array) -> str:
+    return digest(f"{array.dtype.name}{array.shape}".encode(), raw_bytes(array))
+
+
+def is_key(text: Any) -> bool:
+    """Whether text from outside may be used as a file name in the store."""
+    return (
+        isinstance(text, str)
+        and len(text) == 2 * DIGEST_BYTES
+        and not text.strip("0123456789abcdef")
+    )

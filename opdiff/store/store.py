@@ -1,0 +1,173 @@
+"""The local store. Every write is atomic and every read is verified.
+
+======== ==============================================================================
+records  results of jobs by key: exports, traces, measurements. A remote shares them.
+private  results that hold element values, or only make sense on this machine
+latest   what the previous run of a model or sweep saw
+objects  files by content hash: ONNX exports and Paddle programs
+values   Paddle's tensors by key: inputs, weights and activations
+======== ==============================================================================
+"""
+
+import contextlib
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from opdiff.errors import LostError, StoreError
+from opdiff.program.model import Json
+from opdiff.program.weights import Array, raw_bytes
+from opdiff.store.keys import DIGEST_BYTES, digest, digest_file
+
+FORMAT = 1
+MARKER = "opdiff-store.json"
+
+Area = Literal["records", "private", "latest", "objects", "values"]
+AREAS: tuple[Area, ...] = ("records", "private", "latest", "objects", "values")
+_CHECKSUM = 2 * DIGEST_BYTES
+
+
+def default_store() -> Path:
+    if configured := os.environ.get("OPDIFF_STORE"):
+        return Path(configured)
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "opdiff")
+
+
+class Store:
+    """Any number of processes may share one store."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root.absolute()
+
+    @classmethod
+    def open(cls, root: Path) -> "Store":
+        """Create the store if need be, and make sure that it is usable."""
+        store = cls(root)
+        marker = store.root / MARKER
+        found = FORMAT
+        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+            found = int(json.loads(marker.read_bytes())["format"])
+        if found > FORMAT:
+            raise StoreError(
+                f"The store {root} has format {found}, and this opdiff reads up to {FORMAT}. "
+                "Upgrade opdiff, or give another folder with --store."
+            )
+        store.write(marker, json.dumps({"format": FORMAT}).encode())
+        return store
+
+    def path(self, area: Area, key: str) -> Path:
+        return self.root / area / key
+
+    def entries(self, area: Area) -> list[str]:
+        try:
+            return [entry.name for entry in os.scandir(self.root / area)]
+        except FileNotFoundError:
+            return []
+
+    @contextlib.contextmanager
+    def writing(self, target: Path) -> Iterator[Path]:
+        """Yield a scratch path, and move it to target once it is complete."""
+        scratch = self.root / "tmp" / uuid.uuid4().hex
+        try:
+            for folder in (scratch.parent, target.parent):
+                if not folder.is_dir():
+                    folder.mkdir(parents=True, exist_ok=True)
+            yield scratch
+            scratch.replace(target)
+        except OSError as error:
+            with contextlib.suppress(OSError):
+                scratch.unlink()
+            raise StoreError(
+                f"Cannot write to the store {self.root}: {error.strerror}. Free some space "
+                "(`opdiff prune`), or give a writable folder with --store."
+            ) from None
+
+    def write(self, target: Path, *chunks: bytes | memoryview) -> None:
+        with self.writing(target) as scratch, scratch.open("wb") as file:
+            for chunk in chunks:
+                file.write(chunk)
+
+    def discard(self, area: Area, key: str) -> None:
+        with contextlib.suppress(OSError):
+            self.path(area, key).unlink()
+
+    def touch(self, area: Area, key: str) -> None:
+        """Mark an entry as used, since pruning removes the least recently used first."""
+        with contextlib.suppress(OSError):
+            os.utime(self.path(area, key))
+
+    def put(self, area: Area, key: str, record: Json) -> None:
+        body = json.dumps(record, separators=(",", ":")).encode()
+        self.write(self.path(area, key), digest(key.encode(), body).encode(), b"\n", body)
+
+    def get(self, area: Area, key: str) -> Json | None:
+        """A record, or None if it is missing or damaged."""
+        try:
+            content = self.path(area, key).read_bytes()
+        except OSError:
+            return None
+        body = content[_CHECKSUM + 1 :]
+        if content[:_CHECKSUM] != digest(key.encode(), body).encode():
+            return None
+        record: Json = json.loads(body)
+        return record
+
+    def put_object(self, content: bytes | Path) -> str:
+        name = digest(content) if isinstance(content, bytes) else digest_file(content)
+        if isinstance(content, bytes):
+            self.write(self.path("objects", name), content)
+        else:
+            with self.writing(self.path("objects", name)) as scratch:
+                shutil.copyfile(content, scratch)
+        return name
+
+    def object_path(self, name: str) -> Path:
+        """The path of a verified object. Raises LostError."""
+        path = self.path("objects", name)
+        with contextlib.suppress(OSError):
+            if digest_file(path) == name:
+                return path
+        raise self._lost("objects", name)
+
+    def get_object(self, name: str) -> bytes:
+        with contextlib.suppress(OSError):
+            if digest(content := self.path("objects", name).read_bytes()) == name:
+                return content
+        raise self._lost("objects", name)
+
+    def put_value(self, key: str, array: Array, notes: Json | None = None) -> None:
+        header = {"dtype": array.dtype.name, "shape": array.shape, "notes": notes or {}}
+        line, content = json.dumps(header).encode() + b"\n", raw_bytes(array)
+        checksum = digest(key.encode(), line, content).encode()
+        self.write(self.path("values", key), checksum, line, content)
+
+    def get_value(self, key: str) -> tuple[Array, Json]:
+        """A verified tensor and the notes stored with it. Raises LostError."""
+        with contextlib.suppress(OSError), self.path("values", key).open("rb") as file:
+            checksum, line = file.read(_CHECKSUM), file.readline(2**16)
+            content = np.empty(os.fstat(file.fileno()).st_size - file.tell(), np.uint8)
+            file.readinto(content.data)
+            if checksum == digest(key.encode(), line, content.data).encode():
+                header = json.loads(line)
+                return content.view(header["dtype"]).reshape(header["shape"]), header["notes"]
+        raise self._lost("values", key)
+
+    def holds(self, area: Area, key: str, verify: bool = False) -> bool:
+        """Whether an object or value is there and, if asked, undamaged."""
+        if not verify:
+            return self.path(area, key).is_file()
+        try:
+            self.object_path(key) if area == "objects" else self.get_value(key)
+        except LostError:
+            return False
+        return True
+
+    def _lost(self, area: Area, key: str) -> LostError:
+        self.discard(area, key)
+        return LostError(f"{area}/{key} is missing or damaged")
