@@ -11,8 +11,21 @@ from opdiff import __version__
 from opdiff.errors import LostError, OpdiffError, StoreError
 from opdiff.flows.engine import Engine
 from opdiff.flows.steps import (
-    assemble, assess, blame, context, control, impact, instability, loading, lost, probes,
-    remedies, reruns, shipped, strategies, unexportable,
+    assemble,
+    assess,
+    blame,
+    context,
+    control,
+    impact,
+    instability,
+    loading,
+    lost,
+    probes,
+    remedies,
+    reruns,
+    shipped,
+    strategies,
+    unexportable,
 )  # fmt: skip
 from opdiff.flows.steps.case import BAD, Case, Outcome
 from opdiff.flows.steps.whole import Whole, start_export, start_taps

@@ -49,6 +49,14 @@ def parse_size(value: Any) -> Any:
     return int(float(match[1]) * _UNITS[match[2]])
 
 
+def parse_age(text: str) -> float:
+    """Read a time such as ``30d``, ``12h`` or ``2w`` as seconds."""
+    match = re.fullmatch(r"\s*([0-9]{1,9}(?:\.[0-9]+)?)\s*([smhdw])[a-z]*\s*", text.lower())
+    if not match or "mo" in text.lower():
+        raise ValueError(f"{text!r} is not an age; write one such as 30d or 12h")
+    return float(match[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}[match[2]]
+
+
 def _lower(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) else value
 

@@ -45,6 +45,8 @@ class Job:
     ``call`` names a function of opdiff.runtimes, to be run in a child, or is pure Python.
     ``values`` and ``objects`` are what it reads from the store. An ``area`` of None is never
     cached. ``ops`` are the ops that it is about; a ``whole`` job is about the whole model.
+    A ``portable`` one can run on another machine. ``patience`` caps the time of an experiment that
+    decides no verdict; having given up on it is a result like any other.
     """
 
     stage: Stage
@@ -58,11 +60,12 @@ class Job:
     whole: bool = False
     portable: bool = False
     fresh: bool = False
+    patience: float | None = None
 
     def perform(self, store: Store, host: Host, timeout: float, log: Callable[[str], None]) -> Json:
         if not isinstance(self.call, str):
             return self.call()
-        timeout *= WHOLE_MODEL_TIMEOUT_FACTOR if self.whole else 1
+        timeout = self.patience or timeout * (WHOLE_MODEL_TIMEOUT_FACTOR if self.whole else 1)
         return host.call(self.call, self.arguments, store.root, timeout, log=log, fresh=self.fresh)
 
     def stored(self, store: Store) -> Json | None:
@@ -80,7 +83,8 @@ class Job:
     def keep(self, store: Store, result: Json) -> None:
         """Store a result, unless it is a passing failure. Element values are stored apart."""
         failure = Failure.of(result)
-        if self.area is None or (failure and failure.kind in PASSING) or result.get("passing"):
+        gave_up = self.patience and failure and failure.kind in ("timeout", "killed")
+        if self.area is None or (failure and failure.kind in PASSING and not gave_up):
             return
         record = {name: value for name, value in result.items() if name not in ("private", "work")}
         if "private" in result:

@@ -40,11 +40,14 @@ def begin(
     case: Case, subjects: Sequence[Subject], label: str, *, show: bool = False
 ) -> Callable[[], list[Outcome]]:
     """Start measuring, and return a function that waits and judges."""
-    jobs = [infer_onnx.measure(case.trial(subject), about(subject)) for subject in subjects]
+    # Where Paddle's values are put in at every output, nothing is left to run.
+    live = [subject for subject in subjects if subject.expect or not subject.carve]
+    jobs = [infer_onnx.measure(case.trial(subject), about(subject)) for subject in live]
     wait = case.engine.start(jobs, label, show=show)
 
     def finish() -> list[Outcome]:
-        outcomes = [_read(case, *pair) for pair in zip(subjects, wait(), strict=True)]
+        read = {s: _read(case, s, result) for s, result in zip(live, wait(), strict=True)}
+        outcomes = [read.get(subject) or Outcome("passed", subject) for subject in subjects]
         _apply_tolerances(case, outcomes, show)
         allowances = _ask_float64(case, [o for o in outcomes if o.status == "mismatch"])
         _ask_reference(case, allowances)
@@ -66,6 +69,10 @@ def _read(case: Case, subject: Subject, result: Json) -> Outcome:
     if subject.runtime.provider == case.runtime.provider:
         case.providers.update(result["providers"])
     found = differences(result)
+    for port in subject.outputs:
+        # An array's length is read by opdiff's own helper op, whose rank is beside the point.
+        if port.item == 0 and found[port.name].cosmetic:
+            del found[port.name]
     return Outcome("passed", subject, None, found, [], result["nodes"], result.get("trips"))
 
 

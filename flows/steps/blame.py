@@ -76,8 +76,8 @@ def is_culprit(case: Case, op: int) -> bool:
 
 def _check_onnx_inference(case: Case, op: int, outcomes: Sequence[Outcome]) -> None:
     for subject in (outcome.subject for outcome in outcomes if outcome.subject):
-        for name, ref in subject.expect.items():
-            inferred = subject.export.inferred.get(name)
+        for name in (port.name for port in subject.outputs if port.item is None):
+            ref, inferred = subject.expect[name], subject.export.inferred.get(name)
             if inferred is not None and not fits(tuple(inferred), ref.shape):
                 source = "ONNX's shape inference gives"
                 case.warn(
@@ -139,7 +139,7 @@ def _add_producers(case: Case, suspects: list[int]) -> None:
 def _settle_declarations(case: Case, probed: set[int]) -> None:
     """An op whose result breaks its declaration is the culprit where that harms the export."""
     for op, broken in broken_declarations(case.graph, case.traces).items():
-        if op not in probed or case.graph.ops[op].blocks and case.findings[op].status != "passed":
+        if op not in probed or (case.graph.ops[op].blocks and case.findings[op].status != "passed"):
             continue
         finding = case.findings[op]
         if finding.status in ("culprit", "warning"):

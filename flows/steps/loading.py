@@ -6,14 +6,15 @@ from pathlib import Path
 
 from opdiff.errors import OpdiffError
 from opdiff.flows.engine import Engine
+from opdiff.flows.local import direct_engine
 from opdiff.flows.steps.case import Case, Model
 from opdiff.program import generate
-from opdiff.program.graph import Graph
+from opdiff.program.graph import Graph, parse_graph
 from opdiff.program.inputs import Sample, Source, read_samples
 from opdiff.program.locate import locate
-from opdiff.program.read import MALFORMED, read_program
 from opdiff.program.trace import Trace
 from opdiff.runtimes.failure import Failure
+from opdiff.runtimes.host import Host
 from opdiff.store.keys import array_key
 from opdiff.tasks import infer_paddle, load
 
@@ -35,14 +36,19 @@ def load_model(engine: Engine, path: Path) -> Model:
     (loaded,) = engine.run([job], "loading", show=True)
     (name,) = loaded["objects"]
     engine.provide("objects", [name])
-    try:
-        graph = Graph(read_program(store.get_object(name), str(files.program)))
-    except MALFORMED as error:
-        raise OpdiffError(
-            f"{files.program} is a damaged Paddle program ({error!r}). Save the model again."
-        ) from None
+    graph = parse_graph(store.get_object(name), files.program)
     weights = weights if loaded["weights"] else None
     return Model(files, graph, name, weights, loaded["weights"], loaded["weights_digest"], labels)
+
+
+def read_graph(path: Path, store: Path) -> Graph:
+    """A model's program alone. Only a legacy model needs Paddle, its weights and the store."""
+    files = locate(path)
+    if not files.legacy:
+        return parse_graph(files.program.read_bytes(), files.program)
+    with Host(1) as host, direct_engine(store, host) as engine:
+        engine.restart()
+        return load_model(engine, path).graph
 
 
 def choose_samples(case: Case, inputs: Source | Sequence[Source] | None) -> list[Sample] | None:
@@ -122,7 +128,7 @@ def trace_sample(case: Case, sample: Sample, number: int, iterations: int) -> Tr
             break
         # The process died. Record what comes before the op that it died in.
         at = failure.at or 0
-        if stopped and at >= stopped["op"] or failure.at is None:
+        if (stopped and at >= stopped["op"]) or failure.at is None:
             raise OpdiffError(f"Paddle cannot run {model.files.program}: {failure.message}")
         stopped = {"op": at, "message": failure.message, "incapable": True}
     trace = Trace(result, number)

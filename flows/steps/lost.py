@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from opdiff.flows.steps.assess import differences, tolerance
 from opdiff.flows.steps.case import Case, Subject
@@ -14,6 +15,8 @@ from opdiff.report.schema import Culprit
 from opdiff.tasks import infer_onnx
 from opdiff.tasks.job import Job
 
+# A kernel may loop for ever on an attribute that makes no sense.
+_PATIENCE_S = 5
 _NUMBERS = ("0.a_i32", "0.a_i64", "0.a_f32", "0.a_f64")
 # Words that attributes commonly choose between.
 _CHOICES = (
@@ -65,7 +68,8 @@ def find_lost(case: Case, culprits: Mapping[int, Culprit]) -> None:
         if outcome is None or outcome.subject is None or outcome.failure or op.blocks:
             continue
         variants = dict(_variants(case, case.graph, op, outcome.subject))
-        results = case.engine.run(list(variants.values()), "varying attributes in Paddle")
+        jobs = [replace(job, patience=_PATIENCE_S) for job in variants.values()]
+        results = case.engine.run(jobs, "varying attributes in Paddle")
         limit = tolerance(case, outcome.subject)
         for text, result in zip(variants, results, strict=True):
             found = differences(result).values()

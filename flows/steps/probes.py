@@ -13,6 +13,7 @@ from opdiff.limits import MAX_ARRAY_ELEMENTS, MAX_ARRAY_LENGTHS
 from opdiff.program.cut import Cut, Facts, cut
 from opdiff.program.model import Type
 from opdiff.program.trace import ARRAY, Ref, Step
+from opdiff.report.files import writing_to
 from opdiff.runtimes.failure import Failure
 from opdiff.tasks.export import Export, Settings, export_cut, read_export
 from opdiff.tasks.infer_onnx import Runtime
@@ -173,10 +174,10 @@ def save_exports(case: Case, whole: Export | None, folder: Path) -> None:
     for op, finding in case.findings.items():
         if finding.outcome and finding.outcome.subject and not finding.outcome.subject.carve:
             exports[f"op_{op}"] = finding.outcome.subject.export
-    folder.mkdir(parents=True, exist_ok=True)
     for name, export in exports.items():
         case.engine.provide("objects", export.objects)
         for target, source in zip(
             [f"{name}.onnx", *export.objects[1:]], export.objects, strict=True
         ):
-            shutil.copyfile(case.engine.store.object_path(source), folder / target)
+            with writing_to(folder):
+                shutil.copyfile(case.engine.store.object_path(source), folder / target)

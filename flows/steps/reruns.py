@@ -46,7 +46,7 @@ def _causes(case: Case, known: set[str]) -> dict[int, str]:
             if op.id in causes or all(ref.key[:_SHORT] in known for ref in step.writes.values()):
                 continue
             changed = [k for k in graph.producers[op.id] if k in causes]
-            changed.sort(key=lambda k: not (k in graph.fixed))
+            changed.sort(key=lambda k: k not in graph.fixed)
             inner = [causes[k.id] for k in op.walk() if k.id in causes]
             if op.is_weight:
                 causes[op.id] = (

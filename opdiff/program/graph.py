@@ -7,6 +7,7 @@ A *leaf* is one tensor or tensor array. A list has a leaf for each element, and
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable
 
+from opdiff.errors import OpdiffError
 from opdiff.program.model import (
     LIST_OPS,
     LITERALS,
@@ -18,6 +19,7 @@ from opdiff.program.model import (
     Program,
     Type,
 )
+from opdiff.program.read import MALFORMED, read_program
 
 # An op named with a trailing underscore writes its first result into its first operand.
 # These follow another rule: the operand that they write, or None.
@@ -200,3 +202,13 @@ class Graph:
             if derived or is_source(op) or self.is_literal(op) or (weights and op.is_weight):
                 found.add(op.id)
         return found
+
+
+def parse_graph(text: str | bytes, source: object = "the model") -> Graph:
+    """Read a program and its data flow. Anything wrong with it raises OpdiffError."""
+    try:
+        return Graph(read_program(text, str(source)))
+    except MALFORMED as error:
+        raise OpdiffError(
+            f"{source} is a damaged Paddle program ({error!r}). Save the model again."
+        ) from None

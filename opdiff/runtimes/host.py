@@ -22,6 +22,9 @@ from opdiff.runtimes.failure import Failure, first_error
 
 _START_TIMEOUT_S = 300
 _LOG_BYTES = 2**20
+_MAX_DEFAULT_WORKERS = 8
+# Under a memory budget, there is one worker for each such share of it.
+_WORKER_BYTES = 3 * 2**29
 _ENVIRONMENT = {
     # One thread each: work is spread over children, and results do not depend on the core count.
     "OMP_NUM_THREADS": "1",
@@ -40,9 +43,8 @@ _ENVIRONMENT = {
 }
 
 
-def default_workers() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, 8)
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _log_file() -> IO[bytes]:
@@ -105,8 +107,13 @@ class _Child:
 class Host:
     """A pool of children forked from one preloaded process. Safe to share between threads."""
 
-    def __init__(self, workers: int | None = None) -> None:
-        self.workers = workers or default_workers()
+    def __init__(self, workers: int | None = None, memory_budget: int | None = None) -> None:
+        if workers is not None and workers < 1:
+            raise OpdiffError(f"There must be at least one worker, not {workers}.")
+        affordable = (
+            max(1, memory_budget // _WORKER_BYTES) if memory_budget else _MAX_DEFAULT_WORKERS
+        )
+        self.workers = workers or min(cores(), affordable, _MAX_DEFAULT_WORKERS)
         self._slots = threading.Semaphore(self.workers)
         self._lock = threading.Lock()
         self._idle: list[_Child] = []

@@ -17,6 +17,8 @@ from opdiff.runtimes.failure import paddle_message
 from opdiff.runtimes.workspace import Workspace
 
 paddle.enable_static()
+# Paddle's handler prints a stack trace, and can deadlock in that after a heap corruption.
+paddle.disable_signal_handler()
 
 Data = Array | tuple[Array, ...]
 FLOATS = ("float16", "bfloat16", "float32", "float64")

@@ -33,12 +33,6 @@ AREAS: tuple[Area, ...] = ("records", "private", "latest", "objects", "values")
 _CHECKSUM = 2 * DIGEST_BYTES
 
 
-def default_store() -> Path:
-    if configured := os.environ.get("OPDIFF_STORE"):
-        return Path(configured)
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "opdiff")
-
-
 class Store:
     """Any number of processes may share one store."""
 

@@ -1,0 +1,63 @@
+"""The Python API."""
+
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Literal
+
+from opdiff import defaults
+from opdiff.flows.check import Request
+from opdiff.flows.local import run_check
+from opdiff.options import make_options
+from opdiff.program.inputs import Source
+from opdiff.report.schema import Report
+from opdiff.runtimes.host import Host
+
+
+def check(
+    model: str | PathLike[str],
+    inputs: Source | Sequence[Source] | None = None,
+    *,
+    onnx: str | PathLike[str] | None = None,
+    out: str | PathLike[str] | None = None,
+    store: str | PathLike[str] | None = None,
+    opset: int | None = None,
+    optimize: Literal["none", "polygraphy", "onnxoptimizer"] | None = None,
+    fp16: bool = False,
+    provider: Literal["cpu", "cuda"] | None = None,
+    tf32: bool = False,
+    tolerance: float | None = None,
+    op_tolerances: Mapping[str, float] | None = None,
+    seed: int | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    ranges: Mapping[str, tuple[float, float]] | None = None,
+    vary_shapes: bool = False,
+    strategy: Literal["all", "bisect", "linear", "traverse"] | None = None,
+    ops: Sequence[int | str] | None = None,
+    iterations: int | None = None,
+    repeat: int | None = None,
+    remedies: bool = True,
+    timeout: float | None = None,
+    memory_budget: int | str | None = None,
+    workers: int | None = None,
+    prefect: bool | None = None,
+) -> Report:
+    """Check a Paddle model's ONNX export, and return the report.
+
+    ``inputs`` is a path, an array, a dict of arrays, or a list of these with one for each sample;
+    without it, inputs are generated. Reports are written only if ``out`` is given. The other
+    arguments are the flags of `opdiff check`, and None leaves one at its default.
+
+    A wrong export is a verdict, not an exception. Bad input raises OpdiffError.
+    """
+    options = make_options(
+        opset=opset, optimize=optimize, fp16=fp16, provider=provider, tf32=tf32,
+        tolerance=tolerance, op_tolerances=op_tolerances, seed=seed, shapes=shapes, ranges=ranges,
+        vary_shapes=vary_shapes, strategy=strategy, ops=ops, iterations=iterations, repeat=repeat,
+        remedies=remedies, timeout=timeout, memory_budget=memory_budget,
+    )  # fmt: skip
+    request = Request(
+        Path(model), options, inputs, Path(onnx) if onnx else None, Path(out) if out else None
+    )
+    with Host(workers, options.memory_budget) as host:
+        return run_check(request, Path(store) if store else defaults.store(), host, prefect=prefect)

@@ -1,0 +1,65 @@
+"""What both entry points share: exit codes, errors without tracebacks, signals and progress."""
+
+import contextlib
+import os
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from typing import NoReturn
+
+from opdiff.errors import OpdiffError
+
+USAGE, INCONCLUSIVE, INTERRUPTED = 2, 3, 130
+
+
+def _interrupt(*_: object) -> NoReturn:
+    raise KeyboardInterrupt
+
+
+def run(command: Callable[[], object]) -> NoReturn:
+    """Run a command, and end the process with its exit code."""
+    signal.signal(signal.SIGTERM, _interrupt)
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        command()
+    except OpdiffError as error:
+        from opdiff.report.text import printable
+
+        print(f"error: {printable(str(error), lines=True)}", file=sys.stderr)
+        sys.exit(USAGE)
+    except KeyboardInterrupt:
+        print("Interrupted. Finished work is in the store; run again to resume.", file=sys.stderr)
+        sys.stdout.flush()
+        # Threads may still wait for children that are gone.
+        os._exit(INTERRUPTED)
+    except Exception:
+        # Python's own exit code, 1, would say that the export is wrong.
+        traceback.print_exc()
+        print("This is a bug in opdiff. Nothing is known about the export.", file=sys.stderr)
+        sys.exit(INCONCLUSIVE)
+    sys.exit(0)
+
+
+@contextlib.contextmanager
+def progress(quiet: bool = False) -> Iterator[Callable[[str, int, int], None] | None]:
+    """Show each stage on stderr: on one changing line in a terminal, and else once."""
+    seen, lock, terminal = set[str](), threading.Lock(), sys.stderr.isatty()
+
+    def show(label: str, done: int, total: int) -> None:
+        with lock:
+            if terminal:
+                count = f" {done}/{total}" if total > 1 else ""
+                print(f"\r\x1b[K{label}{count} ...", end="", file=sys.stderr, flush=True)
+            elif label not in seen:
+                seen.add(label)
+                print(f"{label}{f' ({total})' if total > 1 else ''} ...", file=sys.stderr)
+
+    try:
+        yield None if quiet else show
+    finally:
+        if terminal and not quiet:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)

@@ -1,0 +1,112 @@
+"""What is said about a culprit or a run, in the same words on every surface."""
+
+from collections import deque
+from collections.abc import Iterator
+
+from opdiff.report import text
+from opdiff.report.schema import Culprit, Report
+
+COMPONENTS = {
+    "paddle_shape": "Paddle's declared shape",
+    "converter": "the converter's mapping (paddle2onnx)",
+    "optimizer": "the export's optimiser",
+    "float16": "the conversion to float16",
+    "runtime_optimizer": "ONNX Runtime's graph optimisation",
+    "provider": "ONNX Runtime's execution provider (onnx.reference or the CPU gets it right)",
+    "onnx_file": "this ONNX file (a fresh export of the op is right)",
+}
+
+
+def culprit_facts(culprit: Culprit) -> Iterator[tuple[str, str]]:
+    """Labelled lines, most telling first."""
+    c = culprit
+    when = f", first at iteration {'.'.join(map(str, c.iteration))}" if c.iteration else ""
+    operands = ", ".join(f"{operand.type} from {operand.source}" for operand in c.operands[:6])
+    trips = c.trips and "Loop {loop} makes {paddle} trips in Paddle, {onnx} in ONNX.".format(
+        **c.trips
+    )
+    reach = {True: "It reaches the outputs", False: "It does not reach the outputs here", None: ""}
+    share = f" and causes {c.output_share:.0%} of their error" if c.output_share else ""
+    remedy = c.remedy and c.remedy.change + ("" if c.remedy.complete else " Other culprits remain.")
+    lines = [
+        ("problem", " ".join(filter(None, [c.message, c.signal and f"({c.signal})", c.note]))),
+        ("layer", c.layer),
+        ("block", " > ".join(c.block) + when),
+        ("trips", trips),
+        ("attributes", text.attributes(c.attributes)),
+        ("operands", operands + (" and more" if c.operands[6:] else "")),
+        ("results", text.some(c.results)),
+        ("subgraph", f"ops {text.some(c.subgraph, 12)}" if c.subgraph[1:] else ""),
+        ("ONNX nodes", text.some(c.onnx_nodes, 12)),
+        ("effect", reach[c.reaches_output] and f"{reach[c.reaches_output]}{share}."),
+        ("fault of", COMPONENTS.get(c.component or "")),
+        ("lost", c.behaves_as),
+        ("remedy", remedy),
+        ("command", c.remedy and c.remedy.command),
+    ]
+    return ((label, value) for label, value in lines if value)
+
+
+def coverage(report: Report) -> str:
+    counts = report.counts
+    apart = {
+        "could not be checked": counts.unchecked,
+        "not executed": counts.not_executed,
+        "not chosen": counts.skipped,
+    }
+    parts = [f"Checked {text.count(counts.checked, 'op')}"]
+    return ", ".join(parts + [f"{n} {what}" for what, n in apart.items() if n]) + "."
+
+
+def setting(report: Report) -> str:
+    export = report.export
+    raised = (
+        f" (raised from {export.opset_requested})" if export.opset != export.opset_requested else ""
+    )
+    optimiser = "optimiser off" if export.optimize == "none" else f"optimised by {export.optimize}"
+    source = (
+        f"{export.onnx}, opset {export.opset}"
+        if export.onnx
+        else f"Opset {export.opset}{raised}, {optimiser}"
+    )
+    providers = " and ".join(report.runtime.providers_used) or "no provider"
+    inputs = text.some((sample.source for sample in report.inputs), 2)
+    return f"{source}{', float16' * export.fp16}; ran on {providers}; inputs: {inputs}."
+
+
+def work(report: Report) -> str:
+    counts = report.counts
+    ran = f"{text.count(counts.exports_run, 'export')} and {text.count(counts.probes_run, 'probe')}"
+    return f"Ran {ran}; {counts.probes_cached:,} probes came from the store."
+
+
+def matching(report: Report) -> str:
+    if (found := report.matching) is None:
+        return ""
+    return (
+        f"Matched {found.by_name + found.by_value + found.merged} of {found.ops} ops: {found.by_name} "
+        f"by name, {found.by_value} by structure and value, {found.merged} inside their regions."
+    )
+
+
+def path_to_output(report: Report, start: int) -> list[int]:
+    """A shortest path from an op to an output, through diverging ops where there is one."""
+    for strict in (True, False):
+        before: dict[int, int | None] = {start: None}
+        pending = deque([start])
+        while pending:
+            at: int | None = pending.popleft()
+            assert at is not None
+            if report.ops[at].op == "pd_op.fetch":
+                path = []
+                while at is not None:
+                    path.append(at)
+                    at = before[at]
+                return path[::-1]
+            for k in report.ops[at].consumers:
+                if k not in before and (
+                    not strict or report.ops[k].role or report.ops[k].status == "plumbing"
+                ):
+                    before[k] = at
+                    pending.append(k)
+    return []

@@ -1,0 +1,130 @@
+"""The short answer for one model, and the view of one op."""
+
+from collections import defaultdict
+from pathlib import Path
+
+from rich.console import Console
+from rich.text import Text
+
+from opdiff.report import facts, text
+from opdiff.report.schema import Culprit, OpResult, Report
+
+STYLES = {"match": "bold green", "inconclusive": "bold yellow", "error": "bold yellow"}
+_IN_FULL = 2
+_IN_BRIEF = 8
+_LISTED = 3
+
+
+def say(*parts: str | tuple[str, str]) -> None:
+    """Print one line. No part is read as markup or as an escape sequence."""
+    spans = [(p, "") if isinstance(p, str) else p for p in parts]
+    line = Text.assemble(*((text.printable(content), style) for content, style in spans))
+    Console(highlight=False).print(line, soft_wrap=True)
+
+
+def verdict(word: str, width: int = 0) -> tuple[str, str]:
+    return word.replace("_", " ").upper().ljust(width), STYLES.get(word, "bold red")
+
+
+def _show_culprit(culprit: Culprit, twins: list[Culprit], brief: bool = False) -> None:
+    error = f", error {text.error(culprit.error)}" if culprit.error else ""
+    title = (f"op {culprit.id} {culprit.op}", "bold")
+    if brief:
+        say(title, f" ({culprit.kind}{error}) {culprit.layer}".rstrip())
+    else:
+        say()
+        say(title, f" ({culprit.kind}{error})")
+        for label, value in facts.culprit_facts(culprit):
+            say((f"  {label:<11}", "dim"), value)
+    if twins:
+        say((f"  {'alike':<11}", "dim"), f"ops {text.some((twin.id for twin in twins), 16)}")
+
+
+def show_culprits(report: Report) -> None:
+    """Culprits of one type, attributes and kind are shown once, and only the first in full."""
+    groups = defaultdict(list)
+    for culprit in report.culprits:
+        groups[culprit.op, culprit.kind, repr(culprit.attributes)].append(culprit)
+    for number, (first, *twins) in enumerate(list(groups.values())[: _IN_FULL + _IN_BRIEF]):
+        if number == _IN_FULL:
+            say()
+        _show_culprit(first, twins, brief=number >= _IN_FULL)
+    if rest := [c.id for group in list(groups.values())[_IN_FULL + _IN_BRIEF :] for c in group]:
+        say(f"More culprits: ops {text.some(rest, 20)}.")
+
+
+def _listed(label: str, lines: list[str]) -> None:
+    for line in lines[:_LISTED]:
+        say((f"{label}: ", "yellow"), line)
+    if lines[_LISTED:]:
+        say((f"{label}: ", "yellow"), f"{len(lines) - _LISTED} more in the report")
+
+
+def show_report(report: Report, out: Path | None) -> None:
+    say(verdict(report.verdict), f"  {report.summary}")
+    if not report.culprits and (failure := report.export.failure or report.runtime.failure):
+        say(failure)
+    show_culprits(report)
+    say()
+    if report.proof:
+        say(report.proof.message)
+    if report.search and report.search.strategy == "traverse":
+        say(f"Error op ids: {report.search.errors}")
+        say(f"Excluded op ids: {report.search.excluded}")
+    unchecked = [op for op in report.ops if op.status == "unchecked"]
+    varying = {
+        "export": "its export varies",
+        "paddle": "varies in Paddle",
+        "onnx": "varies in ONNX",
+    }
+    _listed("warning", [f"op {w.id} {w.op}: {w.message}" for w in report.warnings])
+    _listed("unchecked", [f"op {op.id} {op.op}: {op.reason}" for op in unchecked])
+    _listed(
+        "unstable",
+        [
+            f"op {u.id} {u.op}: {varying[u.side]}{' (it is random)' * u.random}"
+            for u in report.instability
+        ],
+    )
+    _listed("note", report.notes)
+    say(" ".join(filter(None, [facts.coverage(report), facts.matching(report)])))
+    say((facts.setting(report), "dim"))
+    reasons = f" Why: {text.some((r.reason for r in report.reruns), 2)}." if report.reruns else ""
+    say((facts.work(report) + reasons, "dim"))
+    if out:
+        more = (
+            f"; `opdiff why {out} {report.culprits[0].id}` shows one op" if report.culprits else ""
+        )
+        say((f"The full report is {out / 'report.html'}{more}.", "dim"))
+
+
+def _row(op: OpResult) -> str:
+    errors = f"local {text.error(op.local_error)}, accumulated {text.error(op.accumulated_error)}"
+    measured = op.local_error is not None or op.accumulated_error is not None
+    state = ", ".join(filter(None, [op.status, op.role, errors * measured]))
+    return f"op {op.id} {op.op} {text.some(op.results, 2)} ({state})"
+
+
+def show_why(report: Report, op_id: int) -> None:
+    op, ops = report.ops[op_id], report.ops
+    say((_row(op), "bold"))
+    culprit = next((c for c in report.culprits if c.id == op_id), None)
+    plain = [("layer", op.layer), ("block", " > ".join(op.block)), ("reason", op.reason)]
+    warnings = [("warning", w.message) for w in report.warnings if w.id == op_id]
+    for label, value in [*(facts.culprit_facts(culprit) if culprit else plain), *warnings]:
+        if value:
+            say((f"  {label:<11}", "dim"), value)
+    for root in report.roots:
+        if root.id == op_id:
+            say(
+                f"It is a root of divergence. Its victims: {text.some(root.victims, 16) or 'none'}."
+            )
+        elif op_id in root.victims:
+            say(f"It is a victim of op {root.id} {ops[root.id].op}.")
+    for title, ids in (("Depends on", op.producers), ("Affects", op.consumers)):
+        say((f"{title}:", "bold"), "" if ids else " nothing")
+        for k in ids:
+            say(f"  {_row(ops[k])}")
+    path = [f"{k} {ops[k].op.partition('.')[2]}" for k in facts.path_to_output(report, op_id)]
+    shown = path if len(path) <= 14 else [*path[:8], f"({len(path) - 12} more)", *path[-4:]]
+    say(("Path to an output: ", "bold"), " -> ".join(shown) or "none")
