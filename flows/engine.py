@@ -140,7 +140,15 @@ class Engine:
             self._present.add(name)
 
     def _recall(self, job: Job) -> bool:
-        if (record := job.stored(self.store)) is None:
+        record = job.stored(self.store)
+        if (
+            record is None
+            and job.area == "records"
+            and self.fetch
+            and self.fetch("records", job.key)
+        ):
+            record = job.stored(self.store)
+        if record is None:
             return False
         self._results[job.key] = record
         if job.key not in self.ran:

@@ -2,7 +2,8 @@
 
 import difflib
 import re
-from collections.abc import Iterable
+import reprlib
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
@@ -107,21 +108,22 @@ class Options(BaseModel):
 
 def suggest(word: str, known: Iterable[str]) -> str:
     """Return " Did you mean ...?" for the nearest known word, or nothing."""
-    near = difflib.get_close_matches(word.lower(), list(known), n=1)
-    return f" Did you mean {near[0]!r}?" if near else ""
+    spellings = {name.lower(): name for name in known}
+    near = difflib.get_close_matches(word.lower(), spellings, n=1)
+    return f" Did you mean {spellings[near[0]]!r}?" if near else ""
 
 
-def describe(error: ValidationError, known: Iterable[str]) -> str:
+def describe(error: ValidationError, keys_at: Callable[[Any], Iterable[str]]) -> str:
     """One line for each wrong setting, naming its key."""
-    lines, known = [], list(known)
+    lines = []
     for item in error.errors():
         key = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in item["loc"]).lstrip(".")
         if item["type"] == "extra_forbidden":
-            text = "unknown key." + suggest(str(item["loc"][-1]), known)
+            text = "unknown key." + suggest(str(item["loc"][-1]), keys_at(item["loc"]))
         else:
             text = item["msg"].removeprefix("Value error, ")
             if item["type"] not in ("missing", "value_error"):
-                text += f" (got {item['input']!r:.60})"
+                text += f" (got {reprlib.repr(item['input'])})"
         lines.append(f"{key}: {text}" if key else text)
     return "\n".join(lines)
 
@@ -131,4 +133,4 @@ def make_options(**settings: Any) -> Options:
     try:
         return Options(**{key: value for key, value in settings.items() if value is not None})
     except ValidationError as error:
-        raise OpdiffError(describe(error, Options.model_fields)) from None
+        raise OpdiffError(describe(error, lambda _: Options.model_fields)) from None

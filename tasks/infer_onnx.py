@@ -6,7 +6,7 @@ cover the converter, so a new converter that emits the same bytes reruns nothing
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from opdiff.program.model import Json
@@ -51,6 +51,7 @@ def _job(
     return Job(
         INFER_ONNX, name, call, {"trial": trial, **arguments}, values, objects,
         ops=tuple(ops), whole=trial["whole"], portable=True,
+        gpu=trial["runtime"]["provider"] == "cuda",
     )  # fmt: skip
 
 
@@ -94,8 +95,8 @@ def align(trial: Json, program: str, values: list[tuple[int, str]], hints: dict[
     """Gives the ONNX name of each Paddle value that a foreign export also computes."""
     job = _job("align.align", trial, (), program=program, values=values, hints=hints)
     needs = (*job.values, *(name for _, name in values))
-    return Job(**{**vars(job), "values": needs, "objects": (*job.objects, program)})
+    return replace(job, values=needs, objects=(*job.objects, program))
 
 
 def gpu() -> Job:
-    return Job(INFER_ONNX, key("gpu"), "session.gpu", area=None, portable=True)
+    return Job(INFER_ONNX, key("gpu"), "session.gpu", area=None, portable=True, gpu=True)

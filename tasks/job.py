@@ -45,7 +45,8 @@ class Job:
     ``call`` names a function of opdiff.runtimes, to be run in a child, or is pure Python.
     ``values`` and ``objects`` are what it reads from the store. An ``area`` of None is never
     cached. ``ops`` are the ops that it is about; a ``whole`` job is about the whole model.
-    A ``portable`` one can run on another machine. ``patience`` caps the time of an experiment that
+    A ``portable`` one can run on another machine, one with a GPU if ``gpu`` is set.
+    ``patience`` caps the time of an experiment that
     decides no verdict; having given up on it is a result like any other.
     """
 
@@ -59,6 +60,7 @@ class Job:
     ops: tuple[int, ...] = ()
     whole: bool = False
     portable: bool = False
+    gpu: bool = False
     fresh: bool = False
     patience: float | None = None
 

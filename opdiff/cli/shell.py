@@ -14,12 +14,20 @@ from opdiff.errors import OpdiffError
 USAGE, INCONCLUSIVE, INTERRUPTED = 2, 3, 130
 
 
+_GRACE_S = 4
+
+
 def _interrupt(*_: object) -> NoReturn:
+    """Unwind, but not for long: children and servers end by themselves once this process has."""
+    deadline = threading.Timer(_GRACE_S, os._exit, [INTERRUPTED])
+    deadline.daemon = True
+    deadline.start()
     raise KeyboardInterrupt
 
 
 def run(command: Callable[[], object]) -> NoReturn:
     """Run a command, and end the process with its exit code."""
+    signal.signal(signal.SIGINT, _interrupt)
     signal.signal(signal.SIGTERM, _interrupt)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):

@@ -1,2 +1,70 @@
-def render_report(report):
-    return ""
+"""report.html: one file that needs no network. Text from a model is escaped, never markup."""
+
+import functools
+from collections import Counter
+from pathlib import Path
+from urllib.parse import quote
+
+import jinja2
+
+from opdiff.judge.measure import HISTOGRAM_EDGES
+from opdiff.report import facts, text
+from opdiff.report.schema import Report
+from opdiff.report.sweep import Sweep
+
+_TEMPLATES = Path(__file__).with_name("templates")
+# Further culprits are listed without their graphs and histograms.
+_CULPRITS_IN_FULL = 30
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_TEMPLATES),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(
+        facts=facts, text=text, asset=lambda name: (_TEMPLATES / name).read_text(encoding="utf-8")
+    )
+    environment.filters["path_part"] = lambda name: quote(name, safe="", errors="replace")
+    return environment
+
+
+def render_report(report: Report) -> str:
+    data = {
+        "tolerance": report.options["tolerance"],
+        "edges": HISTOGRAM_EDGES,
+        "histograms": {culprit.id: culprit.histogram for culprit in report.culprits},
+        "ops": [
+            [
+                op.id, op.op, op.status, op.role, op.local_error, op.accumulated_error,
+                text.some(op.results, 2), " > ".join([*op.block, op.layer]).strip(" >"), op.reason,
+                op.producers, op.consumers,
+            ]
+            for op in report.ops
+        ],
+    }  # fmt: skip
+    template = _environment().get_template("report.html")
+    return template.render(report=report, data=data, in_full=_CULPRITS_IN_FULL)
+
+
+def render_sweep(sweep: Sweep) -> str:
+    states = {
+        "fixed": sweep.changes.fixed,
+        "unchanged": sweep.changes.unchanged,
+        "new": sweep.changes.new,
+    }
+    cells: dict[tuple[str, str], Counter[str]] = {}
+    for state, faults in states.items():
+        for fault in faults:
+            shown = "accepted" if fault.accepted and state != "fixed" else state
+            cells.setdefault((fault.model, fault.op), Counter())[shown] += 1
+    op_types = sorted({op for _, op in cells})
+    return (
+        _environment()
+        .get_template("sweep.html")
+        .render(sweep=sweep, cells=cells, op_types=op_types)
+    )

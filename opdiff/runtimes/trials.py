@@ -38,7 +38,7 @@ def carver(workspace: Workspace, export: Sequence[str]) -> Carver:
 def start(
     workspace: Workspace, model: onnx.ModelProto | bytes, runtime: Json
 ) -> Session | Reference:
-    folder = workspace.store.path("objects", "")
+    folder = workspace.store.root / "objects"
     if runtime["provider"] == "reference":
         return Reference(
             onnx.load_from_string(model) if isinstance(model, bytes) else model, folder

@@ -23,13 +23,13 @@ import numpy as np
 from opdiff.errors import LostError, StoreError
 from opdiff.program.model import Json
 from opdiff.program.weights import Array, raw_bytes
-from opdiff.store.keys import DIGEST_BYTES, digest, digest_file
+from opdiff.store.keys import DIGEST_BYTES, digest, digest_file, is_key
 
 FORMAT = 1
 MARKER = "opdiff-store.json"
+DOWNLOADS = "downloads"
 
 Area = Literal["records", "private", "latest", "objects", "values"]
-AREAS: tuple[Area, ...] = ("records", "private", "latest", "objects", "values")
 _CHECKSUM = 2 * DIGEST_BYTES
 
 
@@ -42,25 +42,30 @@ class Store:
     @classmethod
     def open(cls, root: Path) -> "Store":
         """Create the store if need be, and make sure that it is usable."""
+        cls.check_format(root)
         store = cls(root)
-        marker = store.root / MARKER
+        store.write(store.root / MARKER, json.dumps({"format": FORMAT}).encode())
+        return store
+
+    @staticmethod
+    def check_format(root: Path) -> None:
         found = FORMAT
         with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-            found = int(json.loads(marker.read_bytes())["format"])
+            found = int(json.loads((root / MARKER).read_bytes())["format"])
         if found > FORMAT:
             raise StoreError(
                 f"The store {root} has format {found}, and this opdiff reads up to {FORMAT}. "
                 "Upgrade opdiff, or give another folder with --store."
             )
-        store.write(marker, json.dumps({"format": FORMAT}).encode())
-        return store
 
     def path(self, area: Area, key: str) -> Path:
+        if not is_key(key):
+            raise LostError(f"{key!r:.60} is not a key")
         return self.root / area / key
 
     def entries(self, area: Area) -> list[str]:
         try:
-            return [entry.name for entry in os.scandir(self.root / area)]
+            return list(filter(is_key, os.listdir(self.root / area)))  # noqa: PTH208
         except FileNotFoundError:
             return []
 

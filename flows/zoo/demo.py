@@ -1,0 +1,40 @@
+"""The demo: build a small zoo, and sweep it on a local Prefect server."""
+
+import sys
+from pathlib import Path
+
+from opdiff.errors import OpdiffError
+from opdiff.flows.zoo.launch import run_sweep
+from opdiff.report.files import read_report, write_files, writing_to
+from opdiff.report.terminal import say, show_culprits
+from opdiff.report.zoo_terminal import show_sweep
+from opdiff.runtimes.failure import Failure
+from opdiff.runtimes.host import Host
+
+_CONFIG = "defaults:\n  opset: 17\nmodels:\n  - path: models/*\n"
+_BUILD_TIMEOUT_S = 300
+
+
+def build_models(out: Path) -> Path:
+    folder = out / "models"
+    with writing_to(folder), Host(1) as host:
+        result = host.call(
+            "demo_models.build", {"folder": str(folder.absolute())}, out, _BUILD_TIMEOUT_S
+        )
+    if failure := Failure.of(result):
+        raise OpdiffError(f"Paddle could not build the demo's models: {failure.message}")
+    return folder
+
+
+def run_demo(out: Path) -> None:
+    print("Building the models, then starting a local Prefect server ...", file=sys.stderr)
+    build_models(out)
+    write_files(out, {"demo.yaml": _CONFIG})
+    sweep = run_sweep(out / "demo.yaml", out / "store", out, local=True)
+    for model in sweep.models:
+        if model.faults:
+            say()
+            say((f"=== {model.name}: {model.summary}", "bold"))
+            show_culprits(read_report(out / model.name))
+    say()
+    show_sweep(sweep, out)

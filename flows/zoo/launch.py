@@ -1,0 +1,66 @@
+"""Start sweeps from the command line: once, or on a schedule."""
+
+from pathlib import Path
+
+from opdiff.flows.server import logging_to, prefect_api
+from opdiff.flows.zoo.plan import make_plan
+from opdiff.report.files import LOG, prepare_out
+from opdiff.report.sweep import SWEEP, Sweep
+from opdiff.report.text import printable
+from opdiff.store.store import Store
+
+
+def run_sweep(
+    config: Path,
+    store: Path | None,
+    out: Path,
+    *,
+    provider: str | None = None,
+    workers: int | None = None,
+    dask: str | None = None,
+    quiet: bool = False,
+    local: bool = False,
+) -> Sweep:
+    plan = make_plan(config, store, provider)
+    Store.open(plan.store)
+    prepare_out(out).close()
+    with prefect_api(local=local):
+        from opdiff.flows.orchestrated import outcome_of
+        from opdiff.flows.zoo.sweep import sweep_flow
+
+        with logging_to(out / LOG):
+            places = str(config), str(plan.store), str(out)
+            outcome_of(sweep_flow(*places, provider, workers, dask, quiet, return_state=True))
+    return Sweep.read(out / SWEEP)
+
+
+def serve_schedule(config: Path, store: Path | None, out: Path, port: int) -> None:
+    """A run that falls due while another is still going is cancelled."""
+    plan = make_plan(config, store)
+    Store.open(plan.store)
+    prepare_out(out).close()
+    with prefect_api(ui_port=port) as address:
+        from prefect import serve
+        from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy
+        from prefect.schedules import Cron
+        from prefect.types.entrypoint import EntrypointType
+
+        from opdiff.flows.orchestrated import artifact_key
+        from opdiff.flows.zoo.sweep import sweep_flow
+
+        schedule = plan.config.schedule
+        places = {"config": config, "store": plan.store, "out": out}
+        deployment = sweep_flow.to_deployment(
+            artifact_key("nightly", plan.name),
+            schedule=Cron(schedule.cron, timezone=schedule.timezone),
+            parameters={name: str(path.absolute()) for name, path in places.items()},
+            concurrency_limit=ConcurrencyLimitConfig(
+                limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW
+            ),
+            entrypoint_type=EntrypointType.MODULE_PATH,
+        )
+        print(
+            printable(f"Sweeping {config} at '{schedule.cron}' ({schedule.timezone}) into {out}.")
+        )
+        print(f"The Prefect UI is at {address}. Stop with Ctrl-C.", flush=True)
+        serve(deployment, print_starting_message=False)  # type: ignore[arg-type]

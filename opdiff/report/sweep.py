@@ -1,0 +1,111 @@
+"""The report of a sweep. docs/reports.md describes the fields."""
+
+from typing import Any, Literal
+
+from opdiff.report.schema import Counts, Document, Record, Report, Rerun, Verdict
+
+SWEEP = "sweep.json"
+OWN_FILES = (SWEEP, "report.html", "junit.xml", "metrics.json", "opdiff.log")
+# The op of a fault that no op accounts for.
+NO_OP = "(model)"
+
+
+class Fault(Record):
+    """A culprit as it is known from run to run. ``accepted`` is the config's reason."""
+
+    model: str
+    op: str
+    kind: str
+    layer: str = ""
+    attributes: dict[str, Any] = {}
+    id: int | None = None
+    message: str = ""
+    accepted: str | None = None
+
+
+class OpChanges(Record):
+    """One op type across the zoo, so that one converter bug reads as one line."""
+
+    op: str
+    kind: str
+    new: int = 0
+    fixed: int = 0
+    unchanged: int = 0
+    models: list[str] = []
+
+
+class Changes(Record):
+    """``first`` says that there was no earlier run to compare with."""
+
+    first: bool = False
+    new: list[Fault] = []
+    fixed: list[Fault] = []
+    unchanged: list[Fault] = []
+    by_op: list[OpChanges] = []
+
+
+class ModelResult(Record):
+    name: str
+    verdict: Verdict | Literal["error"]
+    summary: str
+    counts: Counts = Counts()
+    faults: list[Fault] = []
+    reruns: list[Rerun] = []
+    providers_used: list[str] = []
+
+    @property
+    def failing(self) -> list[Fault]:
+        return [fault for fault in self.faults if fault.accepted is None]
+
+    @property
+    def conclusive(self) -> bool:
+        """Whether a fault that this result lacks can be called fixed."""
+        return self.verdict not in ("error", "inconclusive")
+
+
+class RemoteInfo(Record):
+    url: str
+    fetched: int
+    pushed: int
+
+
+class Sweep(Document):
+    """What `opdiff sweep` found; also the content of sweep.json."""
+
+    name: str
+    models: list[ModelResult]
+    counts: Counts
+    changes: Changes
+    remote: RemoteInfo | None = None
+    warnings: list[str] = []
+
+    @property
+    def exit_code(self) -> int:
+        """1 for a fault that is not accepted; else 2 for an unreadable model, 3 for doubt."""
+        verdicts = {model.verdict for model in self.models}
+        if any(model.failing for model in self.models):
+            return 1
+        return 2 if "error" in verdicts else 3 if "inconclusive" in verdicts else 0
+
+
+def summarise(name: str, report: Report) -> ModelResult:
+    faults = [
+        Fault(
+            model=name, op=c.op, kind=c.kind, layer=c.layer, attributes=c.attributes, id=c.id,
+            message=c.message,
+        )
+        for c in report.culprits
+    ]  # fmt: skip
+    unexplained = report.proof is not None and report.proof.outputs_agree is False
+    if report.exit_code == 1 and (unexplained or not faults):
+        message = report.proof.message if report.proof else report.summary
+        faults.append(Fault(model=name, op=NO_OP, kind=report.verdict, message=message))
+    return ModelResult(
+        name=name, verdict=report.verdict, summary=report.summary, counts=report.counts,
+        faults=faults, reruns=report.reruns, providers_used=report.runtime.providers_used,
+    )  # fmt: skip
+
+
+def total(models: list[ModelResult]) -> Counts:
+    sums = {name: sum(getattr(m.counts, name) for m in models) for name in Counts.model_fields}
+    return Counts(**sums)
