@@ -2,13 +2,9 @@
 
 import contextlib
 import functools
-import logging
-import os
-import shutil
-import subprocess
 import time
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import distributed
@@ -18,45 +14,20 @@ from prefect.cache_policies import NO_CACHE
 from prefect.settings import get_current_settings
 from prefect_dask import DaskTaskRunner
 
-from opdiff import __version__, telemetry
+from opdiff import __version__
 from opdiff.errors import OpdiffError
 from opdiff.flows.engine import Engine, Wait
+from opdiff.flows.local_cluster import GPU, start_cluster
 from opdiff.runtimes.builds import builds
 from opdiff.runtimes.failure import Failure
 from opdiff.store.store import Store
 from opdiff.tasks.job import Job
 from opdiff.tasks.shipment import Delivery, Shipment, needs, run_shipment
 
-GPU = "GPU"
 _SHIPMENT_BYTES = 2**26
 _CONNECT_TIMEOUT_S = 15
 # How long to wait for a suitable worker, at the start and after the last one is lost.
 _WORKER_TIMEOUT_S = 20
-_LOOPBACK = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
-
-
-def visible_gpus() -> list[str]:
-    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
-        return [gpu for gpu in visible.split(",") if gpu.strip() not in ("", "-1")]
-    if shutil.which("nvidia-smi") is None:
-        return []
-    query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
-    done = subprocess.run(query, capture_output=True, text=True, check=False)
-    return done.stdout.split() if done.returncode == 0 else []
-
-
-def worker_specs(cores: int, gpus: Sequence[str]) -> dict[str, dict[str, Any]]:
-    """One worker for each GPU, pinned to it and holding the GPU resource; else one a core."""
-    options = {**_LOOPBACK, "nthreads": 1, "memory_limit": 0, "silence_logs": logging.CRITICAL}
-    environment = {**telemetry.OFF, "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL"}
-    pinned = {
-        f"gpu-{k}": {"env": {**environment, "CUDA_VISIBLE_DEVICES": gpu}, "resources": {GPU: 1}}
-        for k, gpu in enumerate(gpus)
-    }
-    workers = pinned or {f"cpu-{k}": {"env": environment} for k in range(cores)}
-    return {
-        name: {"cls": distributed.Nanny, "options": options | own} for name, own in workers.items()
-    }
 
 
 @contextlib.contextmanager
@@ -66,14 +37,7 @@ def connect(address: str, cores: int, gpu: bool) -> Iterator["Cluster"]:
         stack.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", "Sending large graph")
         if address == "local":
-            gpus = visible_gpus() if gpu else []
-            if gpu and not gpus:
-                raise OpdiffError("No usable GPU was found for a Dask worker. Use --provider cpu.")
-            scheduler = {"cls": distributed.Scheduler, "options": _LOOPBACK}
-            local = distributed.SpecCluster(
-                worker_specs(cores, gpus), scheduler, silence_logs=logging.CRITICAL
-            )
-            address = stack.enter_context(local).scheduler_address
+            address = stack.enter_context(start_cluster(cores, gpu)).scheduler_address
         runner = DaskTaskRunner(address=address, client_kwargs={"timeout": _CONNECT_TIMEOUT_S})
         try:
             client = stack.enter_context(runner).client

@@ -78,7 +78,9 @@ class Job:
         for name in record.get("objects", ()):
             store.touch("objects", name)
         if record.get("has_private"):
-            record["private"] = store.get("private", self.key) or {}
+            if (private := store.get("private", self.key)) is None:
+                return None
+            record["private"] = private
             store.touch("private", self.key)
         return record
 

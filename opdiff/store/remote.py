@@ -131,8 +131,10 @@ class Remote:
                     self._places[name].remove(manifest)
             else:
                 return False
-        if area == "records":
-            self.fetch("private", key)
+        record = self.store.get(area, key) if area == "records" else None
+        # Element values that were not shared are no reason to measure again.
+        if record and record.pop("has_private", False) and not self.fetch("private", key):
+            self.store.put(area, key, record)
         return True
 
     def _take(self, manifest: Json, area: Area, key: str) -> bool:

@@ -1,0 +1,115 @@
+"""Fixtures. Paddle is never imported here: models are saved by scripts, in processes of their own."""
+
+import contextlib
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from filelock import FileLock
+from hypothesis import settings
+
+from opdiff import telemetry
+from opdiff.flows.check import Request, check_model
+from opdiff.flows.engine import Engine
+from opdiff.options import make_options
+from opdiff.runtimes.host import Host
+from opdiff.store.store import Store
+
+telemetry.turn_off()
+os.environ.pop("PREFECT_API_URL", None)
+os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+os.environ.update(
+    AWS_ACCESS_KEY_ID="test",
+    AWS_SECRET_ACCESS_KEY="test",
+    AWS_DEFAULT_REGION="us-east-1",
+    AWS_EC2_METADATA_DISABLED="true",
+)
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=150
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_homes(tmp_path_factory):
+    os.environ["PREFECT_HOME"] = str(tmp_path_factory.mktemp("prefect"))
+    os.environ["OPDIFF_STORE"] = str(tmp_path_factory.mktemp("default-store"))
+    os.environ["DVC_SITE_CACHE_DIR"] = str(tmp_path_factory.mktemp("dvc"))
+
+
+@pytest.fixture(scope="session")
+def build(tmp_path_factory):
+    """Run a script of this folder once, for all test processes, and give the folder it filled."""
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+    def run(script):
+        name = Path(script).stem
+        folder = shared / name
+        with FileLock(shared / f"{name}.lock"):
+            if not (folder / "done").exists():
+                command = [sys.executable, Path(__file__).with_name(f"{name}.py"), folder]
+                done = subprocess.run(command, capture_output=True, text=True, check=False)
+                assert done.returncode == 0, done.stderr[-3000:]
+                (folder / "done").touch()
+        return folder
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def models(build):
+    return build("models")
+
+
+@pytest.fixture(scope="session")
+def host():
+    with Host(2) as started:
+        yield started
+
+
+@pytest.fixture(scope="session")
+def check(host, tmp_path_factory):
+    """Check a folder on warm children, with a new store unless one is given."""
+
+    def run(folder, *, store=None, inputs=None, onnx=None, out=None, remote=None, **options):
+        if inputs is None and (Path(folder) / "inputs.npz").exists():
+            inputs = folder / "inputs.npz"
+        options = make_options(**{"opset": 17, "remedies": False, **options})
+        store = Store.open(store or tmp_path_factory.mktemp("store"))
+        request = Request(folder, options, inputs, onnx, out, name="model")
+        with contextlib.closing(Engine(store, host, fetch=remote and remote.fetch)) as engine:
+            report = check_model(engine, request)
+            if remote:
+                remote.publish(engine.ran)
+        return report
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def prefect_api(_own_homes):
+    """The URL of a real Prefect server."""
+    script = (
+        "import sys; from opdiff.flows.server import prefect_api\n"
+        "with prefect_api(local=True) as address: print(address, flush=True); sys.stdin.read()"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", script], **pipes) as server:
+        yield f"{server.stdout.readline().strip()}/api"
+
+
+@pytest.fixture(scope="session")
+def s3():
+    """The URL of an S3 server on loopback, with a bucket named zoo."""
+    import boto3
+    from moto.server import ThreadedMotoServer
+
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    url = "http://{}:{}".format(*server.get_host_and_port())
+    boto3.client("s3", endpoint_url=url).create_bucket(Bucket="zoo")
+    yield url
+    server.stop()

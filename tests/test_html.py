@@ -1,0 +1,116 @@
+"""The HTML reports, in headless Chromium."""
+
+import os
+import shutil
+
+import pytest
+from helpers import chain
+from playwright.sync_api import sync_playwright
+
+from opdiff.report.changes import compare
+from opdiff.report.html import render_report
+from opdiff.report.sweep import Fault, Sweep, summarise, total
+from opdiff.report.zoo_files import summary_markdown, write_sweep
+
+HOSTILE = "</script><img src=x onerror=\"document.title='run'\">{{7*7}}|[a](b)"
+QUIET = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--disable-quic",
+]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = (
+        shutil.which("chromium")
+        or shutil.which("chromium-browser")
+        or shutil.which("google-chrome")
+    )
+    if path is None and not os.environ.get("OPDIFF_REQUIRE_BROWSER"):
+        pytest.skip("needs Chromium on PATH")
+    assert path
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=QUIET)
+
+
+@pytest.fixture
+def visit(browser):
+    """Open a file, and fail if the page raises an error or asks for anything else."""
+    page, trouble = browser.new_page(), []
+    page.on("pageerror", trouble.append)
+    page.on("request", lambda r: r.url.endswith("report.html") or trouble.append(r.url))
+
+    def go(path):
+        page.goto(path.as_uri())
+        return page
+
+    yield go
+    assert (trouble, page.locator("img").count(), page.title().startswith("opdiff")) == (
+        [],
+        0,
+        True,
+    )
+    page.close()
+
+
+def test_a_clean_model(check, models, tmp_path, visit):
+    check(models / "convnet", out=tmp_path)
+    page = visit(tmp_path / "report.html")
+    assert (page.inner_text("#verdict"), page.locator(".culprit").count()) == ("match", 0)
+    assert (
+        page.get_attribute("#plot .local", "d").count("M")
+        == page.locator("#ops tr.op").count()
+        == 19
+    )
+
+
+def test_a_faulty_model_with_hostile_names(check, tmp_path, visit):
+    check(chain(tmp_path / "m", ["dense", "gelu~", "dense", "tanh"], layer=HOSTILE), out=tmp_path)
+    page = visit(tmp_path / "report.html")
+    assert HOSTILE in page.inner_text(".culprit")
+    assert page.locator(".culprit").bounding_box()["y"] < page.locator("#plot").bounding_box()["y"]
+    assert [page.locator(f".graph .node.{role}").count() for role in ("root", "victim")] == [1, 2]
+    assert page.locator(".histogram .bar").count() == 11
+    assert page.locator(".worst tbody tr").count() == 8
+    page.click("#ops th >> text=local")
+    assert page.locator("#ops tr.op td").nth(1).inner_text() == "pd_op.gelu"
+    page.fill("#filter", "matmul")
+    assert page.locator("#ops tr.op").count() == 2
+
+
+def test_five_thousand_rows_are_never_all_in_the_page(check, tmp_path, visit):
+    report = check(chain(tmp_path / "m", ["tanh"]))
+    row = report.ops[1]
+    report.ops = [row.model_copy(update={"id": k, "local_error": k * 1e-9}) for k in range(5000)]
+    (tmp_path / "report.html").write_text(render_report(report), encoding="utf-8")
+    page = visit(tmp_path / "report.html")
+    page.evaluate("document.getElementById('scroller').scrollTop = 1e9")
+    page.locator("#ops tr.op >> text='4999'").wait_for()
+    assert page.locator("#ops tr.op").count() == 60
+    page.fill("#filter", "2500")
+    assert page.inner_text("#shown") == "1 of 5000 ops"
+
+
+def test_a_sweep(check, tmp_path, visit):
+    name = "<b>a #1"
+    report = check(chain(tmp_path / "m", ["dense", "gelu~"], layer=HOSTILE), out=tmp_path / name)
+    models = [summarise(name, report)]
+    before = [Fault(model=name, op="pd_op.roll", kind="mismatch")]
+    sweep = Sweep(
+        name=HOSTILE, models=models, counts=total(models), changes=compare(before, models)
+    )
+    write_sweep(sweep, tmp_path)
+    page = visit(tmp_path / "report.html")
+    assert page.locator("#matrix th").all_inner_texts()[2:] == ["gelu", "roll"]
+    assert [text.strip() for text in page.locator("#matrix td").all_inner_texts()] == [
+        name,
+        "mismatch",
+        "1 new",
+        "1 fixed",
+    ]
+    assert HOSTILE in page.inner_text("#changes")
+    assert "<img" not in summary_markdown(sweep).replace("\\<", "")
+    page.click("#matrix a")
+    assert "pd_op.gelu" in page.inner_text(".culprit")

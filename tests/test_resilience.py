@@ -1,0 +1,139 @@
+"""Kills, interrupts, full disks, shared stores and pruning."""
+
+import os
+import resource
+import signal
+import threading
+
+import psutil
+import pytest
+from helpers import chain, findings, marked_processes, opdiff, read_json, start, wait_for
+
+from opdiff.errors import OpdiffError, StoreError
+from opdiff.runtimes.failure import Failure
+from opdiff.store.prune import prune_store
+from opdiff.store.store import Store
+from opdiff.tasks.export import Settings, export_cut, read_export
+
+LONG = ["dense", "tanh"] * 150 + ["gelu~"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
+def test_a_stopped_check_leaves_no_process_and_resumes(check, tmp_path, number):
+    folder, store, out = chain(tmp_path / "m", LONG), tmp_path / "s", tmp_path / "o"
+    flags = [
+        "--inputs",
+        folder / "inputs.npz",
+        "--opset",
+        17,
+        "--no-remedies",
+        "--store",
+        store,
+        "--out",
+        out,
+    ]
+    with start(
+        "opdiff", "check", folder, *flags, env={"OPDIFF_TEST_MARK": str(tmp_path)}
+    ) as process:
+        wait_for(lambda: len(Store(store).entries("records")) > 20)
+        process.send_signal(number)
+        assert "Traceback" not in process.communicate()[0]
+    assert process.returncode == (130 if number == signal.SIGINT else -number)
+    wait_for(lambda: not marked_processes(str(tmp_path)), 10)
+    resumed = check(folder, store=store)
+    assert resumed.counts.probes_cached > 0
+    assert findings(resumed) == findings(check(folder))
+
+
+def test_two_runs_share_a_store(tmp_path):
+    folder = chain(tmp_path / "m", LONG)
+    command = ["opdiff", "check", folder, "--no-remedies", "--store", tmp_path / "s", "--out"]
+    for process in [start(*command, tmp_path / name) for name in "ab"]:
+        process.communicate()
+        assert process.returncode == 1
+    assert findings(read_json(tmp_path / "a/report.json")) == findings(
+        read_json(tmp_path / "b/report.json")
+    )
+
+
+def test_a_disk_that_takes_no_more_is_an_error_and_leaves_a_sound_store(check, tmp_path):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+
+    folder = chain(tmp_path / "m", LONG)
+    done = opdiff(
+        "check", folder, "--store", tmp_path / "s", "--out", tmp_path / "o", preexec_fn=limit
+    )
+    assert (done.returncode, "Cannot write to" in done.stderr) == (2, True)
+    assert findings(check(folder, store=tmp_path / "s")) == findings(check(folder))
+
+
+def test_a_store_that_cannot_be_written_or_is_newer_is_refused(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(StoreError, match="give a writable folder"):
+        Store.open(tmp_path / "file" / "store")
+    (tmp_path / "opdiff-store.json").write_text('{"format": 99}')
+    with pytest.raises(StoreError, match="format 99"):
+        Store.open(tmp_path)
+
+
+def busy_child():
+    """The child of this process's host that is working hardest."""
+    children = [
+        c
+        for zygote in psutil.Process().children()
+        if "opdiff.runtimes.zygote" in zygote.cmdline()
+        for c in zygote.children()
+    ]
+    return next((c for c in children if c.cpu_percent(0.2) > 20), None)
+
+
+@pytest.mark.parametrize(
+    ("number", "kind"),
+    [(signal.SIGSEGV, "crash"), (signal.SIGKILL, "killed"), (signal.SIGSTOP, "timeout")],
+)
+def test_a_death_is_a_result_and_only_a_lasting_one_is_cached(host, tmp_path, number, kind):
+    text = (chain(tmp_path, ["tanh"] * 60_000) / "inference.json").read_text()
+    store, job = Store.open(tmp_path / "s"), export_cut(text, [], Settings(17, "none", False), [0])
+    killer = threading.Thread(target=lambda: os.kill(wait_for(busy_child).pid, number))
+    host.call("converter.export_cut", {**job.arguments, "text": ""}, store.root, 60)
+    killer.start()
+    result = host.call(
+        job.call, job.arguments, store.root, 3 if kind == "timeout" else 60, fresh=True
+    )
+    killer.join()
+    failure = read_export(result)
+    assert isinstance(failure, Failure)
+    assert (failure.kind, failure.signal) == (kind, "SIGSEGV" if kind == "crash" else None)
+    job.keep(store, result)
+    assert (job.stored(store) is not None) == (kind == "crash")
+
+
+def test_a_time_out_is_not_remembered_as_a_verdict(check, tmp_path):
+    folder, store = chain(tmp_path / "m", ["dense", "tanh"]), tmp_path / "s"
+    check(folder, store=store, opset=13)
+    hurried = check(folder, store=store, timeout=1e-6)
+    assert hurried.verdict != "match"
+    assert {culprit.kind for culprit in hurried.culprits} == {"timeout"}
+    assert check(folder, store=store).verdict == "match"
+
+
+def test_a_small_memory_budget_changes_no_result(check, tmp_path):
+    folder = chain(tmp_path, ["dense", "sin"] * 4)
+    options = {"inputs": [], "shapes": {"x": (200_000, 8)}}
+    assert check(folder, memory_budget="256MB", **options).ops == check(folder, **options).ops
+
+
+def test_pruning_drops_tensors_before_measurements(check, models, tmp_path):
+    check(models / "convnet", store=tmp_path)
+    store = Store(tmp_path)
+    _, size = prune_store(tmp_path, None, 3600)
+    freed, left = prune_store(tmp_path, size - 10_000, None)
+    assert left <= size - 10_000 < left + freed
+    assert check(models / "convnet", store=tmp_path).counts.probes_run == 0
+    os.utime(store.path("records", store.entries("records")[0]), (0, 0))
+    before = len(store.entries("records"))
+    assert opdiff("prune", "--store", tmp_path, "--max-age", "30d").returncode == 0
+    assert len(store.entries("records")) == before - 1
+    with pytest.raises(OpdiffError, match="not an opdiff store"):
+        prune_store(models, 0, None)

@@ -1,0 +1,164 @@
+"""Searches: on random graphs with planted faults, and on real exports."""
+
+import onnx
+import pytest
+from helpers import chain, named
+from hypothesis import given
+from hypothesis import strategies as st
+
+from opdiff.errors import OpdiffError
+from opdiff.judge import search
+from opdiff.program.graph import reach
+from opdiff.store.store import Store
+
+
+@st.composite
+def graphs(draw):
+    """Producers for each node, the faulty nodes, and nodes that hide what is wrong upstream."""
+    size = draw(st.integers(1, 30))
+    producers = [
+        sorted(draw(st.sets(st.integers(0, n - 1), max_size=3))) if n else [] for n in range(size)
+    ]
+    nodes = st.integers(0, size - 1)
+    faults, masks = draw(st.sets(nodes, min_size=1, max_size=3)), draw(st.sets(nodes, max_size=4))
+    bad = set()
+    for node in range(size):
+        if node in faults or (node not in masks and bad.intersection(producers[node])):
+            bad.add(node)
+    return producers, faults, bad
+
+
+@given(graphs())
+def test_bisect_ends_on_a_planted_fault(graph):
+    producers, faults, bad = graph
+    for start in bad:
+        found = search.bisect(start, producers.__getitem__, bad.__contains__)
+        assert found in faults
+        assert not bad.intersection(producers[found])
+
+
+def test_bisect_needs_few_taps_on_a_chain():
+    taps = []
+    found = search.bisect(4095, lambda n: [n - 1] * (n > 0), lambda n: taps.append(n) or n >= 1234)
+    assert (found, len(taps) <= 13) == (1234, True)
+
+
+@given(graphs())
+def test_linear_finds_the_first_fault(graph):
+    producers, faults, bad = graph
+    assert search.linear(range(len(producers)), bad.__contains__) == min(faults)
+
+
+@given(graphs())
+def test_traverse_reaches_planted_faults_and_sets_dead_ends_apart(graph):
+    producers, faults, bad = graph
+    consumers = [[k for k, p in enumerate(producers) if n in p] for n in range(len(producers))]
+    found = search.traverse(
+        [max(bad)], producers.__getitem__, consumers.__getitem__, bad.__contains__
+    )
+    assert found.roots
+    assert set(found.roots) <= faults
+    assert set(found.errors + found.excluded) <= bad
+    assert all(consumers[n] and not bad.intersection(consumers[n]) for n in found.excluded)
+
+
+@given(graphs(), st.data())
+def test_shrink_keeps_only_what_the_failure_needs(graph, data):
+    producers, root = graph[0], len(graph[0]) - 1
+    needed = {data.draw(st.sampled_from(sorted(reach([root], producers.__getitem__))))}
+    kept = search.shrink(root, producers.__getitem__, needed.issubset)
+    assert needed | {root} <= set(kept)
+    for node in set(kept) - needed - {root}:
+        rest = set(kept) - {node}
+        assert not needed <= reach([root], lambda n, rest=rest: rest.intersection(producers[n]))
+
+
+@pytest.mark.parametrize("strategy", ["bisect", "linear"])
+def test_a_search_names_the_same_culprits_and_probes_less(check, models, strategy):
+    report = check(models / "two_faults", strategy=strategy)
+    assert named(report) == [("roll", 0), ("gelu", 0)]
+    assert report.search.taps
+    assert sum(op.local_error is not None for op in report.ops) == 2
+
+
+@pytest.mark.parametrize("strategy", ["bisect", "linear"])
+def test_a_search_accuses_nothing_in_a_healthy_model(check, models, strategy):
+    assert check(models / "convnet", strategy=strategy).verdict == "match"
+
+
+def test_bisect_enters_a_loop(check, models):
+    assert named(check(models / "late_fault", strategy="bisect")) == [("thresholded_relu", 0)]
+
+
+def test_traverse_goes_up_to_the_root_and_excludes_what_goes_no_further(check, models):
+    ids = {(op.op, op.occurrence): op.id for op in check(models / "masked").ops}
+    roll, shifted = ids["pd_op.roll", 0], ids["pd_op.scale", 0]
+    report = check(models / "masked", strategy="traverse", ops=[shifted])
+    assert named(report) == [("roll", 0)]
+    assert (report.search.errors, report.search.excluded) == ([roll], [shifted])
+
+
+def test_chosen_ops_are_the_only_ones_probed(check, models):
+    report = check(models / "two_faults", ops=["roll"])
+    assert (named(report), report.counts.checked) == ([("roll", 0)], 1)
+    assert "do not explain it all" in report.proof.message
+    report = check(models / "two_faults", ops=["matmul"])
+    assert (report.verdict, report.culprits) == ("mismatch", [])
+    assert "no cause" in report.summary
+    with pytest.raises(OpdiffError, match="Did you mean 'gelu'"):
+        check(models / "two_faults", ops=["gleu"])
+
+
+def tamper(root, change):
+    """Alter the stored export of the whole model, as a converter with a context bug would."""
+    store = Store(root)
+    for key in store.entries("records"):
+        record = store.get("records", key)
+        if record.get("outputs") == ["out"]:
+            model = onnx.load_from_string(store.get_object(record["objects"][0]))
+            change(model.graph)
+            record["objects"] = [store.put_object(model.SerializeToString())]
+            store.put("records", key, record)
+
+
+@pytest.mark.parametrize("strategy", ["all", "bisect", "linear"])
+def test_a_fault_that_shows_only_in_context_is_found(check, tmp_path, strategy):
+    folder, store = (
+        chain(tmp_path / "m", ["dense", "tanh", "dense", "sin", "dense", "tanh"]),
+        tmp_path / "s",
+    )
+    assert check(folder, store=store).verdict == "match"
+
+    def swap(graph):
+        next(node for node in graph.node if node.op_type == "Sin").op_type = "Cos"
+
+    tamper(store, swap)
+    (culprit,) = check(folder, store=store, strategy=strategy).culprits
+    assert (culprit.op, culprit.kind, culprit.subgraph) == ("pd_op.sin", "context", [culprit.id])
+
+
+def test_a_fault_that_needs_two_ops_is_bisected_to_its_smallest_subgraph(check, tmp_path):
+    """Each op is right alone, and so is the model with ONNX Runtime's optimisations off."""
+    steps = ["dense", "tanh", "abs", "sqrt", "cos", "dense"]
+    folder, store = chain(tmp_path / "m", steps), tmp_path / "s"
+    ids = {op.op: op.id for op in check(folder, store=store).ops}
+
+    def misdeclare(graph):
+        # A false static shape, which ONNX Runtime folds into the Shape node of the next op.
+        at, cos = next((k, n) for k, n in enumerate(graph.node) if n.op_type == "Cos")
+        float32, operand = onnx.TensorProto.FLOAT, cos.input[0]
+        graph.value_info.append(onnx.helper.make_tensor_value_info(operand, float32, [1, 8]))
+        extra = [
+            onnx.helper.make_node("Shape", [operand], ["size"]),
+            onnx.helper.make_node("Reshape", [operand, "size"], ["same"]),
+        ]
+        cos.input[0] = "same"
+        for node in reversed(extra):
+            graph.node.insert(at, node)
+
+    tamper(store, misdeclare)
+    report = check(folder, store=store)
+    (culprit,) = report.culprits
+    assert report.verdict == "runtime_failure"
+    assert culprit.subgraph == [ids["pd_op.sqrt"], ids["pd_op.cos"]]
+    assert culprit.component == "runtime_optimizer"
