@@ -29,9 +29,11 @@ from opdiff.flows.steps import (
 )  # fmt: skip
 from opdiff.flows.steps.case import BAD, Case, Outcome
 from opdiff.flows.steps.whole import Whole, start_export, start_taps
+from opdiff.judge.rules import describe, worst
 from opdiff.judge.shapes import broken_declarations, broken_symbolic
 from opdiff.options import Options
 from opdiff.program.inputs import Source
+from opdiff.program.model import FETCH
 from opdiff.report import schema
 from opdiff.report.files import prepare_out, write_report
 from opdiff.runtimes.builds import builds, cpu_device
@@ -157,6 +159,8 @@ def _check_export(case: Case, run: _Run, exported: Whole | Failure, chosen: list
         case.notes.append(
             f"The model cannot run whole, so probes stood in for the {strategy} search."
         )
+        if strategy == "traverse":
+            chosen = strategies.upstream_of(case.graph, chosen)
         strategy = "all"
     ops = chosen or strategies.computations(case.graph)
     if isinstance(exported, Failure):
@@ -182,6 +186,8 @@ def _check_export(case: Case, run: _Run, exported: Whole | Failure, chosen: list
     if whole is None or not complete:
         return
     context.confirm(case, whole)
+    if any(outcome.status == "failed" for outcome in run.ends):
+        context.check_fetches(case, whole)
     context.inspect_jumps(case, whole)
     run.search = schema.Search(strategy=strategy)
     if strategy == "linear":
@@ -228,8 +234,18 @@ def _prove(case: Case, run: _Run, whole: Whole, *, search: bool) -> None:
             context.weigh_warnings(case, whole, aside)
     if case.with_status("culprit") or not all(outcome.good for outcome in outcomes):
         run.proof = context.proof(case, outcomes)
+    _note_rounding(case, outcomes)
     if run.search:
         run.search.taps = list(dict.fromkeys(case.tapped))
+
+
+def _note_rounding(case: Case, outcomes: list[Outcome]) -> None:
+    rounded = (d for o in outcomes if o.status == "rounding" for d in o.differences.values())
+    if difference := worst(rounded):
+        case.notes.append(
+            f"At the outputs {describe(difference)}. That is rounding: Paddle's own result is "
+            "about as far from a float64 run."
+        )
 
 
 def _check_symbolic(case: Case, texts: list[str]) -> None:
@@ -252,7 +268,11 @@ def _explain(case: Case, run: _Run, request: Request) -> list[schema.Culprit]:
     impact.detail(case, culprits)
     if run.whole and run.ends:
         impact.weigh(case, run.whole, run.ends, culprits)
-    lasting = {op: culprit for op, culprit in culprits.items() if culprit.kind != "timeout"}
+    lasting = {
+        op: culprit
+        for op, culprit in culprits.items()
+        if culprit.kind != "timeout" and culprit.op != FETCH
+    }
     remedies.name_components(case, lasting, request.onnx is not None)
     if case.options.remedies and not any(trace.stopped for trace in case.traces):
         if request.onnx:

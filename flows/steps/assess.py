@@ -162,7 +162,10 @@ def explain(outcome: Outcome) -> str:
     if outcome.failure:
         return outcome.failure.message
     parts = []
-    if worst := rules.worst(outcome.differences[name] for name in outcome.beyond):
+    ports = outcome.subject.outputs if outcome.subject else ()
+    if any(port.item == 0 and port.name in outcome.beyond for port in ports):
+        parts.append("the tensor array ends up with another length than in Paddle")
+    elif worst := rules.worst(outcome.differences[name] for name in outcome.beyond):
         parts.append(rules.describe(worst))
     if outcome.subject and outcome.trips not in (None, outcome.subject.trips):
         parts.append(

@@ -9,6 +9,7 @@ from opdiff.flows.steps.case import BAD, EXCUSABLE, Case, Finding, Outcome
 from opdiff.flows.steps.probes import Plan, try_plans
 from opdiff.judge.shapes import Broken, broken_declarations, contradicted
 from opdiff.limits import MAX_ARRAY_ELEMENTS
+from opdiff.program.graph import reach
 from opdiff.program.model import fits
 
 _SEVERITY = {"unknown": 2, **dict.fromkeys(BAD, 3), **dict.fromkeys(EXCUSABLE, 1)}
@@ -58,7 +59,7 @@ def probe_ops(case: Case, ops: Iterable[int], *, show: bool = False) -> None:
         case.findings[op] = summarise(case, op, outcomes)
         if case.findings[op].status == "passed":
             _check_onnx_inference(case, op, outcomes)
-    for doubt in (_bake_constants, _check_literals, _add_producers):
+    for doubt in (_join_complex, _bake_constants, _check_literals, _add_producers):
         doubt(case, [op for op in ops if _is_suspect(case, op)])
     _settle_declarations(case, set(ops))
 
@@ -74,6 +75,26 @@ def is_culprit(case: Case, op: int) -> bool:
     return op in case.findings and case.findings[op].status == "culprit"
 
 
+def is_refused(case: Case, op: int) -> bool:
+    """Whether an op is a culprit that does not export."""
+    outcome = case.findings[op].outcome if is_culprit(case, op) else None
+    return outcome is not None and outcome.subject is None
+
+
+def convict(case: Case, op: int, reason: str) -> None:
+    """Make a culprit of an op with a warning, or of those inside it that cause its warning."""
+    for cause in case.findings[op].causes or [op]:
+        finding = case.findings[cause]
+        declared = finding.message.startswith("The result is declared")
+        finding.status, finding.kind = "culprit", "shape" if declared else "mismatch"
+        finding.note = f"It would be excused, but {reason}"
+        parent = case.graph.ops[cause].parent
+        while parent is not None and parent >= op:
+            if parent in case.findings:
+                case.findings[parent].status = "holds_culprit"
+            parent = case.graph.ops[parent].parent
+
+
 def _check_onnx_inference(case: Case, op: int, outcomes: Sequence[Outcome]) -> None:
     for subject in (outcome.subject for outcome in outcomes if outcome.subject):
         for name in (port.name for port in subject.outputs if port.item is None):
@@ -86,9 +107,40 @@ def _check_onnx_inference(case: Case, op: int, outcomes: Sequence[Outcome]) -> N
                 return
 
 
+def _join_complex(case: Case, suspects: list[int]) -> None:
+    """Complex values cannot enter or leave an export, so the ops between reals are tried as one."""
+    graph = case.graph
+
+    def carriers(op: int) -> list[int]:
+        sources = graph.sources[op].items()
+        return [k for leaf, k in sources if graph.types[leaf].dtype.startswith("complex")]
+
+    def is_real(op: int) -> bool:
+        return all(graph.types[leaf].is_portable for leaf in graph.writes[op])
+
+    for end in (op for op in suspects if carriers(op) and is_real(op) and not graph.ops[op].blocks):
+        chain = [k for k in sorted(reach([end], carriers)) if graph.is_computation(graph.ops[k])]
+        if any(graph.ops[k].parent != graph.ops[end].parent for k in chain):
+            continue
+        (joint,) = retry(case, [Plan(end, tuple(chain[:-1]))])
+        refused = [k for k in chain if is_refused(case, k)]
+        for op in (k for k in chain if k in case.findings and k not in refused):
+            if refused:
+                note = f"It shares complex values with op {refused[0]}, which does not export."
+                case.findings[op] = Finding(op, "unchecked", note=note)
+            elif op == end:
+                case.findings[op] = replace(joint, subgraph=chain)
+            else:
+                status = "beside_culprit" if joint.status == "culprit" else joint.status
+                note = f"Its result is complex, so it was checked as part of op {end}."
+                case.findings[op] = Finding(
+                    op, "passed" if status == "warning" else status, note=note
+                )
+
+
 def _bake_constants(case: Case, suspects: list[int]) -> None:
     """Some converters need a constant where the probe has an input."""
-    plans = [probes.baked(case, op) for op in suspects]
+    plans = [probes.baked(case, op) for op in suspects if not case.findings[op].subgraph]
     plans = [plan for plan in plans if not any(is_culprit(case, k) for k in plan.others)]
     for finding in retry(case, [plan for plan in plans if probes.can_bake(case, plan)]):
         finding.baked = True

@@ -91,10 +91,17 @@ class Outcome:
     def good(self) -> bool:
         return self.status in GOOD
 
+    @property
+    def misshapen(self) -> bool:
+        return any(d.issue in ("shape", "dtype") for d in self.differences.values())
+
 
 @dataclass
 class Finding:
-    """What is known of one op. ``outcome`` is its first bad one, or else its first."""
+    """What is known of one op. ``outcome`` is its first bad one, or else its first.
+
+    ``causes`` are the ops inside a block whose excusable differences show in this op's results.
+    """
 
     op: int
     status: Literal[
@@ -113,6 +120,15 @@ class Finding:
     note: str = ""
     subgraph: list[int] = field(default_factory=list)
     baked: bool = False
+    causes: list[int] = field(default_factory=list)
+
+    @property
+    def misshapen(self) -> bool:
+        return self.outcome is not None and self.outcome.misshapen
+
+    @property
+    def only_values_differ(self) -> bool:
+        return self.kind == "mismatch" and not self.misshapen
 
 
 @dataclass

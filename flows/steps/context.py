@@ -10,7 +10,10 @@ from opdiff.flows.steps.case import BAD, Case, Finding, Outcome
 from opdiff.flows.steps.whole import Whole
 from opdiff.judge import rules, search
 from opdiff.limits import MAX_SEARCH_ROUNDS
+from opdiff.program.graph import reach
+from opdiff.program.model import INPUTS
 from opdiff.report.schema import Proof
+from opdiff.runtimes.failure import Failure
 from opdiff.tasks import infer_onnx
 
 
@@ -99,9 +102,16 @@ def _blame_in_context(case: Case, finding: Finding, members: Sequence[int]) -> N
     case.findings[finding.op] = finding
 
 
+def _escaping(case: Case) -> list[int]:
+    """The ops with warnings, less those inside a block that was itself compared."""
+    program = case.graph.program
+    tops = {op: program.top(program.ops[op]).id for op in case.with_status("warning")}
+    return [op for op, top in tops.items() if top == op or top not in case.findings]
+
+
 def set_aside(case: Case) -> set[int]:
     """The ops whose results are known to differ, for good or bad reasons."""
-    known = [*case.with_status("culprit"), *case.with_status("warning")]
+    known = [*case.with_status("culprit"), *_escaping(case)]
     ends = [max(case.findings[op].subgraph) for op in known if case.findings[op].subgraph]
     return {*known, *ends, *case.random_ops()}
 
@@ -210,32 +220,63 @@ def hunt(case: Case, whole: Whole, *, allowed: bool) -> tuple[list[Outcome], set
             examined.add(root)
 
 
+def _broken(case: Case, whole: Whole, without: Collection[int]) -> Outcome | None:
+    outcomes = run_ends(case, whole, without, "weighing warnings")
+    return next((o for o in outcomes if o.status == "failed" or o.misshapen), None)
+
+
 def weigh_warnings(case: Case, whole: Whole, aside: set[int]) -> None:
     """A difference is excused only if it leaves the outputs alone. Else it is a culprit."""
-    graph = case.graph
-    pending = [op for op in case.with_status("warning") if case.findings[op].kind != "amplified"]
+    graph, findings = case.graph, case.findings
+    pending = [
+        op for op in _escaping(case) if findings[op].kind != "amplified" or findings[op].causes
+    ]
+
+    guilty = set(case.with_status("culprit"))
 
     def harm(ops: Collection[int]) -> Outcome | None:
         tops = {graph.program.top(graph.ops[op]).id for op in ops}
-        guilty = set(case.with_status("culprit"))
         keep = {k for k in aside if k in guilty or graph.program.top(graph.ops[k]).id not in tops}
-        slight = all(case.findings[op].kind == "approximation" for op in ops)
+        causes = [k for op in ops for k in findings[op].causes or [op]]
+        slight = all(findings[k].kind == "approximation" for k in causes)
         for outcome in run_ends(case, whole, keep, "weighing warnings"):
             limit = rules.tolerance_for(case.options, None)
             beyond = [outcome.differences[name] for name in outcome.beyond]
             harmless = slight and beyond and all(rules.is_tiny(d, limit, 1.0) for d in beyond)
             if outcome.status in BAD and not harmless:
                 return outcome
-        return None
+        # Paddle's value at a culprit downstream would hide a wrong rank too, so those stay in.
+        left_in = {k for k in guilty if findings[k].only_values_differ}
+        if not left_in or not any(findings[op].misshapen for op in ops):
+            return None
+        if _broken(case, whole, aside - left_in):
+            return None
+        return _broken(case, whole, keep - left_in)
 
     if not pending or harm(pending) is None:
         return
-    for op, outcome in [(op, harm([op])) for op in pending]:
-        if outcome is not None:
-            finding = case.findings[op]
-            declared = finding.message.startswith("The result is declared")
-            finding.status, finding.kind = "culprit", "shape" if declared else "mismatch"
-            finding.note = f"It would be excused, but it changes the outputs. {explain(outcome)}"
+    harmful = {op: outcome for op in pending if (outcome := harm([op]))}
+    misshapen = {op for op, difference in case.accumulated.items() if difference.issue == "shape"}
+    for op, outcome in harmful.items():
+        # Paddle's value at one op hides a wrong rank upstream that would pass through it.
+        feeding = reach([op], lambda k: misshapen.intersection(graph.producers[k]))
+        for k in sorted(feeding.intersection(pending)):
+            if k == op or findings[k].kind == "cosmetic":
+                blame.convict(case, k, f"it changes the outputs. {explain(outcome)}")
+
+
+def check_fetches(case: Case, whole: Whole) -> None:
+    """The converter gives a value one name, so it loses an output that would need a second."""
+    graph = case.graph
+    present = {*whole.export.values, *whole.export.inputs}
+    for fetch, name in whole.outputs.items():
+        sources = [graph.ops[k] for k in graph.producers[fetch]]
+        twins = [k for k in whole.outputs if k != fetch and graph.reads[k] == graph.reads[fetch]]
+        named = any(op.name in INPUTS or op.is_weight for op in sources)
+        if name not in present and (named or any(whole.outputs[k] in present for k in twins)):
+            text = f"The export never produces the output {name}: its value has another name too."
+            outcome = Outcome("failed", whole.ends(0, ()), Failure("invalid_graph", text))
+            case.findings[fetch] = Finding(fetch, "culprit", outcome, None, "invalid_graph", text)
 
 
 def proof(case: Case, outcomes: Sequence[Outcome]) -> Proof:

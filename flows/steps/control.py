@@ -3,7 +3,7 @@
 import sys
 from dataclasses import replace
 
-from opdiff.flows.steps import blame, loading
+from opdiff.flows.steps import blame, loading, probes
 from opdiff.flows.steps.assess import assess, differences, tolerance
 from opdiff.flows.steps.case import Case, Finding, Subject
 from opdiff.judge.rules import WHOLE_FACTOR, passes
@@ -28,11 +28,18 @@ def settle(case: Case) -> None:
         finding = case.findings[op]
         if finding.status == "culprit" and not _holds_culprit(case, op):
             _check_every_iteration(case, op)
-        if _holds_culprit(case, op):
+        if _holds_culprit(case, op) and not _fails_by_itself(case, finding):
             finding.status, finding.note = "holds_culprit", finding.message
+        elif finding.status in ("culprit", "warning") and (causes := _wrong_ranks(case, op)):
+            finding.causes = causes
+            if finding.status == "culprit":
+                blame.convict(case, op, f"it breaks op {op}, which holds it. {finding.message}")
         elif finding.status == "culprit" and _contents_explain(case, finding):
             finding.status, finding.kind = "warning", "amplified"
-            finding.message = f"Rounding inside it is amplified. {finding.message}"
+            finding.message = f"A small difference inside it is amplified. {finding.message}"
+            finding.causes = _wrong_values(case, op)
+        elif finding.status == "warning" and not finding.misshapen:
+            finding.causes = _wrong_values(case, op)
         elif finding.status == "passed" and (outcome := finding.outcome) and outcome.subject:
             if outcome.trips not in (None, outcome.subject.trips):
                 trips = f"{outcome.subject.trips} trips in Paddle and {outcome.trips} in ONNX"
@@ -43,6 +50,51 @@ def settle(case: Case) -> None:
 
 def _holds_culprit(case: Case, op: int) -> bool:
     return any(blame.is_culprit(case, k) for k in inside(case, op))
+
+
+def _fails_by_itself(case: Case, finding: Finding) -> bool:
+    """Wrong values inside a block cannot keep it from exporting or loading."""
+    outcome = finding.outcome
+    if finding.status != "culprit" or outcome is None or outcome.failure is None:
+        return False
+    guilty = [case.findings[k] for k in inside(case, finding.op) if blame.is_culprit(case, k)]
+    if not all(inner.only_values_differ for inner in guilty):
+        return False
+    if outcome.subject is None:
+        return outcome.failure.kind != "timeout"
+    idle = replace(outcome.subject, inputs=(), outputs=(), feeds={}, expect={}, trips=None)
+    return assess(case, [idle], "loading a block")[0].status == "failed"
+
+
+def _excused(case: Case, op: int) -> list[Finding]:
+    members = set(inside(case, op))
+    warned = [k for k in case.with_status("warning") if k in members]
+    return [case.findings[k] for k in warned if not case.graph.ops[k].blocks]
+
+
+def _wrong_ranks(case: Case, op: int) -> list[int]:
+    """The inner ops whose excusable shapes spoil a block: it is right once they are reshaped."""
+    graph = case.graph
+    suspects = [finding.op for finding in _excused(case, op) if finding.misshapen]
+
+    def cured_by(ops: list[int]) -> bool:
+        leaves = frozenset(leaf for k in ops for leaf in graph.used(graph.ops[k]))
+        plan = probes.baked(case, op) if case.findings[op].baked else probes.Plan(op)
+        (now,) = blame.retry(case, [replace(plan, reshaped=leaves)])
+        return now.status == "passed" or (_holds_culprit(case, op) and now.only_values_differ)
+
+    if not suspects or not cured_by(suspects):
+        return []
+    for suspect in list(suspects):
+        if len(suspects) > 1 and cured_by(fewer := [k for k in suspects if k != suspect]):
+            suspects = fewer
+    return suspects
+
+
+def _wrong_values(case: Case, op: int) -> list[int]:
+    """The inner ops that break a tie otherwise or, failing those, that are approximated."""
+    excused = [finding for finding in _excused(case, op) if not finding.misshapen]
+    return [f.op for f in excused if f.kind == "cosmetic"] or [f.op for f in excused]
 
 
 def _drop_artefacts(case: Case, op: int) -> None:
@@ -87,7 +139,7 @@ def _contents_explain(case: Case, finding: Finding) -> bool:
     outcome = finding.outcome
     if outcome is None or outcome.subject is None or outcome.failure:
         return False
-    if outcome.trips == case.loop_bound(outcome.subject):
+    if outcome.trips is not None and outcome.trips == case.loop_bound(outcome.subject):
         return False
     plain = replace(outcome.subject, runtime=replace(case.runtime, optimise=False))
     if assess(case, [plain], "running a loop unoptimised")[0].good:
@@ -95,7 +147,7 @@ def _contents_explain(case: Case, finding: Finding) -> bool:
     inner = [
         case.findings[k].outcome
         for k in inside(case, finding.op)
-        if k in case.findings and not case.graph.ops[k].blocks
+        if k in case.findings and not (case.graph.ops[k].blocks or case.findings[k].misshapen)
     ]
     subjects = [replace(o.subject, runtime=plain.runtime) for o in inner if o and o.subject]
     overrides = [found for subject in subjects if (found := override(case, subject))]
@@ -127,7 +179,11 @@ def confirm_stepping(case: Case) -> None:
             for fetch in graph.program.outputs
             for leaf, ref in trace.by_op[fetch.id][0].reads.items()
             if ref.dtype != ARRAY and graph.sources[fetch.id].get(leaf) in ops
+            # Paddle's `if` passes an empty tensor on without its shape.
+            if 0 not in ref.shape
         }
+        if not outputs:
+            continue
         ports = [Port(name, leaf) for name, (leaf, _) in outputs.items()]
         expect = {name: ref.key for name, (_, ref) in outputs.items()}
         job = infer_paddle.native(case.piece(ops, ports, trace.sample, ()), expect)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from opdiff.flows.steps import control
+from opdiff.flows.steps import context, control
 from opdiff.flows.steps.assess import about, differences
 from opdiff.flows.steps.case import Case, Outcome
 from opdiff.flows.steps.whole import Whole
@@ -24,12 +24,17 @@ def weigh(
     graph = case.graph
     if any(outcome.failure for outcome in ends):
         return
-    touched = [
+    if case.random_ops():
+        ends = context.run_ends(case, whole, case.random_ops(), "running on Paddle's draws")
+    unseen = [
+        f for f, name in whole.outputs.items() if any(name not in o.differences for o in ends)
+    ]
+    touched = unseen + [
         fetch
         for fetch, name in whole.outputs.items()
         if any(name in o.differences and (o.differences[name].error or o.differences[name].issue) for o in ends)
     ]  # fmt: skip
-    wrong = [f for f, name in whole.outputs.items() if any(name in o.beyond for o in ends)]
+    wrong = unseen + [f for f, name in whole.outputs.items() if any(name in o.beyond for o in ends)]
     jobs = {}
     for op, culprit in culprits.items():
         downstream = graph.descendants([op])

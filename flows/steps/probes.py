@@ -35,6 +35,7 @@ class Plan:
     settings: Settings | None = None
     runtime: Runtime | None = None
     only: Step | None = None
+    reshaped: frozenset[int] = frozenset()
 
     @property
     def ops(self) -> tuple[int, ...]:
@@ -71,7 +72,7 @@ def _facts(case: Case, plan: Plan, step: Step | None) -> Facts:
     types = {} if plan.declared == "everything" else contradicted(case.graph, reads)
     if types or plan.declared == "nothing":
         types |= contradicted(case.graph, step.writes)
-    return Facts(types, _elements(reads), _elements(step.writes))
+    return Facts(types, _elements(reads), _elements(step.writes), reshaped=plan.reshaped)
 
 
 def cut_for(case: Case, plan: Plan, step: Step | None) -> Cut:

@@ -125,6 +125,7 @@ def _component(case: Case, finding: Finding, shipped: bool) -> str:
         elsewhere = replace(outcome.subject, runtime=REFERENCE)
         if outcome.status in ("runtime", "approximation") or (
             outcome.failure is not None
+            and outcome.failure.kind != "invalid_graph"
             and assess(case, [elsewhere], "asking onnx.reference")[0].good
         ):
             return "provider"

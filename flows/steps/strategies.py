@@ -16,6 +16,12 @@ def computations(graph: Graph) -> list[int]:
     return [op.id for op in graph.ops if graph.is_computation(op)]
 
 
+def upstream_of(graph: Graph, ops: list[int]) -> list[int]:
+    """These ops and all that they depend on, the contents of blocks included."""
+    found = {inner.id for op in graph.ancestors(ops) for inner in graph.ops[op].walk()}
+    return sorted(op for op in found if graph.is_computation(graph.ops[op]))
+
+
 def select(graph: Graph, words: tuple[str, ...]) -> list[int]:
     """The ops that ids, ranges such as ``10-20``, or types such as ``conv2d`` name."""
     chosen: set[int] = set()
@@ -67,9 +73,19 @@ def linear(case: Case, whole: Whole) -> None:
 
 
 def traverse(case: Case, whole: Whole, starts: list[int]) -> Search:
+    """Walk again, with Paddle's values put in at the roots found, until no new one turns up."""
+    aside = case.random_ops()
+    first = _walk(case, whole, starts, whole.replacing(aside))
+    while not context.set_aside(case) <= aside:
+        aside = aside | context.set_aside(case)
+        replaced = whole.replacing(aside)
+        _walk(case, whole, [op for op in starts if op not in replaced], replaced)
+    return Search(strategy="traverse", errors=first.errors, excluded=first.excluded)
+
+
+def _walk(case: Case, whole: Whole, starts: list[int], replaced: set[int]) -> search.Traversal:
     """Inside a block there are no taps, so there an op's own probe says whether it is bad."""
     graph = case.graph
-    replaced = whole.replacing(case.random_ops())
     samples = range(len(case.traces))
     tappable = [op.id for op in graph.program.body.ops if whole.taps(op.id)]
     upstream = {op: whole.producers(op, replaced) for op in tappable}
@@ -84,7 +100,8 @@ def traverse(case: Case, whole: Whole, starts: list[int]) -> Search:
     def is_bad(op: int) -> bool:
         if op in upstream:
             return bool(bad_samples(op))
-        blame.probe_ops(case, [op])
+        if op not in case.findings:
+            blame.probe_ops(case, [op])
         return blame.is_culprit(case, op)
 
     def near(edges: dict[int, list[int]], inner: list[list[int]], op: int) -> list[int]:
@@ -102,4 +119,4 @@ def traverse(case: Case, whole: Whole, starts: list[int]) -> Search:
         if root in upstream:
             context.examine(case, whole, bad_samples(root)[0], replaced, root)
     control.settle(case)
-    return Search(strategy="traverse", errors=found.errors, excluded=found.excluded)
+    return found

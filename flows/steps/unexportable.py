@@ -4,6 +4,7 @@ import functools
 from collections.abc import Sequence
 
 from opdiff.flows.steps.assess import NO_EVIDENCE
+from opdiff.flows.steps.blame import is_refused
 from opdiff.flows.steps.case import Case, Finding, Outcome
 from opdiff.flows.steps.whole import Whole, export_piece, removable, stand_in
 from opdiff.judge import search
@@ -13,8 +14,7 @@ from opdiff.runtimes.failure import Failure
 
 def refused(case: Case) -> list[int]:
     """The culprits that keep the model from exporting."""
-    outcomes = {op: case.findings[op].outcome for op in case.with_status("culprit")}
-    return [op for op, outcome in outcomes.items() if outcome and outcome.subject is None]
+    return [op for op in case.with_status("culprit") if is_refused(case, op)]
 
 
 def export_the_rest(case: Case, failure: Failure) -> Whole | None:

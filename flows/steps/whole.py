@@ -46,7 +46,7 @@ class Whole:
         self.names = {
             leaf: name
             for leaf, name in names.items()
-            if name in present and self.graph.types[leaf].kind == "tensor"
+            if name in present and self.graph.types[leaf].is_portable
         } | {leaf: name for name, leaf in inputs.items()}
 
     def taps(self, op: int) -> list[Port]:
@@ -124,7 +124,7 @@ class Whole:
         graph, trace = self.graph, self.case.traces[sample]
         expect, starts = {}, set()
         for fetch, name in self.outputs.items():
-            for leaf, ref in trace.by_op[fetch][0].reads.items():
+            for leaf, ref in trace.by_op[fetch][0].reads.items() if fetch not in replaced else ():
                 if (source := graph.sources[fetch][leaf]) not in replaced and ref.dtype != ARRAY:
                     expect[Port(name, leaf)] = ref
                     starts.add(source)
@@ -181,7 +181,7 @@ def removable(case: Case, ops: Iterable[int]) -> set[int]:
 
     def yields_tensors(op: int) -> bool:
         return not graph.is_literal(graph.ops[op]) and all(
-            graph.types[leaf].kind == "tensor" and graph.definer.get(leaf) == op
+            graph.types[leaf].is_portable and graph.definer.get(leaf) == op
             for leaf in graph.writes[op]
         )
 

@@ -37,16 +37,18 @@ class Cut:
 class Facts:
     """What a run showed: types that replace declared ones, and arrays' element types.
 
-    Paddle can fetch an array whole, which the converter cannot.
+    Paddle can fetch an array whole, which the converter cannot. Values inside blocks that are
+    ``reshaped`` get their declared shape back before anything reads them.
     """
 
     types: Mapping[int, Type] = field(default_factory=dict)
     arrays_in: Mapping[int, Sequence[Type]] = field(default_factory=dict)
     arrays_out: Mapping[int, Sequence[Type]] = field(default_factory=dict)
     whole_arrays: bool = False
+    reshaped: frozenset[int] = frozenset()
 
     def __bool__(self) -> bool:
-        return bool(self.types or self.arrays_in or self.arrays_out)
+        return bool(self.types or self.arrays_in or self.arrays_out or self.reshaped)
 
 
 def cut(
@@ -134,7 +136,12 @@ class _Cutter:
         for value in block.arguments:
             self.ids[value] = next(self.arguments)
             arguments.append({"#": self.ids[value], "TT": spell.type_json(self.type(value))})
-        ops = [self.copy(op) for op in block.ops if not op.is_weight]
+        ops = []
+        for op in (op for op in block.ops if not op.is_weight):
+            ops.append(self.copy(op))
+            for value in sorted(self.facts.reshaped.intersection(op.results)):
+                source, self.ids[value] = self.ids[value], next(self.fresh)
+                ops += spell.reshape(source, next(self.fresh), self.ids[value], self.type(value))
         body = {"#": f"block_{number}", "args": arguments, "ops": ops}
         return {"#": f"region_{number}", "blocks": [body]}
 

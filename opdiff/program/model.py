@@ -43,6 +43,11 @@ class Type:
     shape: tuple[int, ...] = ()
     items: tuple["Type", ...] = ()
 
+    @property
+    def is_portable(self) -> bool:
+        """Whether an export holds it as Paddle does. Complex numbers become pairs of floats."""
+        return self.kind == "tensor" and not self.dtype.startswith("complex")
+
     def admits(self, dtype: str, shape: tuple[int, ...]) -> bool:
         """Whether a tensor seen at run time keeps this declaration."""
         return dtype == self.dtype and fits(self.shape, shape)

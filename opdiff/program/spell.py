@@ -63,6 +63,19 @@ def index(value: int, position: int) -> Json:
     )
 
 
+def reshape(operand: int, sizes: int, value: int, declared: Type) -> list[Json]:
+    """Give an operand the declared shape. ``sizes`` is the id for the constant that holds it."""
+    constant = op(
+        "1.full_int_array",
+        [],
+        {sizes: Type("tensor", "int64", (len(declared.shape),))},
+        attribute("value", "0.a_array", [{"#": "0.a_i64", "D": n} for n in declared.shape]),
+        attribute("dtype", "1.a_dtype", "int64"),
+        attribute("place", "1.a_place", [1, 0, ""]),
+    )
+    return [constant, op("1.reshape", [operand, sizes], {value: declared})]
+
+
 def fetch(operand: int, value: int, name: str, column: int, declared: Type) -> Json:
     names = attribute("name", "0.a_str", name), attribute("col", "0.a_i32", column)
     return op("1.fetch", [operand], {value: declared}, *names)
