@@ -174,6 +174,7 @@ def _check_export(case: Case, run: _Run, exported: Whole | Failure, chosen: list
     if strategy == "all":
         blame.probe_ops(case, ops, show=True)
         control.settle(case)
+        blame.warn_of_misread_attributes(case)
     control.confirm_stepping(case)
     _check_symbolic(case, symbolic()[0].get("texts", []))
     if waits:

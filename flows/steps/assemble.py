@@ -92,7 +92,9 @@ def warnings(case: Case) -> list[schema.Notice]:
 def roots(case: Case) -> list[schema.Root]:
     limit = rules.tolerance_for(case.options, "")
     diverging = {op for op, d in case.accumulated.items() if not rules.passes(d, limit)}
-    excused = {warning.id for warning in case.warnings} | set(case.with_status("warning"))
+    excused = {w.id for w in case.warnings if w.kind != "misread"} | set(
+        case.with_status("warning")
+    )
     starts = {*case.with_status("culprit"), *(excused & diverging)}
     return [schema.Root(id=k, victims=v) for k, v in victims(case.graph, starts, diverging).items()]
 

@@ -5,12 +5,13 @@ from dataclasses import replace
 
 from opdiff.flows.steps import probes
 from opdiff.flows.steps.assess import explain
-from opdiff.flows.steps.case import BAD, EXCUSABLE, Case, Finding, Outcome
+from opdiff.flows.steps.case import BAD, EXCUSABLE, Case, Finding, Outcome, Subject
 from opdiff.flows.steps.probes import Plan, try_plans
 from opdiff.judge.shapes import Broken, broken_declarations, contradicted
 from opdiff.limits import MAX_ARRAY_ELEMENTS
 from opdiff.program.graph import reach
 from opdiff.program.model import fits
+from opdiff.program.narrow import has_doubles
 
 _SEVERITY = {"unknown": 2, **dict.fromkeys(BAD, 3), **dict.fromkeys(EXCUSABLE, 1)}
 
@@ -62,6 +63,34 @@ def probe_ops(case: Case, ops: Iterable[int], *, show: bool = False) -> None:
     for doubt in (_join_complex, _bake_constants, _check_literals, _add_producers):
         doubt(case, [op for op in ops if _is_suspect(case, op)])
     _settle_declarations(case, set(ops))
+
+
+def warn_of_misread_attributes(case: Case) -> None:
+    """An export that changes when doubles are stored as floats was right only by luck."""
+    graph = case.graph
+    firsts: dict[str, Subject] = {}
+    for op in map(graph.ops.__getitem__, case.with_status("passed")):
+        outcome = case.findings[op.id].outcome
+        subject = outcome.subject if outcome else None
+        if subject and subject.cut and not op.blocks and has_doubles(op.raw):
+            if "float64" not in (graph.types[leaf].dtype for leaf in graph.writes[op.id]):
+                firsts.setdefault(op.name, subject)
+    jobs = [
+        probes.export_job(
+            case, Plan(s.ops[-1], settings=replace(case.settings, narrowed=(name,))), s.cut
+        )
+        for name, s in firsts.items()
+        if s.cut
+    ]
+    for subject, result in zip(
+        firsts.values(), case.engine.run(jobs, "exporting with floats"), strict=True
+    ):
+        if result.get("objects", subject.export.objects) != subject.export.objects:
+            text = (
+                "The converter misreads the float64 attributes of this type of op. That does no "
+                "harm in this export, but another export of the model may be wrong."
+            )
+            case.warn(subject.ops[-1], "misread", text)
 
 
 def _is_suspect(case: Case, op: int) -> bool:
@@ -151,7 +180,12 @@ def _check_literals(case: Case, suspects: list[int]) -> None:
     """A constant that is exported wrongly is the culprit, not the op that reads it."""
     graph = case.graph
     literals = {
-        op: [k for k in graph.producers[op] if graph.is_literal(graph.ops[k])] for op in suspects
+        op: [
+            k
+            for leaf, k in graph.sources[op].items()
+            if graph.is_literal(graph.ops[k]) and leaf not in probes.placeholders(case, op)
+        ]
+        for op in suspects
     }
     unseen = sorted({k for found in literals.values() for k in found} - set(case.findings))
     plans = [Plan(k, tuple(graph.ancestors([k]) - {k})) for k in unseen]

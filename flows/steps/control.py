@@ -101,15 +101,26 @@ def _drop_artefacts(case: Case, op: int) -> None:
     """An inner op cannot be one that fails to export or run if its parent's probe did both."""
     finding = case.findings[op]
     outcome = finding.outcome
-    if finding.status != "holds_culprit" or outcome is None or not outcome.good:
+    if finding.status != "holds_culprit" or outcome is None or outcome.failure:
         return
-    for k in inside(case, op):
-        inner = case.findings.get(k)
-        if inner and inner.status == "culprit" and inner.outcome and inner.outcome.failure:
-            note = f"It cannot be probed alone, and was checked as part of op {op}."
-            case.findings[k] = Finding(k, "passed" if case.steps(k) else "not_executed", note=note)
+    for k in reversed(inside(case, op)):
+        inner = case.findings[k].outcome if blame.is_culprit(case, k) else None
+        if inner is None or inner.failure is None:
+            continue
+        # Where the parent's values stray, it may never meet the operands that are refused.
+        if outcome.good or inner.failure.kind != "refused":
+            found = Finding(
+                k, "passed", note=f"It cannot be probed alone, only as part of op {op}."
+            )
+            if not case.steps(k):
+                found.status = "not_executed"
+            elif _holds_culprit(case, k):
+                found.status = "holds_culprit"
+            elif not outcome.good:
+                found.status = "unchecked"
+            case.findings[k] = found
     if not _holds_culprit(case, op):
-        finding.status = "passed"
+        case.findings[op] = blame.summarise(case, op, [outcome])
 
 
 def _check_every_iteration(case: Case, op: int) -> None:

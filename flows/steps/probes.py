@@ -62,6 +62,15 @@ def _elements(refs: dict[int, Ref]) -> dict[int, list[Type]]:
     }
 
 
+def placeholders(case: Case, op: int) -> set[int]:
+    """A translated loop starts its unset variables from constants that belie their declared type."""
+    graph, steps = case.graph, case.steps(op)
+    untrue = contradicted(graph, steps[0].reads) if steps and graph.ops[op].blocks else {}
+    return {
+        k for k in untrue if k in graph.definer and graph.is_literal(graph.ops[graph.definer[k]])
+    }
+
+
 def _facts(case: Case, plan: Plan, step: Step | None) -> Facts:
     if step is None:
         return Facts()
@@ -70,6 +79,10 @@ def _facts(case: Case, plan: Plan, step: Step | None) -> Facts:
         seen = case.traces[step.sample].step(other, step.iteration)
         reads = (seen.reads if seen else {}) | reads
     types = {} if plan.declared == "everything" else contradicted(case.graph, reads)
+    if plan.bake != "nothing":
+        types = {
+            leaf: true for leaf, true in types.items() if leaf not in placeholders(case, plan.op)
+        }
     if types or plan.declared == "nothing":
         types |= contradicted(case.graph, step.writes)
     return Facts(types, _elements(reads), _elements(step.writes), reshaped=plan.reshaped)

@@ -159,7 +159,10 @@ def start_export(case: Case, settings: Settings) -> Callable[[], Whole | Failure
         program = case.graph.program
         inputs = {op.attributes["name"]: op.results[0] for op in program.inputs}
         outputs = {op.id: op.attributes["name"] for op in program.outputs}
-        return Whole(case, export, export_names(case.graph), inputs, outputs)
+        if len(export.outputs) == len(outputs) and not set(export.outputs) >= {*outputs.values()}:
+            # The converter renames an output that has the name of an input.
+            outputs = dict(zip(outputs, export.outputs, strict=True))
+        return Whole(case, export, export_names(case.graph, outputs), inputs, outputs)
 
     return finish
 
@@ -209,9 +212,9 @@ def stand_in(case: Case, absent: set[int], settings: Settings) -> Whole | Failur
     names = {
         leaf: spelled[new]
         for value, number in piece.values.items()
-        if graph.definer.get(next(iter(graph.leaves[value]), 0)) in kept
+        if value in graph.leaves
         for leaf, new in zip(graph.leaves[value], exported.leaves[number], strict=True)
-        if new in spelled
+        if graph.definer.get(leaf) in kept and new in spelled
     } | {port.leaf: port.name for port in piece.outputs}
     fetched = {port.leaf: port.name for port in piece.outputs}
     outputs = {

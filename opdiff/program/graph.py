@@ -95,8 +95,17 @@ class Graph:
         used = [leaf for leaf in writes if self._last_read.get(self.home(leaf), -1) > op.id]
         if op.blocks:
             end = max(inner.id for inner in op.walk())
-            used = [leaf for leaf in used if op.parent or self._last_read[self.home(leaf)] > end]
+            used = [
+                leaf
+                for leaf in used
+                if self._last_read[self.home(leaf)] > end or self._outlives_block(leaf, op)
+            ]
         return used or list(writes[:1])
+
+    def _outlives_block(self, leaf: int, op: Op) -> bool:
+        """Whether a later iteration of the block around an op may read a leaf."""
+        definer = self.definer.get(self.home(leaf))
+        return op.parent is not None and (definer is None or definer < op.parent)
 
     def is_literal(self, op: Op) -> bool:
         """Whether an op only spells out a constant."""

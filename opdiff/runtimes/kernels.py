@@ -19,6 +19,8 @@ from opdiff.runtimes.workspace import Workspace
 paddle.enable_static()
 # Paddle's handler prints a stack trace, and can deadlock in that after a heap corruption.
 paddle.disable_signal_handler()
+# Otherwise every executor hands its one op to a thread of its own, and waits to be woken.
+paddle.set_flags({"FLAGS_enable_pir_in_executor_trace_run": True})
 
 Data = Array | tuple[Array, ...]
 FLOATS = ("float16", "bfloat16", "float32", "float64")

@@ -27,8 +27,12 @@ def translate(workspace: Workspace, program: str, weights: str | None) -> Json:
                 old = _load(workspace, Path(program), Path(weights) if weights else None)
             new, values = paddle.pir.translate_to_pir_with_param_map(old.desc)
             labels = _legacy_names(new, values)
-            load_parameter(new)
-            save_program(new, str(saved[0].with_suffix("")))
+            if weights or any(map(paddle.static.io.is_persistable, old.list_vars())):
+                load_parameter(new)
+                save_program(new, str(saved[0].with_suffix("")))
+            else:
+                # Without weights, paddle2onnx neither prunes the program nor renames its outputs.
+                paddle.save(new, str(saved[0]))
     except (OpdiffError, MemoryError):
         raise
     except Exception as error:
