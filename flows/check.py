@@ -323,7 +323,7 @@ def _report(
         model=schema.ModelInfo(path=str(model.files.program), format=kind, digest=model.digest),
         export=schema.ExportInfo(
             opset_requested=options.opset, opset=case.settings.opset, optimize=options.optimize,
-            fp16=options.fp16, onnx=request.onnx and str(request.onnx),
+            fp16=options.fp16, onnx=str(request.onnx) if request.onnx else None,
             failure=run.export_failure.message if run.export_failure else None,
         ),
         runtime=schema.RuntimeInfo(

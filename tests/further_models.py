@@ -155,10 +155,7 @@ class BranchInLoop(paddle.nn.Layer):
     def forward(self, x):
         k = count(0)
         while k < 4:
-            if k % 2 == 0:
-                x = paddle.sin(x) * 2.0
-            else:
-                x = F.gelu(x, approximate=True)
+            x = paddle.sin(x) * 2.0 if k % 2 == 0 else F.gelu(x, approximate=True)
             k += 1
         return x
 
@@ -395,6 +392,20 @@ def ranks_in_series(x):
 @static(x=X)
 def rank_before_fault(x):
     return F.gelu(paddle.max(x), approximate=True)
+
+
+@static(x=X)
+def array_grows_in_loop(x):
+    array = paddle.tensor.create_array("float32")
+    paddle.tensor.array_write(x * 2.0, count(0), array)
+
+    def body(k):
+        last = paddle.tensor.array_read(array, k)
+        paddle.tensor.array_write(paddle.tanh(last), k + 1, array)
+        return [k + 1]
+
+    flow.while_loop(lambda k: k < 3, body, [count(0)])
+    return paddle.concat(array)
 
 
 @static(x=X)

@@ -45,6 +45,7 @@ FAULTY = {
     "ListLoopWithFault": ("runtime_failure", {("create_array", 0), ("while", 0), GELU}),
     "ReturnsItsInput": ("mismatch", {GELU}),
     "TwoWayLstm": ("mismatch", {("rnn", 0)}),
+    "array_grows_in_loop": ("runtime_failure", {("while", 0)}),
     "array_overwritten": ("mismatch", {("array_write_", 1)}),
     "counter_in_place": ("export_failure", {("increment_", 0)}),
     "fault_after_random": ("mismatch", {GELU}),

@@ -30,7 +30,8 @@ def _operands(case: Case, op: Op, outcome: Outcome | None) -> list[schema.Operan
             if origin.is_weight or origin.name in INPUTS:
                 source = f"{'weight' if origin.is_weight else 'input'} {origin.attributes['name']}"
             elif graph.is_literal(origin):
-                source = f"constant {origin.attributes.get('value', origin.attributes.get('values'))!s:.40}"
+                value = origin.attributes.get("value", origin.attributes.get("values"))
+                source = f"constant {value!s:.40}"
         shown = str(step.reads[leaf] if step else graph.types[leaf])
         found.append(schema.Operand(type=shown, producer=producer, source=source))
     return found

@@ -1,4 +1,4 @@
-"""Measure subjects and judge them, calling each referee only where the one before could not tell."""
+"""Measure subjects and judge them, calling a referee only where the one before cannot tell."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace

@@ -5,13 +5,14 @@ from dataclasses import replace
 
 from opdiff.flows.steps import probes
 from opdiff.flows.steps.assess import explain
-from opdiff.flows.steps.case import BAD, EXCUSABLE, Case, Finding, Outcome, Subject
+from opdiff.flows.steps.case import BAD, EXCUSABLE, Case, Finding, Outcome
 from opdiff.flows.steps.probes import Plan, try_plans
 from opdiff.judge.shapes import Broken, broken_declarations, contradicted
 from opdiff.limits import MAX_ARRAY_ELEMENTS
 from opdiff.program.graph import reach
 from opdiff.program.model import fits
 from opdiff.program.narrow import has_doubles
+from opdiff.tasks.job import Job
 
 _SEVERITY = {"unknown": 2, **dict.fromkeys(BAD, 3), **dict.fromkeys(EXCUSABLE, 1)}
 
@@ -68,29 +69,25 @@ def probe_ops(case: Case, ops: Iterable[int], *, show: bool = False) -> None:
 def warn_of_misread_attributes(case: Case) -> None:
     """An export that changes when doubles are stored as floats was right only by luck."""
     graph = case.graph
-    firsts: dict[str, Subject] = {}
+    tried: dict[str, tuple[int, list[str], Job]] = {}
     for op in map(graph.ops.__getitem__, case.with_status("passed")):
         outcome = case.findings[op.id].outcome
         subject = outcome.subject if outcome else None
-        if subject and subject.cut and not op.blocks and has_doubles(op.raw):
-            if "float64" not in (graph.types[leaf].dtype for leaf in graph.writes[op.id]):
-                firsts.setdefault(op.name, subject)
-    jobs = [
-        probes.export_job(
-            case, Plan(s.ops[-1], settings=replace(case.settings, narrowed=(name,))), s.cut
-        )
-        for name, s in firsts.items()
-        if s.cut
-    ]
-    for subject, result in zip(
-        firsts.values(), case.engine.run(jobs, "exporting with floats"), strict=True
-    ):
-        if result.get("objects", subject.export.objects) != subject.export.objects:
+        wide = any(graph.types[leaf].dtype == "float64" for leaf in graph.writes[op.id])
+        if op.name in tried or op.blocks or wide or not has_doubles(op.raw):
+            continue
+        if subject and subject.cut:
+            plan = Plan(op.id, settings=replace(case.settings, narrowed=(op.name,)))
+            job = probes.export_job(case, plan, subject.cut)
+            tried[op.name] = op.id, subject.export.objects, job
+    results = case.engine.run([job for _, _, job in tried.values()], "exporting with floats")
+    for (first, objects, _), result in zip(tried.values(), results, strict=True):
+        if result.get("objects", objects) != objects:
             text = (
                 "The converter misreads the float64 attributes of this type of op. That does no "
                 "harm in this export, but another export of the model may be wrong."
             )
-            case.warn(subject.ops[-1], "misread", text)
+            case.warn(first, "misread", text)
 
 
 def _is_suspect(case: Case, op: int) -> bool:
@@ -241,10 +238,11 @@ def _settle_declarations(case: Case, probed: set[int]) -> None:
             continue
         victim = case.graph.ops[harm.op]
         effect = "" if harm.op == op else f" Op {victim.id} ({victim.name}) then fails."
+        message = f"{broken}.{effect} {harm.message}"
+        subgraph = list(harm.outcome.subject.ops) if harm.outcome and harm.outcome.subject else []
         case.findings[op] = Finding(
-            op, "culprit", harm.outcome, finding.error, "shape", f"{broken}.{effect} {harm.message}",
-            subgraph=list(harm.outcome.subject.ops) if harm.outcome and harm.outcome.subject else [],
-        )  # fmt: skip
+            op, "culprit", harm.outcome, finding.error, "shape", message, subgraph=subgraph
+        )
 
 
 def _harm(case: Case, liar: int) -> Finding | None:

@@ -58,9 +58,9 @@ def inspect_jumps(case: Case, whole: Whole) -> None:
             continue
         before = [case.accumulated[k] for k in whole.producers(op, ()) if k in case.accumulated]
         inherited = max((d.error for d in before), default=0.0)
-        if not any(d.issue for d in before) and _no_culprit_within(case, whole, op):
-            if difference.issue or difference.error > rules.JUMP_FACTOR * inherited:
-                jumps.append(op)
+        sudden = difference.issue or difference.error > rules.JUMP_FACTOR * inherited
+        if sudden and not any(d.issue for d in before) and _no_culprit_within(case, whole, op):
+            jumps.append(op)
     for finding in _alone(case, whole, jumps, "inspecting taps"):
         difference = case.accumulated[finding.op]
         if finding.status == "culprit":
@@ -98,7 +98,8 @@ def _blame_in_context(case: Case, finding: Finding, members: Sequence[int]) -> N
     ]
     if unseen and not graph.ops[op].blocks:
         finding.op, finding.subgraph = unseen[0], sorted({unseen[0], *finding.subgraph})
-        finding.message = f"Op {op} does not see its in-place write. {explain(finding.outcome or Outcome('failed'))}"
+        effect = explain(finding.outcome) if finding.outcome else ""
+        finding.message = f"Op {op} does not see its in-place write. {effect}"
     case.findings[finding.op] = finding
 
 
@@ -166,7 +167,7 @@ def _amplifies(case: Case, whole: Whole, sample: int, replaced: set[int], root: 
     )
     if assess(case, [plain], "searching unoptimised")[0].status == "mismatch":
         return True
-    # The optimiser's own rounding: with its operands tapped the op is still off, as Paddle would be.
+    # The optimiser's own rounding: with its operands tapped the op is off, as Paddle would be.
     producers = whole.producers(root, replaced)
     both, own = whole.tap(sample, [root, *producers], replaced), whole.alone(sample, root)
     (outcome,) = assess(case, [both], "searching")

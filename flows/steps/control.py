@@ -40,12 +40,17 @@ def settle(case: Case) -> None:
             finding.causes = _wrong_values(case, op)
         elif finding.status == "warning" and not finding.misshapen:
             finding.causes = _wrong_values(case, op)
-        elif finding.status == "passed" and (outcome := finding.outcome) and outcome.subject:
-            if outcome.trips not in (None, outcome.subject.trips):
-                trips = f"{outcome.subject.trips} trips in Paddle and {outcome.trips} in ONNX"
-                case.warn(op, "trips", f"The loop makes {trips}, with results that agree.")
+        elif finding.status == "passed":
+            _warn_of_trips(case, finding)
     for op in reversed(controls):
         _drop_artefacts(case, op)
+
+
+def _warn_of_trips(case: Case, finding: Finding) -> None:
+    outcome = finding.outcome
+    if outcome and outcome.subject and outcome.trips not in (None, outcome.subject.trips):
+        trips = f"{outcome.subject.trips} trips in Paddle and {outcome.trips} in ONNX"
+        case.warn(finding.op, "trips", f"The loop makes {trips}, with results that agree.")
 
 
 def _holds_culprit(case: Case, op: int) -> bool:

@@ -12,6 +12,7 @@ from opdiff.limits import MAX_SHARES
 from opdiff.report.schema import Culprit, Element
 from opdiff.runtimes.failure import Failure
 from opdiff.tasks import infer_onnx
+from opdiff.tasks.job import Job
 
 
 def weigh(
@@ -29,13 +30,10 @@ def weigh(
     unseen = [
         f for f, name in whole.outputs.items() if any(name not in o.differences for o in ends)
     ]
-    touched = unseen + [
-        fetch
-        for fetch, name in whole.outputs.items()
-        if any(name in o.differences and (o.differences[name].error or o.differences[name].issue) for o in ends)
-    ]  # fmt: skip
+    inexact = {name for o in ends for name, d in o.differences.items() if d.error or d.issue}
+    touched = unseen + [fetch for fetch, name in whole.outputs.items() if name in inexact]
     wrong = unseen + [f for f, name in whole.outputs.items() if any(name in o.beyond for o in ends)]
-    jobs = {}
+    jobs: dict[int, Job] = {}
     for op, culprit in culprits.items():
         downstream = graph.descendants([op])
         culprit.reaches_output = not downstream.isdisjoint(wrong)

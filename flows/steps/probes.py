@@ -63,7 +63,7 @@ def _elements(refs: dict[int, Ref]) -> dict[int, list[Type]]:
 
 
 def placeholders(case: Case, op: int) -> set[int]:
-    """A translated loop starts its unset variables from constants that belie their declared type."""
+    """A legacy loop starts its unset variables from constants that belie their declared type."""
     graph, steps = case.graph, case.steps(op)
     untrue = contradicted(graph, steps[0].reads) if steps and graph.ops[op].blocks else {}
     return {
@@ -74,9 +74,10 @@ def placeholders(case: Case, op: int) -> set[int]:
 def _facts(case: Case, plan: Plan, step: Step | None) -> Facts:
     if step is None:
         return Facts()
-    reads = step.reads
-    for other in plan.others:
-        seen = case.traces[step.sample].step(other, step.iteration)
+    reads: dict[int, Ref] = {}
+    for op in plan.ops:
+        # What is written in place enters the probe as its first reader saw it.
+        seen = step if op == plan.op else case.traces[step.sample].step(op, step.iteration)
         reads = (seen.reads if seen else {}) | reads
     types = {} if plan.declared == "everything" else contradicted(case.graph, reads)
     if plan.bake != "nothing":

@@ -57,10 +57,10 @@ def plan_of(case: Case, finding: Finding) -> Plan:
     plan = probes.baked(case, finding.op) if finding.baked else Plan(finding.op)
     if finding.subgraph:
         *others, last = sorted(finding.subgraph)
-        declared = "everything" if finding.kind == "shape" else "results"
-        plan = Plan(
-            last, tuple(others), "literals" if finding.kind == "shape" else "weights", declared
-        )  # type: ignore[arg-type]
+        if finding.kind == "shape":
+            plan = Plan(last, tuple(others), declared="everything")
+        else:
+            plan = Plan(last, tuple(others), "weights")
     subject = finding.outcome.subject if finding.outcome else None
     step = case.traces[subject.sample].step(plan.op, subject.iteration) if subject else None
     return replace(plan, only=step or next(iter(case.steps(plan.op)), None))
@@ -141,11 +141,14 @@ def find_remedies(case: Case, culprits: Mapping[int, Culprit], out: Path | None)
     doubles = (
         {c.op for c in culprits.values() if has_doubles(graph.ops[c.id].raw)} if out else set()
     )
+    candidates = [g[0] for g in found if culprits[g[0]].op in doubles]
     narrowable = sorted(
-        name
-        for name in doubles
-        if any(_cures(case, case.findings[g[0]], [_narrowing(case, [name])]) for g in found if culprits[g[0]].op == name)
-    )  # fmt: skip
+        {
+            culprits[op].op
+            for op in candidates
+            if _cures(case, case.findings[op], [_narrowing(case, [culprits[op].op])])
+        }
+    )
     changes += [_narrowing(case, narrowable)] if narrowable else []
     cured: dict[Change, list[int]] = defaultdict(list)
     for group in found:

@@ -91,8 +91,8 @@ def _errors(expected: Array, got: Array) -> Iterator[tuple[Array, Array]]:
     wide = np.float32 if flat.dtype == other.dtype == np.float32 and scale < 1e30 else np.float64
     with np.errstate(all="ignore"):
         for start in range(0, flat.size, _CHUNK):
-            a = flat[start : start + _CHUNK].astype(wide, copy=False)
-            b = other[start : start + _CHUNK].astype(wide, copy=False)
+            a: Array = flat[start : start + _CHUNK].astype(wide, copy=False)
+            b: Array = other[start : start + _CHUNK].astype(wide, copy=False)
             absolute = np.abs(a - b)
             relative = absolute / (np.abs(a) + wide(scale))
             if not math.isfinite(relative.max()):
@@ -167,7 +167,7 @@ def _is_tie(expected: Array, got: Array, operand: Array) -> bool:
             if indices.min() < 0 or indices.max() >= source.shape[axis] or not distinct:
                 break
             picked.append(np.take_along_axis(source, indices, axis))
-        if len(picked) == 2 and np.array_equal(*picked):
+        if len(picked) == 2 and np.array_equal(picked[0], picked[1]):
             return True
     return False
 

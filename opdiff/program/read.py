@@ -37,7 +37,8 @@ def read_program(text: str | bytes, source: str = "the model") -> Program:
         ) from None
     if not isinstance(document, dict) or "base_code" not in document:
         raise OpdiffError(
-            f"{source} is JSON, but not a Paddle program. Give the .json that paddle.jit.save wrote."
+            f"{source} is JSON, but not a Paddle program. "
+            "Give the .json that paddle.jit.save wrote."
         )
     try:
         header = document["base_code"]
@@ -111,6 +112,7 @@ class _Reader:
                 f"{self.source} has over {MAX_OPS:,} ops, which is opdiff's limit. "
                 "Check it in parts."
             )
+        operands: tuple[int, ...]
         if raw["#"] == "p":
             name, attributes, outputs = PARAMETER, {"name": raw["A"][3]}, [raw["O"]]
             layer, persistable, operands = "", bool(raw.get("OA", [1])[0]), ()

@@ -131,7 +131,9 @@ class Kernels:
         feeds = {}
         for name, leaf, item in piece.inputs:
             array = np.asarray(operands[leaf] if item is None else operands[leaf][item - 1])
-            feeds[name] = array.copy() if op.name.endswith("_") else np.require(array, None, "CW")
+            feeds[name] = (
+                array.copy() if op.name.endswith("_") else np.require(array, None, ["C", "W"])
+            )
         generator = core.default_cpu_generator()
         untouched = generator.manual_seed(seed).random()
         generator.manual_seed(seed)
@@ -175,7 +177,7 @@ class Kernels:
             changed = self.edits.get(op.id, {})
             edited = []
             for attribute in attributes:
-                value = changed.get(attribute["N"], attribute["AT"])
+                value: Json = changed.get(attribute["N"]) or attribute["AT"]
                 if dtype and value["#"] == "1.a_dtype" and value["D"] in FLOATS:
                     value = {**value, "D": dtype}
                 edited.append({"AT": value, "N": attribute["N"]})
