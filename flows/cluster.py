@@ -94,8 +94,8 @@ class Cluster:
         for worker, (theirs, reached) in described.items():
             for name in (name for name in own if list(own[name]) != list(theirs[name])):
                 raise OpdiffError(
-                    f"The Dask worker {worker} has another build of {name} ({theirs[name][0]}) than "
-                    f"this machine ({own[name][0]}). Install the same on both."
+                    f"The Dask worker {worker} has another build of {name} ({theirs[name][0]}) "
+                    f"than this machine ({own[name][0]}). Install the same on both."
                 )
             if not reached:
                 raise OpdiffError(

@@ -16,11 +16,12 @@ from prefect import flow, get_run_logger, runtime
 from prefect.artifacts import create_table_artifact
 from prefect.client.orchestration import get_client
 from prefect.client.schemas.filters import FlowRunFilter, FlowRunFilterId
+from prefect.client.schemas.objects import State
 from prefect.events.worker import EventsWorker
 from prefect.filesystems import LocalFileSystem
 from prefect.results import ResultStore
 from prefect.serializers import JSONSerializer
-from prefect.states import Completed, Failed, State
+from prefect.states import Completed, Failed
 
 from opdiff.flows.check import Request, check_model
 from opdiff.flows.engine import Engine, Progress, Wait

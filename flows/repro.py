@@ -35,6 +35,7 @@ from opdiff.store.keys import array_key
 from opdiff.store.store import Store
 
 _SHRINK_ATTEMPTS = 40
+_CARRIED_OVER = {"optimize", "fp16", "provider", "tf32", "tolerance", "op_tolerances"}
 # A synthetic operand may keep a loop from ending.
 _TIMEOUT_S = 10
 
@@ -297,7 +298,7 @@ def write_repro(
         )
     checked = Options(**report.options)
     options = Options(
-        **checked.model_dump(include={"optimize", "fp16", "provider", "tf32", "tolerance", "op_tolerances"}),
+        **checked.model_dump(include=_CARRIED_OVER),
         opset=min(max(report.export.opset, 7), 23), timeout=min(checked.timeout, _TIMEOUT_S),
     )  # fmt: skip
     with Host() as host, tempfile.TemporaryDirectory(prefix="opdiff-repro-") as scratch:
@@ -316,10 +317,10 @@ def write_repro(
                 with writing_to(out):
                     shutil.copytree(folder, out, dirs_exist_ok=True)
                 data = "YOUR REAL operands and weights" if real_data else "synthetic data only"
-                return f"Wrote {out}, with {data}. `python {out / 'repro.py'}` fails while the fault exists."
+                return f"Wrote {out}, with {data}. Its repro.py fails while the fault exists."
         if not real_data and bench.fails(real):
             raise OpdiffError(
-                f"Only your real data makes op {op_id} fail; no synthetic data did. Add --real-data "
-                "to put its operands and weights in the reproducer, if you may share them."
+                f"Only your real data makes op {op_id} fail; no synthetic data did. "
+                "Add --real-data to put its operands and weights in the reproducer."
             )
     raise OpdiffError(f"Op {op_id} does not fail as a model of its own, so there is no reproducer.")

@@ -28,7 +28,7 @@ _SERVER = {
 
 
 def prefect_is_configured() -> bool:
-    """Whether an API is set, in the environment or a profile. Prefect is imported only if likely."""
+    """Whether an API is set, in the environment or a profile. Avoids importing Prefect."""
     if os.environ.get("PREFECT_API_URL"):
         return True
     home = Path(os.environ.get("PREFECT_HOME") or Path.home() / ".prefect")

@@ -35,8 +35,8 @@ def _create_database() -> None:
         if (child := os.fork()) == 0:
             try:
                 _end_with_parent()
-                aside = {PREFECT_SERVER_DATABASE_CONNECTION_URL: f"{scheme}:///{scratch}"}
-                with temporary_settings(aside):
+                aside = f"{scheme}:///{scratch}"
+                with temporary_settings({PREFECT_SERVER_DATABASE_CONNECTION_URL: aside}):
                     asyncio.run(provide_database_interface().create_db())
                 os._exit(0)
             finally:

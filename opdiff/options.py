@@ -87,16 +87,16 @@ class Options(BaseModel):
     tf32: bool = False
     tolerance: Tolerance = 2e-5
     op_tolerances: dict[str, Tolerance] = {}
-    seed: int = Field(0, ge=0)
+    seed: int = Field(default=0, ge=0)
     shapes: dict[str, Shape] = {}
     ranges: dict[str, Annotated[tuple[float, float], BeforeValidator(parse_range)]] = {}
     vary_shapes: bool = False
     strategy: Literal["all", "bisect", "linear", "traverse"] = "all"
     ops: Annotated[tuple[str, ...], BeforeValidator(_split)] = ()
-    iterations: int = Field(100, ge=1)
-    repeat: int = Field(1, ge=1, le=1000)
+    iterations: int = Field(default=100, ge=1)
+    repeat: int = Field(default=1, ge=1, le=1000)
     remedies: bool = True
-    timeout: float = Field(60, gt=0, le=86_400)
+    timeout: float = Field(default=60, gt=0, le=86_400)
     memory_budget: Annotated[int, Field(ge=2**28), BeforeValidator(parse_size)] | None = None
 
     @model_validator(mode="after")

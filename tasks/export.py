@@ -35,7 +35,8 @@ class Settings:
 
     @functools.cached_property
     def key(self) -> str:
-        libraries = ("paddle2onnx", "paddle", "onnx", *_OPTIMISERS.get(self.optimize, ()))
+        libraries = ["paddle2onnx", "paddle", "onnx", *_OPTIMISERS.get(self.optimize, ())]
+        libraries += ["onnxruntime"] if self.optimize == "polygraphy" else []
         return key(asdict(self), [build(library) for library in libraries])
 
 
@@ -49,7 +50,7 @@ class Export:
     inputs: list[str]
     outputs: list[str]
     values: list[str]
-    random: bool
+    float16: bool
     inferred: dict[str, list[int]]
 
 
@@ -75,7 +76,7 @@ def read_export(result: Json) -> Export | Failure:
     if failure is None:
         return Export(**result)
     if _UNSUPPORTED.search(failure.message):
-        return replace(failure, kind="unsupported")
+        return replace(failure, kind="unsupported", message="paddle2onnx has no converter for it.")
     if failure.kind == "crash" and not failure.message.startswith("The process ended"):
         return replace(failure, kind="export_error" if failure.signal == "SIGABRT" else "crash")
     return failure

@@ -91,9 +91,11 @@ def repeat(trial: Json, piece: Json, ops: Sequence[int], times: int) -> Job:
     return _job("replay.repeat", trial, ops, piece, times=times)
 
 
-def align(trial: Json, program: str, values: list[tuple[int, str]], hints: dict[str, int]) -> Job:
+def align(
+    trial: Json, program: str, values: list[tuple[int, str]], hints: dict[str, int], same: float
+) -> Job:
     """Gives the ONNX name of each Paddle value that a foreign export also computes."""
-    job = _job("align.align", trial, (), program=program, values=values, hints=hints)
+    job = _job("align.align", trial, (), program=program, values=values, hints=hints, same=same)
     needs = (*job.values, *(name for _, name in values))
     return replace(job, values=needs, objects=(*job.objects, program))
 

@@ -1,5 +1,6 @@
 """Infer on Paddle: record the reference values, always on the CPU."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from opdiff.program.model import Json
@@ -32,10 +33,8 @@ def trace(
         "stopped": stopped,
     }
     name = key("trace", program, weight_keys, inputs, salt, iterations, stopped)
-    area = None if stopped else "records"
-    return Job(
-        INFER_PADDLE, name, "record.trace", arguments, tuple(inputs.values()), (program,), area
-    )  # type: ignore[arg-type]
+    job = Job(INFER_PADDLE, name, "record.trace", arguments, tuple(inputs.values()), (program,))
+    return replace(job, area=None) if stopped else job
 
 
 def symbolic_shapes(program: str) -> Job:

@@ -1,4 +1,4 @@
-"""Fixtures. Paddle is never imported here: models are saved by scripts, in processes of their own."""
+"""Fixtures. Paddle is never imported here: scripts save the models, in their own processes."""
 
 import contextlib
 import os

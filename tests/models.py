@@ -241,7 +241,7 @@ def lookup(parts):
 def narrow_fault(parts):
     """Wrong only for operands below a threshold so low that no synthetic data reaches it."""
     x = parts.input("x", np.full((2, 3), -3e12, "float32"))
-    return F.thresholded_relu(x, -1e12, value=float("-inf"))
+    return F.thresholded_relu(x, -1e12, value=5.0)
 
 
 def save(name, folder):

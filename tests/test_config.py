@@ -56,7 +56,8 @@ def test_defaults_overrides_globs_and_the_matrix(tmp_path, newline, encoding):
     found = members(FULL.replace("\n", newline), tmp_path, encoding)
     assert [(m.name, m.options.opset, m.options.provider) for m in found] == [
         ("a-opset14", 14, "cpu"), ("a-opset17", 17, "cpu"), ("b-opset14", 14, "cpu"),
-        ("b-opset17", 17, "cpu"), ("\u68c0\u6d4b-cpu", 11, "cpu"), ("\u68c0\u6d4b-cuda", 11, "cuda"),
+        ("b-opset17", 17, "cpu"), ("\u68c0\u6d4b-cpu", 11, "cpu"),
+        ("\u68c0\u6d4b-cuda", 11, "cuda"),
     ]  # fmt: skip
     assert found[2].inputs == (str(tmp_path / "zoo/b/inputs.npz"),)
     assert (found[4].options.tolerance, found[4].options.shapes) == (1e-5, {"x": (1, 8), "y": (2,)})

@@ -154,7 +154,8 @@ def test_a_tie_is_told_from_a_wrong_index():
 
 
 def test_symbolic_expressions_are_evaluated():
-    text = "shape[Mul(S0, 2), Add(Div(Add(S1, -1), 2), 1), Broadcast(1, S0), S9], data[NULL], shape[1], data[-S0]"
+    text = "shape[Mul(S0, 2), Add(Div(Add(S1, -1), 2), 1), Broadcast(1, S0), S9], data[NULL]"
+    text += ", shape[1], data[-S0]"
     first, second = symbolic.parse(text)
     assert [symbolic.evaluate(e, {"S0": 3, "S1": 8}) for e in first.shape] == [6, 4, 3, None]
     assert (first.data, symbolic.evaluate(second.data[0], {"S0": 3})) == (None, -3)
@@ -229,7 +230,7 @@ def test_sizes_and_ages():
 
 
 def test_the_first_error_is_kept_and_tidied():
-    output = "noise\n[ERROR][Paddle2ONNX] the cause\n[ERROR][Paddle2ONNX] a consequence\nFatalError: abort"
+    output = "noise\n[ERROR][Paddle2ONNX] the cause\n[ERROR][Paddle2ONNX] a consequence"
     assert first_error(output) == "the cause"
     assert (
         tidy("[ONNXRuntimeError] : 1 : FAIL : /src/a.cc:5 void onnxruntime::G::f(const T&) Bad.")

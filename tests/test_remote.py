@@ -97,7 +97,8 @@ def test_a_damaged_remote_is_recomputed_and_repaired(machine, tmp_path, damage):
     )
     third, _ = machine(inputs=np.ones((2, 8), "float32"))
     fourth, _ = machine(inputs=np.zeros((2, 8), "float32"))
-    assert third.counts.exports_run == fourth.counts.exports_run == 0
+    assert third.verdict == fourth.verdict == "mismatch"
+    assert fourth.counts.exports_run == 0
 
 
 def test_an_unreachable_remote_costs_a_warning_and_the_next_run_pushes(machine, tmp_path):

@@ -73,7 +73,8 @@ def test_nights_in_the_life_of_a_zoo(zoo, prefect_api):
     assert [suite.get(key) for key in ("tests", "failures", "errors")] == ["3", "1", "1"]
     runs = latest_runs(prefect_api)
     assert {name: (r["state_type"], r["state_name"]) for name, (r, _) in runs.items()} == {
-        "broken": ("FAILED", "Error"), "bad": ("FAILED", "New fault"), "good {0}": ("COMPLETED", "Completed"),
+        "broken": ("FAILED", "Error"), "bad": ("FAILED", "New fault"),
+        "good {0}": ("COMPLETED", "Completed"),
     }  # fmt: skip
     assert "bad: running probes" in [task["name"] for task in runs["bad"][1]]
     artifacts = {a["key"]: a for a in query(prefect_api, "artifacts")}

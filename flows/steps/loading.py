@@ -12,6 +12,7 @@ from opdiff.program import generate
 from opdiff.program.graph import Graph, parse_graph
 from opdiff.program.inputs import Sample, Source, read_samples
 from opdiff.program.locate import locate
+from opdiff.program.model import Json
 from opdiff.program.trace import Trace
 from opdiff.runtimes.failure import Failure
 from opdiff.runtimes.host import Host
@@ -118,7 +119,7 @@ def trace_sample(case: Case, sample: Sample, number: int, iterations: int) -> Tr
     keys = {name: array_key(array) for name, array in sample.arrays.items()}
     for name, key in keys.items():
         engine.supplies([key], functools.partial(engine.store.put_value, key, sample.arrays[name]))
-    stopped = None
+    stopped: Json | None = None
     while True:
         job = infer_paddle.trace(
             model.program, model.weights_file, model.weights, keys, iterations, stopped

@@ -225,4 +225,6 @@ def command(case: Case, settings: Settings, out: Path | None) -> str:
     words += ["--params_filename", weights.name] if weights else []
     optimizer = "None" if settings.optimize == "none" else settings.optimize
     words += ["--save_file", "model.onnx", "--opset_version", str(settings.opset)]
-    return shlex.join([*words, "--optimize_tool", optimizer])
+    halve = "python -m paddle2onnx.convert_to_fp16 --input_model_path model.onnx"
+    then = f" && {halve} --output_model_path model_fp16.onnx" if settings.fp16 else ""
+    return shlex.join([*words, "--optimize_tool", optimizer]) + then

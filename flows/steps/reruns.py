@@ -49,9 +49,8 @@ def _causes(case: Case, known: set[str]) -> dict[int, str]:
             changed.sort(key=lambda k: k not in graph.fixed)
             inner = [causes[k.id] for k in op.walk() if k.id in causes]
             if op.is_weight:
-                causes[op.id] = (
-                    f"weights of {op.attributes['name'].rpartition('.')[0] or op.attributes['name']}"
-                )
+                name = op.attributes["name"]
+                causes[op.id] = f"weights of {name.rpartition('.')[0] or name}"
             elif op.name in INPUTS:
                 causes[op.id] = f"input {op.attributes['name']}"
             elif changed and not graph.is_literal(graph.ops[changed[0]]):

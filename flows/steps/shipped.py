@@ -17,11 +17,13 @@ from opdiff.runtimes.failure import Failure
 from opdiff.tasks import infer_onnx, load
 from opdiff.tasks.export import Export, read_export
 
+# Two values count as one up to this error. Whether that error is a fault is judged afterwards.
+_SAME, _SAME_IN_FLOAT16 = 1e-4, 5e-3
 _ADVICE = "Give the ONNX file that was exported from this model."
 
 
 def open_file(case: Case, path: Path) -> Whole:
-    """Take the file in, and pair its inputs and outputs with the model's: by name, else in order."""
+    """Take the file in, and pair its inputs and outputs with the model's, by name or order."""
     head(path, "the ONNX file")
     export = read_export(case.engine.run([load.import_onnx(path)], "reading the ONNX file")[0])
     if isinstance(export, Failure):
@@ -39,6 +41,9 @@ def open_file(case: Case, path: Path) -> Whole:
                 f"Paddle model has {own}. {_ADVICE}"
             )
         paired.append(list(zip(ops, own if set(own) == set(names) else names, strict=True)))
+    if export.float16 and all(declared.dtype != "float16" for declared in program.types.values()):
+        case.options = case.options.model_copy(update={"fp16": True})
+        case.notes.append("The file was converted to float16, so that type's tolerance applies.")
     inputs = {name: op.results[0] for op, name in paired[0]}
     return Whole(case, export, {}, inputs, {op.id: name for op, name in paired[1]})
 
@@ -65,7 +70,8 @@ def match(case: Case, bare: Whole) -> tuple[Whole, Matching]:
         if graph.definer[leaf] not in graph.fixed
     ]
     trial = case.trial(replace(bare.ends(0, ()), runtime=replace(case.runtime, optimise=False)))
-    job = infer_onnx.align(trial, case.model.program, values, hints | bare.inputs | ends)
+    same = _SAME_IN_FLOAT16 if case.options.fp16 else _SAME
+    job = infer_onnx.align(trial, case.model.program, values, hints | bare.inputs | ends, same)
     (result,) = case.engine.run([job], "matching the ONNX file's values")
     if failure := Failure.of(result):
         case.doubts.append(f"The file's values could not be matched: {failure.message}")
@@ -95,6 +101,15 @@ def _principal(graph: Graph, members: list[int]) -> int:
     return next(weighted, own[-1])
 
 
+def _as_member(case: Case, op: int, end: int, region: Finding) -> Finding:
+    member = Finding(op, "passed", note=f"It was checked in the region that ends in op {end}.")
+    if not case.steps(op):
+        member.status = "not_executed"
+    elif region.status in ("culprit", "unchecked"):
+        member.status = "beside_culprit" if region.status == "culprit" else "unchecked"
+    return member
+
+
 def check_regions(case: Case, whole: Whole, path: Path) -> None:
     graph, samples = case.graph, range(len(case.traces))
     ends = [op.id for op in graph.program.body.ops if whole.taps(op.id)]
@@ -107,18 +122,8 @@ def check_regions(case: Case, whole: Whole, path: Path) -> None:
         if bad:
             finding.op, finding.subgraph = _principal(graph, members), members
         for k in (inner.id for member in members for inner in graph.ops[member].walk()):
-            status = (
-                "beside_culprit"
-                if finding.status == "culprit"
-                else "unchecked"
-                if finding.status == "unchecked"
-                else "passed"
-            )
             if graph.is_computation(graph.ops[k]):
-                note = f"It was checked as part of the region that ends in op {op}."
-                case.findings.setdefault(
-                    k, Finding(k, status if case.steps(k) else "not_executed", note=note)
-                )  # type: ignore[arg-type]
+                case.findings.setdefault(k, _as_member(case, k, op, finding))
         if case.findings[finding.op].status != "culprit":
             case.findings[finding.op] = finding
     _refuse_a_stranger(case, path)

@@ -15,7 +15,8 @@ from pydantic import (
     field_validator,
     model_validator,
 )  # fmt: skip
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 from opdiff.errors import OpdiffError
 from opdiff.options import Opset, Options, Provider, describe, suggest

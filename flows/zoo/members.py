@@ -43,11 +43,9 @@ class Member:
                 ((fault.kind,), rule.kind),
                 ((fault.layer,), rule.layer),
             )
-            if all(
-                p in texts or any(fnmatch.fnmatchcase(t, p) for t in texts) for texts, p in given
-            ):
-                if all(_same(fault.attributes.get(k), v) for k, v in rule.attributes.items()):
-                    return rule.reason
+            named = all(p in texts or fnmatch.filter(texts, p) for texts, p in given)
+            if named and all(_same(fault.attributes.get(k), v) for k, v in rule.attributes.items()):
+                return rule.reason
         return None
 
 
@@ -117,7 +115,8 @@ def _members(config: Config, entry: Entry, base: Path, provider: str | None) -> 
             chosen = dict(zip(axes, values, strict=True))
             suffix = "".join(f"-opset{v}" if k == "opset" else f"-{v}" for k, v in chosen.items())
             yield Member(
-                name + suffix, name, path, tuple(map(place, inputs)), entry.onnx and place(entry.onnx),
+                name + suffix, name, path, tuple(map(place, inputs)),
+                entry.onnx and place(entry.onnx),
                 make_options(**defaults | merged | chosen | forced),
                 (*entry.accept, *config.accept), problem,
             )  # fmt: skip

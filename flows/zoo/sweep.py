@@ -15,8 +15,9 @@ from prefect.artifacts import (
     create_progress_artifact,
     update_progress_artifact,
 )
+from prefect.client.schemas.objects import State
 from prefect.events import emit_event
-from prefect.states import Completed, Failed, State
+from prefect.states import Completed, Failed
 
 from opdiff import defaults
 from opdiff.errors import OpdiffError, StoreError
@@ -140,7 +141,7 @@ def sweep_flow(
         if gpu:
             _require_gpu(session)
         sweep = _sweep(plan, session, Path(out), quiet)
-    message = f"{len(sweep.changes.new)} new, {len(sweep.changes.fixed)} fixed faults."
+    message = f"Faults: {sweep.changes.tally}."
     return (
         Failed(name="Faults" if sweep.exit_code == 1 else "Incomplete", message=message)
         if sweep.exit_code
@@ -193,7 +194,7 @@ def _sweep(plan: Plan, session: Session, out: Path, quiet: bool) -> Sweep:
 
 def _check_all(night: _Night, name: str, quiet: bool) -> None:
     """Models take turns, and each spreads its probes over all workers."""
-    progress = create_progress_artifact(0.0, artifact_key("progress", name), "Models checked")
+    progress: Any = create_progress_artifact(0.0, artifact_key("progress", name), "Models checked")
     token = _NIGHT.set(night)
     try:
         for number, member in enumerate(night.members.values(), 1):

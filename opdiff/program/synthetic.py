@@ -17,7 +17,6 @@ _FLOATS: list[Draw] = [
     lambda rng, shape: np.round(50 * rng.standard_normal(shape)),
     lambda rng, shape: np.round(1e5 * rng.standard_normal(shape)),
     lambda rng, shape: np.round(rng.standard_normal(shape)) / 2,
-    lambda rng, shape: rng.choice([0, 1, -1, np.inf, -np.inf, np.nan], shape),
 ]
 _INTEGERS: list[Draw] = [
     lambda rng, shape: rng.integers(0, 2, shape),

@@ -32,7 +32,7 @@ def bug_report(report: Report, culprit: Culprit, real_data: bool, output: str) -
     )
     last = output.strip().splitlines()[-1]
     lines = [
-        f"# {markdown(culprit.op)}: {culprit.kind.replace('_', ' ')} at opset {report.export.opset}",
+        f"# {markdown(culprit.op)}: {markdown(culprit.kind)} at opset {report.export.opset}",
         "",
         *(f"- **{label}**: {markdown(value)}" for label, value in rows),
         "",

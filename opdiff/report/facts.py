@@ -84,8 +84,9 @@ def matching(report: Report) -> str:
     if (found := report.matching) is None:
         return ""
     return (
-        f"Matched {found.by_name + found.by_value + found.merged} of {found.ops} ops: {found.by_name} "
-        f"by name, {found.by_value} by structure and value, {found.merged} inside their regions."
+        f"Matched {found.by_name + found.by_value + found.merged} of {found.ops} ops: "
+        f"{found.by_name} by name, {found.by_value} by structure and value, "
+        f"{found.merged} inside their regions."
     )
 
 

@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from opdiff.report.schema import Counts, Document, Record, Report, Rerun, Verdict
+from opdiff.report.text import some
 
 SWEEP = "sweep.json"
 OWN_FILES = (SWEEP, "report.html", "junit.xml", "metrics.json", "opdiff.log")
@@ -43,6 +44,10 @@ class Changes(Record):
     unchanged: list[Fault] = []
     by_op: list[OpChanges] = []
 
+    @property
+    def tally(self) -> str:
+        return f"{len(self.new)} new, {len(self.fixed)} fixed, {len(self.unchanged)} unchanged"
+
 
 class ModelResult(Record):
     name: str
@@ -56,6 +61,11 @@ class ModelResult(Record):
     @property
     def failing(self) -> list[Fault]:
         return [fault for fault in self.faults if fault.accepted is None]
+
+    @property
+    def why(self) -> str:
+        """Why work was redone, or why the model could not be read."""
+        return self.summary if self.verdict == "error" else some((r.reason for r in self.reruns), 3)
 
     @property
     def conclusive(self) -> bool:

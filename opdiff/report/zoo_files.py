@@ -70,8 +70,10 @@ def _table(header: list[str], rows: list[list[object]]) -> str:
 def summary_markdown(sweep: Sweep) -> str:
     changes = sweep.changes
     models: list[list[object]] = [
-        [m.name, m.verdict, len(m.faults), m.counts.checked, m.counts.exports_run, m.counts.probes_run,
-         some((rerun.reason for rerun in m.reruns), 2) or ("" if m.verdict != "error" else m.summary)]
+        [
+            m.name, m.verdict, len(m.faults), m.counts.checked, m.counts.exports_run,
+            m.counts.probes_run, m.why,
+        ]
         for m in sweep.models
     ]  # fmt: skip
     by_op: list[list[object]] = [
@@ -79,7 +81,7 @@ def summary_markdown(sweep: Sweep) -> str:
     ]
     parts = [
         f"# Sweep of {markdown(sweep.name)}",
-        f"Faults: {len(changes.new)} new, {len(changes.fixed)} fixed, {len(changes.unchanged)} unchanged.",
+        f"Faults: {changes.tally}.",
         *map(markdown, sweep.warnings),
         _table(["op", "kind", "new", "fixed", "unchanged", "models"], by_op) if by_op else "",
         _table(["model", "verdict", "faults", "ops", "exports run", "probes run", "why"], models),

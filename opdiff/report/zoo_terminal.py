@@ -11,10 +11,11 @@ _FAULTS_LISTED = 10
 
 
 def show_changes(changes: Changes, in_detail: bool = True) -> None:
-    numbers = (
-        f"{len(changes.new)} new, {len(changes.fixed)} fixed, {len(changes.unchanged)} unchanged"
+    say(
+        ("Faults: ", "bold"),
+        changes.tally,
+        " (there is no earlier sweep)." if changes.first else ".",
     )
-    say(("Faults: ", "bold"), numbers, " (there is no earlier sweep)." if changes.first else ".")
     for line in changes.by_op:
         states = {"new": line.new, "fixed": line.fixed, "unchanged": line.unchanged}
         counted = ", ".join(f"{number} {state}" for state, number in states.items() if number)

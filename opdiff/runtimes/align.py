@@ -20,7 +20,6 @@ from opdiff.runtimes import onnx_graph, trials
 from opdiff.runtimes.failure import FailedError
 from opdiff.runtimes.workspace import Workspace
 
-_SAME = 1e-4
 _MAX_REGION_NODES = 96
 _MAX_REGION_OPS = 48
 _CONFIRM_NODES = 32
@@ -38,6 +37,11 @@ class _Item:
     data: Any = None
     depth: int = 0
 
+    @property
+    def too_deep(self) -> bool:
+        """Whether it lies so far past the last match that it is not computed."""
+        return self.depth > _MAX_REGION_NODES
+
 
 State = MutableMapping[str, _Item]
 
@@ -50,7 +54,9 @@ class _Aligner:
         program: str,
         known: dict[int, str],
         hints: dict[str, int],
+        same: float,
     ) -> None:
+        self.same = same
         self.workspace, self.trial, self.known, self.hints = workspace, trial, known, hints
         self.graph = workspace.graph(program)
         self.source = trials.carver(workspace, trial["export"])
@@ -95,11 +101,12 @@ class _Aligner:
 
     def error(self, leaf: int, data: Any) -> float:
         expected = self.workspace.value(self.known[leaf])
+        data = trials.widen(expected, data)
         if getattr(data, "shape", None) != expected.shape or data.dtype != expected.dtype:
             return float("inf")
         stride = expected.size // _GLANCE | 1
         glance = measure(expected.reshape(-1)[::stride], data.reshape(-1)[::stride])
-        full = measure(expected, data) if glance.error < 100 * _SAME and stride > 1 else glance
+        full = measure(expected, data) if glance.error < 4 * self.same and stride > 1 else glance
         return float("inf") if full.issue else full.error
 
     def run(self, k: int, state: State) -> dict[str, _Item]:
@@ -137,11 +144,11 @@ class _Aligner:
             return item
         hint = self.hints.get(name)
         same = frozenset(leaf for leaf in item.cut if self.error(leaf, item.data) == 0)
-        if hint in self.known and self.error(hint, item.data) <= _SAME:
+        if hint in self.known and self.error(hint, item.data) <= self.same:
             return _Item(same | {hint}, hint)
         errors = {leaf: self.error(leaf, item.data) for leaf in self.candidates(item.cut)}
         best = min(errors, key=errors.__getitem__, default=None)
-        if best is not None and errors[best] <= (0 if same else _SAME):
+        if best is not None and errors[best] <= (0 if same else self.same):
             return _Item(same | {best}, best)
         return item
 
@@ -157,15 +164,7 @@ class _Aligner:
             done.add(k)
             for name, item in self.run(k, state).items():
                 before = state.get(name)
-                if before and (
-                    before.leaf is not None
-                    or (
-                        before.data is None
-                        and item.data is None
-                        and item.leaf is None
-                        and before.depth > _MAX_REGION_NODES < item.depth
-                    )
-                ):
+                if before and (before.leaf is not None or (before.too_deep and item.too_deep)):
                     continue
                 state[name] = item
                 matched.update([] if item.leaf is None else [item.leaf])
@@ -207,7 +206,7 @@ class _Aligner:
                 self.candidates_after(leaf)
             )
             value = self.workspace.value(self.known[leaf])
-            if any(self.error(other, value) > _SAME for other in later):
+            if any(self.error(other, value) > self.same for other in later):
                 return leaf
         return hint if hint in near and name.startswith("p2o.pd_op.") else None
 
@@ -246,6 +245,7 @@ def align(
     program: str,
     values: list[tuple[int, str]],
     hints: dict[str, int],
+    same: float,
 ) -> Json:
     """``hints`` maps ONNX names to leaves; those of the trial's inputs and outputs are binding."""
-    return {"matches": _Aligner(workspace, trial, program, dict(values), hints).align()}
+    return {"matches": _Aligner(workspace, trial, program, dict(values), hints, same).align()}

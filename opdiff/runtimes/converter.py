@@ -57,12 +57,13 @@ def _export(
                 None if optimize == "none" else str(saved),
                 opset_version=opset,
                 external_file=_EXTERNAL,
-                export_fp16_model=fp16,
                 optimize_tool=optimize,
             )
         content = saved.read_bytes() if optimize != "none" else content
         if not content:
             raise FailedError("export_error", "")
+        if fp16:
+            content = _to_float16(workspace, content)
         return _keep(workspace, content, external, holds_weights=weights is not None)
     except (SystemExit, UnboundLocalError):
         # The converter has logged its reason; an empty message makes the host look there.
@@ -70,6 +71,25 @@ def _export(
     finally:
         saved.unlink(missing_ok=True)
         external.unlink(missing_ok=True)
+
+
+def _to_float16(workspace: Workspace, content: bytes) -> bytes:
+    """As `python -m paddle2onnx.convert_to_fp16` does; export's own switch has no effect on PIR."""
+    wide, half = workspace.file("wide.onnx"), workspace.file("half.onnx")
+    wide.write_bytes(content)
+    paddle2onnx.paddle2onnx_cpp2py_export.convert_to_fp16(str(wide), str(half))
+    return bytes(_with_types(onnx.load(half)).SerializeToString())
+
+
+def _with_types(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Note the types of inner values, which say where Paddle's must be cast to float16."""
+    onnx_graph.sort_nodes(model.graph)
+    with contextlib.suppress(Exception):
+        for value in onnx.shape_inference.infer_shapes(model).graph.value_info:
+            if value.type.tensor_type.elem_type == onnx.TensorProto.FLOAT16:
+                value.type.tensor_type.ClearField("shape")
+                model.graph.value_info.append(value)
+    return model
 
 
 def _keep(workspace: Workspace, content: bytes, external: Path, holds_weights: bool) -> Json:
@@ -119,6 +139,8 @@ def import_onnx(workspace: Workspace, path: str) -> Json:
             text = f"{path} keeps weights in {location!r}, which is not beside it. Put it there."
             raise FailedError("input", text)
         moved[location] = workspace.store.put_object(data)
+    if onnx_graph.has_float16(model):
+        model = _with_types(model)
     onnx_graph.relocate(model, moved)
     onnx_graph.sort_nodes(model.graph)
     objects = [workspace.store.put_object(model.SerializeToString()), *moved.values()]

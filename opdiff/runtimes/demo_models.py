@@ -1,5 +1,6 @@
 """The demo's models: ordinary Paddle code, some of which paddle2onnx 2.1 exports wrongly."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -52,7 +53,7 @@ def _mlp() -> Any:
     )
 
 
-_MODELS = {
+_MODELS: dict[str, tuple[Callable[[], Any], list[int]]] = {
     "mobilenet_v3": (lambda: mobilenet_v3_small(num_classes=10), [3, 96, 96]),
     "leaky_detector": (_detector, [3, 32, 32]),
     "gelu_mlp": (_mlp, [16]),

@@ -171,7 +171,7 @@ class Host:
             result, output = self._use(child, request, timeout, fresh)
             failure = Failure.of(result)
             # An earlier call may have corrupted the child, so a death must happen in a new one.
-            if failure and failure.kind in ("crash", "killed") and child.calls > 1:
+            if failure and failure.kind in ("crash", "killed", "timeout") and child.calls > 1:
                 result, output = self._use(self._take(True), request, timeout, fresh)
         log(output)
         if result.get("failure", {}).get("message") == "":

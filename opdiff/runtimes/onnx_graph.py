@@ -14,7 +14,6 @@ from opdiff.program.weights import BFLOAT16, Array
 Feed = Array | list[Array]
 
 TRIPS = "opdiff.trips"
-_RANDOM = ("Random", "Multinomial", "Bernoulli")
 
 
 def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
@@ -44,16 +43,22 @@ def label(node: NodeProto) -> str:
     return node.name or f"{node.op_type} -> {node.output[0]}"
 
 
+def has_float16(model: ModelProto) -> bool:
+    held = (a.t for node in model.graph.node for a in node.attribute if a.HasField("t"))
+    casts = (a.i for node in model.graph.node for a in node.attribute if a.name == "to")
+    tensors = (tensor.data_type for tensor in (*model.graph.initializer, *held))
+    return TensorProto.FLOAT16 in (*casts, *tensors)
+
+
 def summary(model: ModelProto) -> Json:
     graph = model.graph
     stored = {tensor.name for tensor in graph.initializer}
-    nodes = [node for inner in all_graphs(graph) for node in inner.node]
     return {
         "opset": next((o.version for o in model.opset_import if o.domain in ("", "ai.onnx")), 0),
         "inputs": [value.name for value in graph.input if value.name not in stored],
         "outputs": [value.name for value in graph.output],
         "values": [name for node in graph.node for name in node.output],
-        "random": any(node.op_type.startswith(_RANDOM) for node in nodes),
+        "float16": has_float16(model),
     }
 
 
@@ -126,7 +131,14 @@ class Carver:
         self.inputs = [node_inputs(node) for node in self.nodes]
         self.producer = {name: k for k, node in enumerate(self.nodes) for name in node.output}
         self.stored = {tensor.name: tensor for tensor in model.graph.initializer}
+        self.noted = {value.name: value for value in model.graph.value_info}
         self.declared = {value.name: value for value in (*model.graph.input, *model.graph.output)}
+
+    def _declare(self, name: str, value: Feed) -> ValueInfoProto:
+        declared, known = _declare(name, value), self.noted.get(name) or self.declared.get(name)
+        if known and known.type.tensor_type.elem_type == TensorProto.FLOAT16:
+            declared.type.tensor_type.elem_type = TensorProto.FLOAT16
+        return declared
 
     def cone(self, outputs: Iterable[str], fed: Collection[str]) -> list[int]:
         """The nodes that compute outputs from the fed values, in execution order.
@@ -161,9 +173,13 @@ class Carver:
         for name in read:
             if name in feeds:
                 original = name in self.declared and name not in self.producer
-                graph.input.append(self.declared[name] if original else _declare(name, feeds[name]))
+                graph.input.append(
+                    self.declared[name] if original else self._declare(name, feeds[name])
+                )
             elif name in self.stored:
                 graph.initializer.append(self.stored[name])
+        made = {name for node in graph.node for name in node.output}
+        graph.value_info.extend(self.noted[name] for name in sorted(made & self.noted.keys()))
         names = [renamed.get(name, name) for name in outputs]
         for name in names:
             graph.output.append(self.declared.get(name) or ValueInfoProto(name=name))

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,9 @@ from opdiff.runtimes.onnx_graph import Feed
 from opdiff.runtimes.workspace import Workspace
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+_INVALID = re.compile(
+    r"invalid[_ ](graph|model)|Type Error|inference ?(failed|error)", re.IGNORECASE
+)
 _OUT_OF_MEMORY = ("bad_alloc", "Failed to allocate memory", "out of memory")
 _NO_GPU = (
     "Install onnxruntime-gpu with CUDA and cuDNN on a machine with a GPU, or use --provider cpu."
@@ -60,7 +64,7 @@ class Session:
                 content, options, providers=providers, enable_fallback=False
             )
         except Exception as error:
-            invalid = "INVALID_GRAPH" in str(error) or "does not exist in the graph" in str(error)
+            invalid = _INVALID.search(str(error))
             raise _refused("invalid_graph" if invalid else "refused", error) from None
         if cuda and self._session.get_providers()[0] != CUDA:
             raise FailedError("input", f"ONNX Runtime could not start its CUDA provider. {_NO_GPU}")
@@ -70,11 +74,14 @@ class Session:
         if cuda and hasattr(self._session, "get_provider_graph_assignment_info"):
             parts = self._session.get_provider_graph_assignment_info()
             self.providers = sorted({part.ep_name for part in parts})
-        self._inputs = [value.name for value in self._session.get_inputs()]
+        self._inputs = {value.name: value.type for value in self._session.get_inputs()}
         self._types = {value.name: value.type for value in self._session.get_outputs()}
 
     def run(self, outputs: Sequence[str], feeds: Mapping[str, Feed]) -> list[Any]:
         used = {name: feeds[name] for name in self._inputs if name in feeds}
+        for name in (name for name in used if self._inputs[name] == "tensor(float16)"):
+            with np.errstate(over="ignore"):
+                used[name] = np.asarray(used[name], np.float16)
         try:
             if any("bfloat16" in self._types.get(name, "") for name in outputs) or any(
                 getattr(value, "dtype", None) == BFLOAT16 for value in used.values()

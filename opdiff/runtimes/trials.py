@@ -22,6 +22,7 @@ from opdiff.store.keys import key
 
 _SEGMENT_NODES = 500
 _NODES_LISTED = 50
+_INERT = ("Constant", "Identity")
 # What a loaded session costs beyond its model's bytes, for the cache's accounting.
 _SESSION_BYTES = 2**17
 
@@ -60,7 +61,7 @@ class Loaded:
             source = carver(workspace, trial["export"])
             cone = source.cone(self.outputs, feeds)
             model, self.names = source.carve(cone, feeds, self.outputs)
-            working = [source.nodes[k] for k in cone if source.nodes[k].op_type != "Constant"]
+            working = [source.nodes[k] for k in cone if source.nodes[k].op_type not in _INERT]
             self.nodes = [onnx_graph.label(node) for node in working[-_NODES_LISTED:]]
         else:
             for external in trial["export"][1:]:
@@ -97,9 +98,16 @@ def outputs_of(workspace: Workspace, trial: Json) -> dict[str, Any]:
     return load(workspace, trial, feeds).run(feeds)
 
 
+def widen(expected: Array, got: Any) -> Any:
+    """Inside a model converted to float16, that type stands for Paddle's float32."""
+    converted = expected.dtype == "float32" and getattr(got, "dtype", None) == "float16"
+    return got.astype("float32") if converted else got
+
+
 def compare(expected: Array, got: Any, loose: bool = False, like: Array | None = None) -> Json:
     if not hasattr(got, "shape"):
         raise FailedError("invalid_graph", "The export yields a sequence in place of a tensor.")
+    got = widen(expected, got)
     return (measure_layout(expected, got) if loose else measure(expected, got, like=like)).to_json()
 
 

@@ -81,8 +81,10 @@ def main() -> None:
         if (pid := os.fork()) == 0:
             signal.set_wakeup_fd(-1)
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            for inherited in (control, woken, wake, *children.values()):
-                inherited.close()
+            for own in (control, woken, wake):
+                own.close()
+            for sibling in children.values():
+                sibling.close()
             child.serve(connection, log, scratch / str(os.getpid()))
         os.close(log)
         children[pid] = connection

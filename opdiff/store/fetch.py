@@ -1,5 +1,6 @@
 """Make models and inputs local: download from any fsspec URL, and unpack archives."""
 
+import contextlib
 import os
 import shutil
 import tempfile
@@ -84,9 +85,10 @@ def _listing(fs: Any, path: str, name: str) -> dict[str, dict[str, Any]]:
     suffix = PurePosixPath(name).suffix
     if name.lower().endswith((*unpack.SUFFIXES, *_WANTED)):
         found = {name: fs.info(path)}
-        weights = path.replace(name, name.removesuffix(suffix) + ".pdiparams")
-        if suffix in _PROGRAMS and fs.exists(weights):
-            found[name.removesuffix(suffix) + ".pdiparams"] = fs.info(weights)
+        weights = path.rpartition(suffix)[0] + ".pdiparams"
+        with contextlib.suppress(FileNotFoundError):
+            if suffix in _PROGRAMS:
+                found[name.removesuffix(suffix) + ".pdiparams"] = fs.info(weights)
         return found
     prefix = path.rstrip("/") + "/"
     files = [file for file in fs.find(prefix, maxdepth=2) if file.startswith(prefix)]

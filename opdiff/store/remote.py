@@ -44,9 +44,9 @@ def _parse(name: str, content: bytes) -> Json | None:
         manifest: Json = json.loads(content)
         hashes = [manifest["dvc"]["md5"], *manifest["files"].values()]
         keys = [manifest["batch"], manifest["pack"], *manifest["records"], *manifest["latest"]]
-        if digest(content) == name and manifest["format"] <= FORMAT and manifest["time"] > 0:
-            if all(map(_MD5.fullmatch, hashes)) and all(map(is_key, keys)):
-                return manifest
+        sound = digest(content) == name and manifest["format"] <= FORMAT and manifest["time"] > 0
+        if sound and all(map(_MD5.fullmatch, hashes)) and all(map(is_key, keys)):
+            return manifest
     return None
 
 
@@ -189,9 +189,9 @@ class Remote:
             return
         pack: Json = {"records": {}, "latest": {}}
         for key in sorted(self.store.entries("records")):
-            if key in recomputed or not self._places.get(f"records/{key}"):
-                if (record := self.store.get("records", key)) is not None:
-                    pack["records"][key] = record
+            lacking = key in recomputed or not self._places.get(f"records/{key}")
+            if lacking and (record := self.store.get("records", key)) is not None:
+                pack["records"][key] = record
         for key in sorted(self.store.entries("latest")):
             known = [manifest["latest"][key] for manifest in self._places.get(f"latest/{key}", ())]
             if (record := self.store.get("latest", key)) and record["time"] > max(known, default=0):
