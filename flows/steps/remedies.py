@@ -20,6 +20,11 @@ from opdiff.runtimes.builds import cpu_device
 from opdiff.tasks.export import Settings
 from opdiff.tasks.infer_onnx import Runtime
 
+_TO_FLOAT16 = (
+    "import paddle2onnx.paddle2onnx_cpp2py_export as c; "
+    'c.convert_to_fp16("model.onnx", "model_fp16.onnx", False)'
+)
+
 
 @dataclass(frozen=True)
 class Change:
@@ -225,6 +230,5 @@ def command(case: Case, settings: Settings, out: Path | None) -> str:
     words += ["--params_filename", weights.name] if weights else []
     optimizer = "None" if settings.optimize == "none" else settings.optimize
     words += ["--save_file", "model.onnx", "--opset_version", str(settings.opset)]
-    halve = "python -m paddle2onnx.convert_to_fp16 --input_model_path model.onnx"
-    then = f" && {halve} --output_model_path model_fp16.onnx" if settings.fp16 else ""
+    then = f" && python -c {shlex.quote(_TO_FLOAT16)}" if settings.fp16 else ""
     return shlex.join([*words, "--optimize_tool", optimizer]) + then

@@ -4,13 +4,12 @@ import math
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 
-import numpy as np
-
 from opdiff.flows.steps import probes
 from opdiff.flows.steps.assess import differences
 from opdiff.flows.steps.case import Case, Subject
 from opdiff.judge import rules
 from opdiff.program.cut import Cut, Port, cut
+from opdiff.program.dtypes import numpy_type
 from opdiff.program.graph import Graph, reach
 from opdiff.program.model import INPUTS
 from opdiff.program.names import export_names
@@ -236,7 +235,7 @@ def start_taps(case: Case, whole: Whole) -> Callable[[], None]:
     for sample in range(len(case.traces)):
         subject = replace(whole.tap(sample, ops, replaced), runtime=runtime)
         sizes = {
-            name: math.prod(ref.shape) * np.dtype(ref.dtype).itemsize
+            name: math.prod(ref.shape) * numpy_type(ref.dtype).itemsize
             for name, ref in subject.expect.items()
         }
         subjects.append(subject)

@@ -7,8 +7,9 @@ from typing import Literal
 
 import numpy as np
 
+from opdiff.program.dtypes import is_bfloat16
 from opdiff.program.model import Json
-from opdiff.program.weights import BFLOAT16, Array
+from opdiff.program.weights import Array
 
 _CHUNK = 2**15
 _MEDIAN_SAMPLE = 2**13
@@ -49,7 +50,7 @@ class Difference:
 
 
 def is_float(array: Array) -> bool:
-    return array.dtype.kind in "fc" or array.dtype == BFLOAT16
+    return array.dtype.kind in "fc" or is_bfloat16(array)
 
 
 def _flat(array: Array) -> Array:

@@ -9,6 +9,7 @@ import numpy as np
 from opdiff.errors import OpdiffError
 from opdiff.limits import MAX_GENERATED_BYTES
 from opdiff.options import Options, suggest
+from opdiff.program.dtypes import numpy_type
 from opdiff.program.graph import Graph
 from opdiff.program.inputs import Sample, Signature, check_shape, describe_signature
 from opdiff.program.weights import Array
@@ -44,7 +45,7 @@ def _index_limit(graph: Graph, op_id: int) -> int:
 def _draw(
     rng: np.random.Generator, shape: tuple[int, ...], dtype: str, span: tuple[float, float] | None
 ) -> Array:
-    kind = np.dtype(dtype).kind
+    kind = numpy_type(dtype).kind
     if kind in "biu":
         assert span is not None
         info = np.iinfo("uint8" if kind == "b" else dtype)
@@ -57,7 +58,7 @@ def _draw(
 
 
 def _check_size(shapes: Mapping[str, tuple[int, ...]], signature: Signature) -> None:
-    size = sum(math.prod(s) * np.dtype(signature[n].dtype).itemsize for n, s in shapes.items())
+    size = sum(math.prod(s) * numpy_type(signature[n].dtype).itemsize for n, s in shapes.items())
     if size > MAX_GENERATED_BYTES:
         raise OpdiffError(
             f"Generated inputs would take {size >> 30:,} GiB, and the limit is "
@@ -73,7 +74,7 @@ def generate(graph: Graph, options: Options) -> Iterator[Sample]:
     for name, shape in shapes.items():
         check_shape(f"The shape given for {name!r}", shape, signature[name])
     for op in graph.program.inputs:
-        if np.dtype(signature[op.attributes["name"]].dtype).kind in "biu":
+        if numpy_type(signature[op.attributes["name"]].dtype).kind in "biu":
             ranges.setdefault(op.attributes["name"], (0, _index_limit(graph, op.id) - 1))
     batch = [s[0] for n, s in shapes.items() if s and signature[n].shape[0] < 0]
     tried = []

@@ -12,9 +12,10 @@ import numpy as np
 
 from opdiff.errors import OpdiffError
 from opdiff.options import suggest
+from opdiff.program.dtypes import is_bfloat16, numpy_type
 from opdiff.program.locate import head
 from opdiff.program.model import Type, fits
-from opdiff.program.weights import BFLOAT16, Array
+from opdiff.program.weights import Array
 
 Source = str | PathLike[str] | Mapping[str, Any] | Array
 Signature = Mapping[str, Type]
@@ -133,9 +134,9 @@ def check_shape(what: str, shape: tuple[int, ...], declared: Type) -> None:
 
 def _convert(what: str, array: Array, dtype: str) -> Array:
     """Convert to the declared type, unless that would change a value by more than rounding."""
-    target = np.dtype(dtype)
+    target = numpy_type(dtype)
     numeric = "biufc" if target.kind == "c" else "biuf"
-    if array.dtype.kind in numeric or array.dtype == BFLOAT16:
+    if array.dtype.kind in numeric or is_bfloat16(array):
         with np.errstate(all="ignore"):
             converted = array.astype(target, order="C", copy=False)
         if target.kind in "biu":

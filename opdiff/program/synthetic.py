@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from opdiff.program.dtypes import numpy_type
 from opdiff.program.weights import Array
 
 Draw = Callable[[np.random.Generator, tuple[int, ...]], Array]
@@ -28,7 +29,7 @@ STYLES = len(_FLOATS)
 
 
 def draw(style: int, dtype: str, shape: tuple[int, ...], number: int) -> Array:
-    rng, kind = np.random.default_rng([style, number]), np.dtype(dtype).kind
+    rng, kind = np.random.default_rng([style, number]), numpy_type(dtype).kind
     if kind == "b":
         # A loop's condition must hold for its body to run.
         return np.asarray(rng.random(shape) < (0.5 if style % 2 or np.prod(shape) > 1 else 1))

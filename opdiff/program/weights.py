@@ -6,15 +6,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 from opdiff.errors import OpdiffError
+from opdiff.program.dtypes import numpy_type
 from opdiff.program.model import Type, fits
 
 Array = NDArray[Any]
-BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 
 _DTYPES = {
     0: "bool", 1: "int16", 2: "int32", 3: "int64", 4: "float16", 5: "float32", 6: "float64",
@@ -32,11 +31,11 @@ class Slot(NamedTuple):
 
     @property
     def size(self) -> int:
-        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+        return math.prod(self.shape) * numpy_type(self.dtype).itemsize
 
     def read(self, path: Path) -> Array:
         flat = np.fromfile(path, np.uint8, self.size, offset=self.offset)
-        return flat.view(self.dtype).reshape(self.shape)
+        return flat.view(numpy_type(self.dtype)).reshape(self.shape)
 
 
 def raw_bytes(array: Array) -> memoryview:

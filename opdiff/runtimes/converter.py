@@ -74,10 +74,10 @@ def _export(
 
 
 def _to_float16(workspace: Workspace, content: bytes) -> bytes:
-    """As `python -m paddle2onnx.convert_to_fp16` does; export's own switch has no effect on PIR."""
+    """Use the converter's separate pass, as export's own switch has no effect on PIR."""
     wide, half = workspace.file("wide.onnx"), workspace.file("half.onnx")
     wide.write_bytes(content)
-    paddle2onnx.paddle2onnx_cpp2py_export.convert_to_fp16(str(wide), str(half))
+    paddle2onnx.paddle2onnx_cpp2py_export.convert_to_fp16(str(wide), str(half), False)
     return bytes(_with_types(onnx.load(half)).SerializeToString())
 
 

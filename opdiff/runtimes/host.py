@@ -39,6 +39,7 @@ _ENVIRONMENT = {
     "ORT_DISABLE_TELEMETRY": "1",
     # Reuse freed buffers instead of mapping fresh pages for every tensor.
     "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
     "MALLOC_TRIM_THRESHOLD_": str(2**27),
 }
 

@@ -10,9 +10,10 @@ import paddle
 from paddle.base import core
 
 from opdiff.program.cut import Facts, cut
+from opdiff.program.dtypes import BFLOAT16, is_bfloat16, numpy_type
 from opdiff.program.graph import Graph
 from opdiff.program.model import Json, Op, Type
-from opdiff.program.weights import BFLOAT16, Array
+from opdiff.program.weights import Array
 from opdiff.runtimes.failure import paddle_message
 from opdiff.runtimes.workspace import Workspace
 
@@ -61,7 +62,7 @@ class Executor:
         """The arrays are shared with Paddle, not copied. The results are copies."""
         for name, array in feeds.items():
             tensor = core.DenseTensor()
-            bits = array.view(np.uint16) if array.dtype == BFLOAT16 else array
+            bits = array.view(np.uint16) if is_bfloat16(array) else array
             tensor.set(bits, core.CPUPlace(), bool(array.size))
             core.set_feed_variable(self._scope, tensor, name, 0)
         return [_data(result) for result in self._executor.run(list(feeds), False)._move_to_list()]
@@ -71,7 +72,7 @@ def _data(result: Any) -> Data:
     if isinstance(result, list):
         return tuple(np.asarray(_data(element)) for element in result)
     array = np.array(result)
-    return array.view(BFLOAT16) if array.dtype == np.uint16 else array
+    return array.view(numpy_type(BFLOAT16)) if array.dtype == np.uint16 else array
 
 
 def convert(data: Data, dtype: str) -> Data:
@@ -79,7 +80,7 @@ def convert(data: Data, dtype: str) -> Data:
     if isinstance(data, tuple):
         return tuple(np.asarray(convert(element, dtype)) for element in data)
     with np.errstate(over="ignore"):
-        return data.astype(dtype, copy=False) if data.dtype.name in FLOATS else data
+        return data.astype(numpy_type(dtype), copy=False) if data.dtype.name in FLOATS else data
 
 
 @dataclass(frozen=True)

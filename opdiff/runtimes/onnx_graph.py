@@ -7,8 +7,9 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 import onnx
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
+from opdiff.program.dtypes import is_bfloat16
 from opdiff.program.model import Json
-from opdiff.program.weights import BFLOAT16, Array
+from opdiff.program.weights import Array
 
 # What a graph is fed: a tensor, or the tensors of a sequence.
 Feed = Array | list[Array]
@@ -116,7 +117,7 @@ def _declare(name: str, value: Feed) -> ValueInfoProto:
     if isinstance(value, list):
         kind = helper.np_dtype_to_tensor_dtype(value[0].dtype) if value else TensorProto.FLOAT
         return helper.make_tensor_sequence_value_info(name, kind, None)
-    if value.dtype == BFLOAT16:
+    if is_bfloat16(value):
         return helper.make_tensor_value_info(name, TensorProto.BFLOAT16, value.shape)
     kind = helper.np_dtype_to_tensor_dtype(value.dtype)
     return helper.make_tensor_value_info(name, kind, value.shape)

@@ -12,6 +12,7 @@ from paddle.static import Program as PaddleProgram
 
 from opdiff.errors import LostError, OpdiffError
 from opdiff.limits import SAMPLES_PER_DOUBLING
+from opdiff.program.dtypes import numpy_type
 from opdiff.program.graph import Graph
 from opdiff.program.model import FETCH, INPUTS, Block, Json, Op
 from opdiff.program.trace import ARRAY
@@ -64,7 +65,7 @@ class _Recorder(Interpreter):
         if given is None:
             # A buffer that is not persistable, such as an RNN's dropout state, is never saved.
             declared = self.graph.types[leaf]
-            array = np.zeros([max(size, 0) for size in declared.shape], declared.dtype)
+            array = np.zeros([max(size, 0) for size in declared.shape], numpy_type(declared.dtype))
             value = Value(array_key(array), array)
         elif "slot" in given:
             value = Value(given["key"], Slot(*given["slot"]).read(Path(weights_file or "")))

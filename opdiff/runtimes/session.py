@@ -11,8 +11,9 @@ import numpy as np
 import onnx
 import onnxruntime
 
+from opdiff.program.dtypes import BFLOAT16, is_bfloat16, numpy_type
 from opdiff.program.model import Json
-from opdiff.program.weights import BFLOAT16, Array
+from opdiff.program.weights import Array
 from opdiff.runtimes.failure import FailedError, tidy
 from opdiff.runtimes.onnx_graph import Feed
 from opdiff.runtimes.workspace import Workspace
@@ -84,7 +85,7 @@ class Session:
                 used[name] = np.asarray(used[name], np.float16)
         try:
             if any("bfloat16" in self._types.get(name, "") for name in outputs) or any(
-                getattr(value, "dtype", None) == BFLOAT16 for value in used.values()
+                is_bfloat16(value) for value in used.values()
             ):
                 wrapped = {name: _wrap(np.asarray(value)) for name, value in used.items()}
                 return list(map(_unwrap, self._session.run_with_ort_values(outputs, wrapped)))
@@ -95,7 +96,7 @@ class Session:
 
 def _wrap(array: Array) -> Any:
     """numpy has no bfloat16 that ONNX Runtime knows, so its bits are passed as they are."""
-    if array.dtype != BFLOAT16:
+    if not is_bfloat16(array):
         return onnxruntime.OrtValue.ortvalue_from_numpy(array)
     bits = array.view(np.uint16)
     return onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type(bits, onnx.TensorProto.BFLOAT16)
@@ -105,7 +106,7 @@ def _unwrap(value: Any) -> Array:
     if "bfloat16" not in value.data_type():
         return np.array(value.numpy())
     content = ctypes.string_at(value.data_ptr(), 2 * int(np.prod(value.shape())))
-    return np.frombuffer(content, BFLOAT16).reshape(value.shape())
+    return np.frombuffer(content, numpy_type(BFLOAT16)).reshape(value.shape())
 
 
 class Reference:

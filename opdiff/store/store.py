@@ -21,6 +21,7 @@ from typing import Literal
 import numpy as np
 
 from opdiff.errors import LostError, StoreError
+from opdiff.program.dtypes import numpy_type
 from opdiff.program.model import Json
 from opdiff.program.weights import Array, raw_bytes
 from opdiff.store.keys import DIGEST_BYTES, digest, digest_file, is_key
@@ -154,7 +155,9 @@ class Store:
             file.readinto(content.data)
             if checksum == digest(key.encode(), line, content.data).encode():
                 header = json.loads(line)
-                return content.view(header["dtype"]).reshape(header["shape"]), header["notes"]
+                return content.view(numpy_type(header["dtype"])).reshape(header["shape"]), header[
+                    "notes"
+                ]
         raise self._lost("values", key)
 
     def holds(self, area: Area, key: str, verify: bool = False) -> bool:
