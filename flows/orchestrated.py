@@ -1,7 +1,6 @@
 """Run a check's jobs as Prefect tasks, in a flow."""
 
 import contextlib
-import functools
 import math
 import tempfile
 import time
@@ -91,8 +90,12 @@ class PrefectEngine(Engine):
 
     def _task(self, batch: Batch, name: str, refresh: bool) -> Any:
         self._count()
-        return batch.jobs[0].stage.task.with_options(
-            task_run_name=name, refresh_cache=refresh, result_storage=self.session.receipts
+        return (
+            batch.jobs[0]
+            .stage.task()
+            .with_options(
+                task_run_name=name, refresh_cache=refresh, result_storage=self.session.receipts
+            )
         )
 
     def dispatch(
@@ -106,11 +109,10 @@ class PrefectEngine(Engine):
         for number, part in enumerate(parts):
             batch = Batch(part, perform)
             task = self._task(batch, self._run_name(label, number, len(parts)), refresh=True)
-            waits.append(
-                task.submit(batch).result
-                if isinstance(part[0].call, str)
-                else functools.partial(task, batch)
-            )
+            if isinstance(part[0].call, str):
+                waits.append(task.submit(batch).result)
+            else:
+                task(batch)
         if cluster and away:
             parts = [
                 small
@@ -118,9 +120,8 @@ class PrefectEngine(Engine):
                 for small in cluster.split(self.store, part)
             ]
             for number, part in enumerate(parts):
+                waits.append(cluster.submit(self, part, self._run_name(label, number, len(parts))))
                 self._count()
-                name = self._run_name(label, number, len(parts))
-                waits.append(cluster.submit(self, part, name))
         return waits
 
     def show_cached(self, batch: Batch, label: str) -> None:
@@ -201,10 +202,15 @@ def outcome_of(state: State[Any]) -> None:
 _CHECK: ContextVar[Callable[[], Report]] = ContextVar("check")
 
 
+def _run_pending_check() -> Report:
+    """A flow is pickled for Dask with the globals that it names, and a ContextVar cannot be."""
+    return _CHECK.get()()
+
+
 @flow(name="opdiff-check", flow_run_name="{model}", persist_result=False)
 def check_flow(model: str) -> State[Any]:
     """Check one model."""
-    report = _CHECK.get()()
+    report = _run_pending_check()
     publish_culprits(model, report)
     if report.verdict == "match":
         return Completed(message=report.summary)

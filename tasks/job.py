@@ -23,7 +23,7 @@ class Stage:
     name: str
     description: str
 
-    @functools.cached_property
+    @functools.cache  # noqa: B019 - there are six stages, and they live as long as the process
     def task(self) -> "Task[..., Json]":
         from prefect import Task
 

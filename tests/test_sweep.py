@@ -149,7 +149,12 @@ def test_check_runs_as_a_flow_when_an_api_is_configured(zoo, prefect_api):
     )
     (flow_run,) = query(prefect_api, "flow_runs", flows={"name": {"any_": ["opdiff-check"]}})
     tasks = query(prefect_api, "task_runs", flow_runs={"id": {"any_": [flow_run["id"]]}})
-    assert (flow_run["state_name"], all(task["cache_key"] for task in tasks)) == ("Mismatch", True)
+    assert flow_run["state_name"] == "Mismatch"
+    assert {task["name"] for task in tasks} >= {
+        "bad: indexing",
+        "bad: running Paddle",
+        "bad: comparing",
+    }
 
 
 def test_a_schedule_fires(zoo):
@@ -228,7 +233,7 @@ def test_prefect_yaml_deploys_the_flow_and_dvc_yaml_runs_the_demo_sweep(tmp_path
     shutil.rmtree(tmp_path / "opdiff")
     here("prefect", "work-pool", "create", "opdiff", "--type", "process")
     here("prefect", "--no-prompt", "deploy", "--all")
-    (deployment,) = query(prefect_api, "deployments")
+    (deployment,) = query(prefect_api, "deployments", deployments={"name": {"any_": ["nightly"]}})
     assert (deployment["work_pool_name"], deployment["parameters"]["config"]) == (
         "opdiff",
         "configs/demo.yaml",

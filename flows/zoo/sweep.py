@@ -80,6 +80,11 @@ def _check(night: _Night, member: Member) -> Report:
 @flow(name="opdiff-model", persist_result=False)
 def model_flow(name: str, path: str, opset: int, provider: str) -> State[Any]:
     """Check one model of a zoo."""
+    # A flow is pickled for Dask along with the globals that it names, so it names no ContextVar.
+    return _check_member(name)
+
+
+def _check_member(name: str) -> State[Any]:
     night = _NIGHT.get()
     member = night.members[name]
     try:

@@ -1,6 +1,7 @@
 """What both entry points share: exit codes, errors without tracebacks, signals and progress."""
 
 import contextlib
+import gc
 import os
 import signal
 import sys
@@ -27,6 +28,8 @@ def _interrupt(*_: object) -> NoReturn:
 
 def run(command: Callable[[], object]) -> NoReturn:
     """Run a command, and end the process with its exit code."""
+    # A run makes many objects and few cycles, so frequent collections would only cost time.
+    gc.set_threshold(100_000, 50, 100)
     signal.signal(signal.SIGINT, _interrupt)
     signal.signal(signal.SIGTERM, _interrupt)
     for stream in (sys.stdout, sys.stderr):
