@@ -16,6 +16,7 @@ from opdiff.flows.steps import (
     blame,
     context,
     control,
+    declarations,
     impact,
     instability,
     loading,
@@ -172,7 +173,7 @@ def _check_export(case: Case, run: _Run, exported: Whole | Failure, chosen: list
         case.settings = replace(case.settings, opset=exported.export.opset)
     waits = _start_whole(case, whole, taps=strategy == "all") if whole and complete else None
     if strategy == "all":
-        blame.probe_ops(case, ops, show=True)
+        declarations.probe_and_settle(case, ops, show=True)
         control.settle(case)
         blame.warn_of_misread_attributes(case)
     control.confirm_stepping(case)

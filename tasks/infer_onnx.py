@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from opdiff.program.model import Json
+from opdiff.program.trace import Ref
 from opdiff.runtimes.builds import build
 from opdiff.store.keys import key
 from opdiff.tasks.infer_paddle import piece_values
@@ -92,11 +93,11 @@ def repeat(trial: Json, piece: Json, ops: Sequence[int], times: int) -> Job:
 
 
 def align(
-    trial: Json, program: str, values: list[tuple[int, str]], hints: dict[str, int], same: float
+    trial: Json, program: str, values: list[tuple[int, Ref]], hints: dict[str, int], same: float
 ) -> Job:
     """Gives the ONNX name of each Paddle value that a foreign export also computes."""
     job = _job("align.align", trial, (), program=program, values=values, hints=hints, same=same)
-    needs = (*job.values, *(name for _, name in values))
+    needs = (*job.values, *(ref.key for _, ref in values))
     return replace(job, values=needs, objects=(*job.objects, program))
 
 

@@ -49,11 +49,11 @@ def build(tmp_path_factory):
         name = Path(script).stem
         folder = shared / name
         with FileLock(shared / f"{name}.lock"):
-            if not (folder / "done").exists():
+            if not folder.with_suffix(".done").exists():
                 command = [sys.executable, Path(__file__).with_name(f"{name}.py"), folder]
                 done = subprocess.run(command, capture_output=True, text=True, check=False)
                 assert done.returncode == 0, done.stderr[-3000:]
-                (folder / "done").touch()
+                folder.with_suffix(".done").touch()
         return folder
 
     return run

@@ -7,7 +7,7 @@ from opdiff.flows.steps import probes
 from opdiff.flows.steps.assess import explain
 from opdiff.flows.steps.case import BAD, EXCUSABLE, Case, Finding, Outcome
 from opdiff.flows.steps.probes import Plan, try_plans
-from opdiff.judge.shapes import Broken, broken_declarations, contradicted
+from opdiff.judge.shapes import Broken
 from opdiff.limits import MAX_ARRAY_ELEMENTS
 from opdiff.program.graph import reach
 from opdiff.program.model import fits
@@ -63,7 +63,6 @@ def probe_ops(case: Case, ops: Iterable[int], *, show: bool = False) -> None:
             _check_onnx_inference(case, op, outcomes)
     for doubt in (_join_complex, _bake_constants, _check_literals, _add_producers):
         doubt(case, [op for op in ops if _is_suspect(case, op)])
-    _settle_declarations(case, set(ops))
 
 
 def warn_of_misread_attributes(case: Case) -> None:
@@ -217,44 +216,3 @@ def _add_producers(case: Case, suspects: list[int]) -> None:
         if finding.status != "culprit":
             finding.note = "Its probe works only together with its producers."
             case.findings[finding.op] = finding
-
-
-def _settle_declarations(case: Case, probed: set[int]) -> None:
-    """An op whose result breaks its declaration is the culprit where that harms the export."""
-    for op, broken in broken_declarations(case.graph, case.traces).items():
-        if op not in probed or (case.graph.ops[op].blocks and case.findings[op].status != "passed"):
-            continue
-        finding = case.findings[op]
-        if finding.status in ("culprit", "warning"):
-            (truthful,) = retry(case, [Plan(op, declared="nothing")])
-            if finding.status == "culprit" and truthful.status == "culprit":
-                continue
-        harm = finding if finding.status == "culprit" else _harm(case, op)
-        if harm is None:
-            if finding.status == "warning":
-                finding.message = f"{broken}. {finding.message}"
-            else:
-                case.warn(op, "shape", f"{broken}. The export comes to no harm.")
-            continue
-        victim = case.graph.ops[harm.op]
-        effect = "" if harm.op == op else f" Op {victim.id} ({victim.name}) then fails."
-        message = f"{broken}.{effect} {harm.message}"
-        subgraph = list(harm.outcome.subject.ops) if harm.outcome and harm.outcome.subject else []
-        case.findings[op] = Finding(
-            op, "culprit", harm.outcome, finding.error, "shape", message, subgraph=subgraph
-        )
-
-
-def _harm(case: Case, liar: int) -> Finding | None:
-    """Try each op that inherits the false declaration, together with the ops that lead to it."""
-    graph, plans = case.graph, []
-    chains: dict[int, tuple[int, ...]] = {liar: (liar,)}
-    for op in sorted(graph.descendants([liar]) - {liar}):
-        steps = case.steps(op)
-        misled = {graph.sources[op].get(k) for s in steps[:1] for k in contradicted(graph, s.reads)}
-        before = tuple(k for source in misled if source in chains for k in chains[source])
-        if before and graph.ops[op].parent == graph.ops[liar].parent and op in case.findings:
-            chains[op] = (*before, op)
-            if case.findings[op].status == "passed":
-                plans.append(Plan(op, before, declared="everything"))
-    return next((finding for finding in retry(case, plans) if finding.status == "culprit"), None)

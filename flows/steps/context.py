@@ -4,7 +4,7 @@ import functools
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from opdiff.flows.steps import blame, control
+from opdiff.flows.steps import blame, control, declarations
 from opdiff.flows.steps.assess import assess, differences, explain, tolerance
 from opdiff.flows.steps.case import BAD, Case, Finding, Outcome
 from opdiff.flows.steps.whole import Whole
@@ -88,6 +88,8 @@ def _note_amplification(case: Case, op: int, what: str) -> None:
 def _blame_in_context(case: Case, finding: Finding, members: Sequence[int]) -> None:
     graph, op = case.graph, finding.op
     finding.subgraph = [k for k in members if graph.is_computation(graph.ops[k])]
+    if declarations.charge_false_declaration(case, finding):
+        return
     if finding.kind == "mismatch":
         finding.kind = "context"
     finding.message = f"Right alone, but wrong in the whole export. {finding.message}"
@@ -114,7 +116,8 @@ def set_aside(case: Case) -> set[int]:
     """The ops whose results are known to differ, for good or bad reasons."""
     known = [*case.with_status("culprit"), *_escaping(case)]
     ends = [max(case.findings[op].subgraph) for op in known if case.findings[op].subgraph]
-    return {*known, *ends, *case.random_ops()}
+    liars = [op for op in known if case.findings[op].kind == "shape"]
+    return {*known, *ends, *declarations.misled(case, liars), *case.random_ops()}
 
 
 def run_ends(case: Case, whole: Whole, without: Collection[int], label: str) -> list[Outcome]:
@@ -137,7 +140,7 @@ def examine(case: Case, whole: Whole, sample: int, replaced: set[int], root: int
     nested = [inner.id for k in whole.region([root]) for inner in graph.ops[k].walk()]
     fresh = [k for k in nested if k not in case.findings and graph.is_computation(graph.ops[k])]
     if fresh:
-        blame.probe_ops(case, fresh)
+        declarations.probe_and_settle(case, fresh)
         control.settle(case)
         if not set_aside(case).isdisjoint(fresh):
             return

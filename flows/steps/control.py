@@ -3,7 +3,7 @@
 import sys
 from dataclasses import replace
 
-from opdiff.flows.steps import blame, loading, probes
+from opdiff.flows.steps import blame, declarations, loading, probes
 from opdiff.flows.steps.assess import assess, differences, tolerance
 from opdiff.flows.steps.case import Case, Finding, Subject
 from opdiff.judge.rules import WHOLE_FACTOR, passes
@@ -134,7 +134,7 @@ def _check_every_iteration(case: Case, op: int) -> None:
     if sum(len(case.steps(k)) for k in ops) < executed <= _MAX_FULL_STEPS:
         samples = enumerate(case.samples)
         case.traces = [loading.trace_sample(case, s, k, sys.maxsize) for k, s in samples]
-        blame.probe_ops(case, [k for k in ops if not case.graph.ops[k].blocks])
+        declarations.probe_and_settle(case, [k for k in ops if not case.graph.ops[k].blocks])
 
 
 def override(case: Case, subject: Subject) -> Json | None:

@@ -134,7 +134,7 @@ def _component(case: Case, finding: Finding, shipped: bool) -> str:
             and assess(case, [elsewhere], "asking onnx.reference")[0].good
         ):
             return "provider"
-    if shipped and blame.retry(case, [probes.baked(case, finding.op)])[0].status != "culprit":
+    if shipped and blame.retry(case, [probes.baked(case, finding.op)])[0].kind != finding.kind:
         return "onnx_file"
     return "converter"
 

@@ -64,7 +64,7 @@ def match(case: Case, bare: Whole) -> tuple[Whole, Matching]:
     hints = _hints(case, bare.export)
     ends = {name: graph.reads[fetch][0] for fetch, name in bare.outputs.items()}
     values = [
-        (leaf, ref.key)
+        (leaf, ref)
         for leaf, ref in trace.first.items()
         if ref.dtype != ARRAY and graph.ops[graph.definer[leaf]].parent is None
         if graph.definer[leaf] not in graph.fixed

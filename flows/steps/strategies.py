@@ -3,7 +3,7 @@
 import functools
 
 from opdiff.errors import OpdiffError
-from opdiff.flows.steps import blame, context, control
+from opdiff.flows.steps import blame, context, control, declarations
 from opdiff.flows.steps.case import Case
 from opdiff.flows.steps.whole import Whole
 from opdiff.judge import search
@@ -101,7 +101,7 @@ def _walk(case: Case, whole: Whole, starts: list[int], replaced: set[int]) -> se
         if op in upstream:
             return bool(bad_samples(op))
         if op not in case.findings:
-            blame.probe_ops(case, [op])
+            declarations.probe_and_settle(case, [op])
         return blame.is_culprit(case, op)
 
     def near(edges: dict[int, list[int]], inner: list[list[int]], op: int) -> list[int]:

@@ -13,7 +13,7 @@ COMPONENTS = {
     "float16": "the conversion to float16",
     "runtime_optimizer": "ONNX Runtime's graph optimisation",
     "provider": "ONNX Runtime's execution provider (onnx.reference or the CPU gets it right)",
-    "onnx_file": "this ONNX file (a fresh export of the op is right)",
+    "onnx_file": "this ONNX file (a fresh export of the op does not have this fault)",
 }
 
 

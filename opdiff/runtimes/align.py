@@ -16,6 +16,7 @@ from typing import Any
 from opdiff.judge.measure import measure
 from opdiff.program.graph import reach
 from opdiff.program.model import Json
+from opdiff.program.trace import Ref, as_ref
 from opdiff.runtimes import onnx_graph, trials
 from opdiff.runtimes.failure import FailedError
 from opdiff.runtimes.workspace import Workspace
@@ -52,7 +53,7 @@ class _Aligner:
         workspace: Workspace,
         trial: Json,
         program: str,
-        known: dict[int, str],
+        known: dict[int, Ref],
         hints: dict[str, int],
         same: float,
     ) -> None:
@@ -97,12 +98,13 @@ class _Aligner:
         return found
 
     def data(self, item: _Item) -> Any:
-        return item.data if item.leaf is None else self.workspace.value(self.known[item.leaf])
+        return item.data if item.leaf is None else self.workspace.value(self.known[item.leaf].key)
 
     def error(self, leaf: int, data: Any) -> float:
-        expected = self.workspace.value(self.known[leaf])
-        data = trials.widen(expected, data)
-        if getattr(data, "shape", None) != expected.shape or data.dtype != expected.dtype:
+        if getattr(data, "shape", None) != self.known[leaf].shape:
+            return float("inf")
+        expected = self.workspace.value(self.known[leaf].key)
+        if (data := trials.widen(expected, data)).dtype != expected.dtype:
             return float("inf")
         stride = expected.size // _GLANCE | 1
         glance = measure(expected.reshape(-1)[::stride], data.reshape(-1)[::stride])
@@ -164,7 +166,8 @@ class _Aligner:
             done.add(k)
             for name, item in self.run(k, state).items():
                 before = state.get(name)
-                if before and (before.leaf is not None or (before.too_deep and item.too_deep)):
+                settled = before and before.leaf is not None and item.leaf in (None, before.leaf)
+                if settled or (before and before.too_deep and item.too_deep):
                     continue
                 state[name] = item
                 matched.update([] if item.leaf is None else [item.leaf])
@@ -173,8 +176,8 @@ class _Aligner:
         return matched
 
     def lost(self, state: State) -> list[str]:
-        """Unmatched values that lead to no match, in execution order."""
-        source, names = self.source, list(state)
+        """Unmatched values that may stand for a Paddle value, in execution order."""
+        graph, source, names = self.graph, self.source, list(state)
         number = {name: k for k, name in enumerate(names)}
 
         def inputs(k: int) -> list[int]:
@@ -184,10 +187,18 @@ class _Aligner:
                 number[n] for n in read if n in state and state[n].leaf is None and state[n].cut
             ]
 
-        absorbed = reach(
-            (k for k, name in enumerate(names) if state[name].leaf is not None), inputs
-        )
-        found = [name for k, name in enumerate(names) if k not in absorbed and state[name].cut]
+        leaves = {item.leaf for item in state.values()}
+
+        def is_direct(leaf: int | None) -> bool:
+            """Whether a match skips no Paddle op, so that nothing before it is left to match."""
+            reads = graph.reads[graph.definer[leaf]] if leaf is not None else ()
+            known = (k for k in reads if k in self.known and graph.definer[k] not in self.free)
+            return leaf is not None and leaves.issuperset(known)
+
+        absorbed = reach((k for k, name in enumerate(names) if is_direct(state[name].leaf)), inputs)
+        # A wrong value may still lead to a match by luck, as when two transpositions cancel.
+        ends = (k for k, name in enumerate(names) if k not in absorbed and state[name].cut)
+        found = (names[k] for k in reach(ends, inputs) if state[names[k]].leaf is None)
         return sorted(found, key=source.producer.__getitem__)
 
     def guess(self, state: State, name: str) -> int | None:
@@ -196,7 +207,7 @@ class _Aligner:
         if name in self.trial["expect"]:
             return hint
         shape = getattr(item.data, "shape", None)
-        alike = [leaf for leaf in near if self.workspace.value(self.known[leaf]).shape == shape]
+        alike = [leaf for leaf in near if self.known[leaf].shape == shape]
         for leaf in dict.fromkeys(
             [*([hint] if hint in near else []), *alike[:_GUESSES], *near[:3]]
         ):
@@ -205,7 +216,7 @@ class _Aligner:
             later = self.propagate(trying, [name], _CONFIRM_NODES) & set(
                 self.candidates_after(leaf)
             )
-            value = self.workspace.value(self.known[leaf])
+            value = self.workspace.value(self.known[leaf].key)
             if any(self.error(other, value) > self.same for other in later):
                 return leaf
         return hint if hint in near and name.startswith("p2o.pd_op.") else None
@@ -243,9 +254,13 @@ def align(
     workspace: Workspace,
     trial: Json,
     program: str,
-    values: list[tuple[int, str]],
+    values: list[tuple[int, Any]],
     hints: dict[str, int],
     same: float,
 ) -> Json:
     """``hints`` maps ONNX names to leaves; those of the trial's inputs and outputs are binding."""
-    return {"matches": _Aligner(workspace, trial, program, dict(values), hints, same).align()}
+    return {
+        "matches": _Aligner(
+            workspace, trial, program, {leaf: as_ref(ref) for leaf, ref in values}, hints, same
+        ).align()
+    }

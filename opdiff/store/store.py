@@ -155,9 +155,8 @@ class Store:
             file.readinto(content.data)
             if checksum == digest(key.encode(), line, content.data).encode():
                 header = json.loads(line)
-                return content.view(numpy_type(header["dtype"])).reshape(header["shape"]), header[
-                    "notes"
-                ]
+                array = content.view(numpy_type(header["dtype"])).reshape(header["shape"])
+                return array, header["notes"]
         raise self._lost("values", key)
 
     def holds(self, area: Area, key: str, verify: bool = False) -> bool:
