@@ -293,7 +293,7 @@ def write_repro(
         raise OpdiffError(f"{out} exists and is not an empty folder. Give a new one.")
     if culprit.component == "onnx_file":
         raise OpdiffError(
-            f"A fresh export of op {op_id} does not have this fault, so there is none to reproduce: "
+            f"A fresh export of op {op_id} does not have this fault, so it cannot be reproduced: "
             "it lies in the ONNX file alone. Export the model again."
         )
     checked = Options(**report.options)

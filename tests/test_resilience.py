@@ -1,9 +1,12 @@
 """Kills, interrupts, full disks, shared stores and pruning."""
 
+import contextlib
 import os
 import resource
+import shutil
 import signal
 import threading
+import time
 
 import psutil
 import pytest
@@ -122,6 +125,20 @@ def test_a_small_memory_budget_changes_no_result(check, tmp_path):
     folder = chain(tmp_path, ["dense", "sin"] * 4)
     options = {"inputs": [], "shapes": {"x": (200_000, 8)}}
     assert check(folder, memory_budget="256MB", **options).ops == check(folder, **options).ops
+
+
+def test_memory_does_not_grow_with_the_values_that_are_dead(tmp_path):
+    """64 activations of 16 MiB each, in children that must stay far below their sum."""
+    folder, peak = chain(tmp_path, ["sin"] * 64), 0
+    flags = ["--shape", "x=524288,8", "--memory-budget", "256MB", "--store", tmp_path / "s"]
+    with start("opdiff", "check", folder, *flags, "--out", tmp_path / "o", "-q") as process:
+        while process.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                children = psutil.Process(process.pid).children(recursive=True)
+                peak = max([peak, *(child.memory_info().rss for child in children)])
+            time.sleep(0.05)
+    assert (process.returncode, peak < 2**30) == (0, True)
+    shutil.rmtree(tmp_path / "s")
 
 
 def test_pruning_drops_tensors_before_measurements(check, models, tmp_path):

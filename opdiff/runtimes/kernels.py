@@ -58,6 +58,12 @@ class Executor:
         self._plan = core.Plan([core.Job("default")], {"default": self._program})
         self._executor = core.StandaloneExecutor(place, self._plan, self._scope)
 
+    def __del__(self) -> None:
+        # A scope belongs to a global pool, which would keep its tensors for ever.
+        self._executor = None
+        if hasattr(self, "_scope"):
+            self._scope._remove_from_pool()
+
     def run(self, feeds: Mapping[str, Array]) -> list[Data]:
         """The arrays are shared with Paddle, not copied. The results are copies."""
         for name, array in feeds.items():
