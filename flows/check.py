@@ -171,6 +171,11 @@ def _check_export(case: Case, run: _Run, exported: Whole | Failure, chosen: list
         case.settings = replace(case.settings, opset=max([case.settings.opset, *opsets]))
     else:
         case.settings = replace(case.settings, opset=exported.export.opset)
+        if exported.export.objects[1:]:
+            case.notes.append(
+                "The weights are too large for paddle2onnx to write itself, so they were exported "
+                "as inputs and attached as ONNX external data."
+            )
     waits = _start_whole(case, whole, taps=strategy == "all") if whole and complete else None
     if strategy == "all":
         declarations.probe_and_settle(case, ops, show=True)

@@ -7,6 +7,9 @@ MAX_GENERATED_BYTES = 4 * 2**30
 MAX_UNPACKED_BYTES = 64 * 2**30
 MAX_ARCHIVE_MEMBERS = 100_000
 
+# Protobuf holds 2 GiB, the graph included.
+MAX_INLINE_WEIGHT_BYTES = 2**31 - 2**26
+
 # A probe rebuilds a tensor array element by element, so each length is an export of its own.
 MAX_ARRAY_LENGTHS = 16
 MAX_ARRAY_ELEMENTS = 2_000

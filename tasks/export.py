@@ -3,9 +3,10 @@
 import functools
 import re
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
+from opdiff import limits
 from opdiff.program.model import Json
 from opdiff.runtimes.builds import build
 from opdiff.runtimes.failure import Failure
@@ -26,12 +27,14 @@ class Settings:
     """The converter's switches. It raises the opset where an op needs that.
 
     ``narrowed`` are op types whose float64 attributes are rewritten as float32 beforehand.
+    Weights of over ``inline_bytes`` become external data.
     """
 
     opset: int
     optimize: str
     fp16: bool
     narrowed: tuple[str, ...] = ()
+    inline_bytes: int = field(default_factory=lambda: limits.MAX_INLINE_WEIGHT_BYTES)
 
     @functools.cached_property
     def key(self) -> str:

@@ -12,6 +12,7 @@ import psutil
 import pytest
 from helpers import chain, findings, marked_processes, opdiff, read_json, start, wait_for
 
+from opdiff import limits
 from opdiff.errors import OpdiffError, StoreError
 from opdiff.runtimes.failure import Failure
 from opdiff.store.prune import prune_store
@@ -139,6 +140,14 @@ def test_memory_does_not_grow_with_the_values_that_are_dead(tmp_path):
             time.sleep(0.05)
     assert (process.returncode, peak < 2**30) == (0, True)
     shutil.rmtree(tmp_path / "s")
+
+
+def test_weights_too_large_for_protobuf_become_external_data(check, models, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_INLINE_WEIGHT_BYTES", 100)
+    report = check(models / "convnet")
+    assert (report.verdict, "external data" in report.notes[0]) == ("match", True)
+    assert all(op.accumulated_error is not None for op in report.ops if op.status == "passed")
+    assert [c.op for c in check(models / "leaky").culprits] == ["pd_op.leaky_relu"]
 
 
 def test_pruning_drops_tensors_before_measurements(check, models, tmp_path):

@@ -8,15 +8,12 @@ from pathlib import Path
 import onnx
 import paddle2onnx
 
-from opdiff.errors import StoreError
 from opdiff.program.model import Json
 from opdiff.program.narrow import narrow
 from opdiff.program.weights import write_weights
-from opdiff.runtimes import onnx_graph
+from opdiff.runtimes import large, onnx_graph
 from opdiff.runtimes.failure import FailedError, tidy
 from opdiff.runtimes.workspace import Workspace
-
-_EXTERNAL = "external_data"
 
 
 def export_cut(workspace: Workspace, text: str, weights: list[str], settings: Json) -> Json:
@@ -42,35 +39,43 @@ def _export(
     optimize: str,
     fp16: bool,
     narrowed: list[str],
+    inline_bytes: int,
 ) -> Json:
     if narrowed:
         program.write_text(narrow(program.read_bytes(), narrowed))
     if optimize == "polygraphy":
         # paddle2onnx tells Polygraphy to run pip, unless its settings were read beforehand.
         importlib.import_module("polygraphy.config")
-    saved, external = workspace.file("model.onnx"), workspace.file(_EXTERNAL)
+    saved, rest, detached = workspace.file("model.onnx"), weights, {}
+    if weights and weights.stat().st_size > inline_bytes:
+        detached = large.detach(program, weights, rest := workspace.file("rest.pdiparams"))
     try:
-        with contextlib.chdir(workspace.scratch):
-            content = paddle2onnx.export(
-                str(program),
-                str(weights or ""),
-                None if optimize == "none" else str(saved),
-                opset_version=opset,
-                external_file=_EXTERNAL,
-                optimize_tool=optimize,
-            )
-        content = saved.read_bytes() if optimize != "none" else content
-        if not content:
-            raise FailedError("export_error", "")
-        if fp16:
-            content = _to_float16(workspace, content)
-        return _keep(workspace, content, external, holds_weights=weights is not None)
+        content = paddle2onnx.export(
+            str(program),
+            str(rest or ""),
+            None if optimize == "none" else str(saved),
+            opset_version=opset,
+            optimize_tool=optimize,
+        )
     except (SystemExit, UnboundLocalError):
+        content = None
+    content = saved.read_bytes() if optimize != "none" and saved.exists() else content
+    saved.unlink(missing_ok=True)
+    if not content:
         # The converter has logged its reason; an empty message makes the host look there.
-        raise FailedError("export_error", "") from None
-    finally:
-        saved.unlink(missing_ok=True)
-        external.unlink(missing_ok=True)
+        raise FailedError("export_error", "")
+    content = _to_float16(workspace, content) if fp16 else content
+    model, external = onnx.load_from_string(content), []
+    if weights and detached:
+        external.append(workspace.store.put_object(weights))
+        large.attach(model, detached, external[0])
+        content = model.SerializeToString()
+    return {
+        "objects": [workspace.store.put_object(content), *external],
+        "holds_weights": weights is not None,
+        **onnx_graph.summary(model),
+        "inferred": {} if weights else dict(_inferred_shapes(model)),
+    }
 
 
 def _to_float16(workspace: Workspace, content: bytes) -> bytes:
@@ -90,23 +95,6 @@ def _with_types(model: onnx.ModelProto) -> onnx.ModelProto:
                 value.type.tensor_type.ClearField("shape")
                 model.graph.value_info.append(value)
     return model
-
-
-def _keep(workspace: Workspace, content: bytes, external: Path, holds_weights: bool) -> Json:
-    model = onnx.load_from_string(content)
-    objects = []
-    if external.exists():
-        if external.stat().st_size < onnx_graph.external_size(model):
-            raise StoreError(f"The disk under {external.parent} is full. Free some space.")
-        objects.append(workspace.store.put_object(external))
-        onnx_graph.relocate(model, {_EXTERNAL: objects[0]})
-        content = model.SerializeToString()
-    return {
-        "objects": [workspace.store.put_object(content), *objects],
-        "holds_weights": holds_weights,
-        **onnx_graph.summary(model),
-        "inferred": {} if holds_weights else dict(_inferred_shapes(model)),
-    }
 
 
 def _inferred_shapes(model: onnx.ModelProto) -> Iterator[tuple[str, list[int]]]:

@@ -56,7 +56,7 @@ class Executor:
         self._scope, place = core.Scope(), core.Place()
         place.set_place(core.CPUPlace())
         self._plan = core.Plan([core.Job("default")], {"default": self._program})
-        self._executor = core.StandaloneExecutor(place, self._plan, self._scope)
+        self._executor: Any = core.StandaloneExecutor(place, self._plan, self._scope)
 
     def __del__(self) -> None:
         # A scope belongs to a global pool, which would keep its tensors for ever.

@@ -71,17 +71,9 @@ def _external_tensors(model: ModelProto) -> Iterator[TensorProto]:
                 yield tensor
 
 
-def _external_info(model: ModelProto) -> list[dict[str, str]]:
-    return [{e.key: e.value for e in tensor.external_data} for tensor in _external_tensors(model)]
-
-
 def external_files(model: ModelProto) -> list[str]:
-    return sorted({info.get("location", "") for info in _external_info(model)})
-
-
-def external_size(model: ModelProto) -> int:
-    ends = (int(i.get("offset", 0)) + int(i.get("length", 0)) for i in _external_info(model))
-    return max(ends, default=0)
+    entries = (entry for tensor in _external_tensors(model) for entry in tensor.external_data)
+    return sorted({entry.value for entry in entries if entry.key == "location"})
 
 
 def relocate(model: ModelProto, moved: Mapping[str, str]) -> None:

@@ -27,7 +27,10 @@ function drawPlot(svg) {
   }
   add(svg, "line", { class: "limit", x1: left, x2: width, y1: y(data.tolerance), y2: y(data.tolerance) });
   add(svg, "text", { x: width, y: y(data.tolerance) - 4, "text-anchor": "end" }, "tolerance");
-  const points = (field) => shown.flatMap((op, k) => (op[field] === null ? [] : [`${x(k).toFixed(1)},${y(op[field]).toFixed(1)}`]));
+  // An op on weights alone carries no error, and would only tear the line of the accumulated one.
+  const onWeights = (op) => op.producers.every((id) => ops[id].status === "constant");
+  const lacks = (op, field) => op[field] === null || (field === "accumulated" && onWeights(op));
+  const points = (field) => shown.flatMap((op, k) => (lacks(op, field) ? [] : [`${x(k).toFixed(1)},${y(op[field]).toFixed(1)}`]));
   add(svg, "polyline", { class: "accumulated", points: points("accumulated").join(" ") });
   add(svg, "path", { class: "local", d: points("local").map((point) => `M${point}h0`).join("") });
   let labelled = -Infinity;
