@@ -299,7 +299,7 @@ def _verdict(case: Case, run: _Run, counts: schema.Counts) -> tuple[schema.Verdi
     if any(outcome.status == "failed" for outcome in run.ends):
         return "runtime_failure", f"ONNX Runtime cannot run the export: {named}."
     if number:
-        return "mismatch", f"The export computes something else than Paddle: {named}."
+        return "mismatch", f"The export disagrees with Paddle: {named}."
     if run.proof and run.proof.outputs_agree is False:
         return "mismatch", "The outputs differ, and no cause was found."
     unknown = [assess.explain(o) for o in run.ends if o.status == "unknown"]
