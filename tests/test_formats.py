@@ -38,7 +38,9 @@ def test_reports_open_whole(folder):
 def test_a_store_and_its_remote_open_whole(folder, tmp_path):
     shutil.unpack_archive(folder / "store.zip", tmp_path / "old")
     old, new = Store.open(tmp_path / "old"), Store.open(tmp_path / "new")
-    remote = Remote(new, resolve_remote("old/remote", {}, tmp_path, new.root), weights=True, values=False)
+    remote = Remote(
+        new, resolve_remote("old/remote", {}, tmp_path, new.root), weights=True, values=False
+    )
     remote.connect()
     for area in ("records", "private", "latest"):
         assert {old.get(area, key) is not None for key in old.entries(area)} == {True}
