@@ -121,6 +121,10 @@ def tamper(root, change):
             store.put("records", key, record)
 
 
+def sin_to_cos(graph):
+    next(node for node in graph.node if node.op_type == "Sin").op_type = "Cos"
+
+
 @pytest.mark.parametrize("strategy", ["all", "bisect", "linear"])
 def test_a_fault_that_shows_only_in_context_is_found(check, tmp_path, strategy):
     folder, store = (
@@ -128,11 +132,7 @@ def test_a_fault_that_shows_only_in_context_is_found(check, tmp_path, strategy):
         tmp_path / "s",
     )
     assert check(folder, store=store).verdict == "match"
-
-    def swap(graph):
-        next(node for node in graph.node if node.op_type == "Sin").op_type = "Cos"
-
-    tamper(store, swap)
+    tamper(store, sin_to_cos)
     (culprit,) = check(folder, store=store, strategy=strategy).culprits
     assert (culprit.op, culprit.kind, culprit.subgraph) == ("pd_op.sin", "context", [culprit.id])
 
@@ -162,3 +162,13 @@ def test_a_fault_that_needs_two_ops_is_bisected_to_its_smallest_subgraph(check, 
     assert report.verdict == "runtime_failure"
     assert culprit.subgraph[-2:] == [ids["pd_op.sqrt"], ids["pd_op.cos"]]
     assert culprit.component == "runtime_optimizer"
+
+
+def test_a_fault_that_only_the_optimised_export_has_is_the_optimisers(check, tmp_path):
+    folder, store = chain(tmp_path / "m", ["dense", "sin", "dense"]), tmp_path / "s"
+    check(folder, store=store, optimize="onnxoptimizer")
+    tamper(store, sin_to_cos)
+    report = check(folder, store=store, optimize="onnxoptimizer", remedies=True)
+    (culprit,) = report.culprits
+    assert (culprit.op, culprit.component) == ("pd_op.sin", "optimizer")
+    assert culprit.remedy.command.endswith("--optimize_tool None")
