@@ -38,8 +38,8 @@ def configure(scratch: Path, models: list[Path]) -> list[object]:
 def sweep(
     label: str, scratch: Path, models: list[Path], *flags: object, cold: bool = False
 ) -> float:
-    if cold:
-        shutil.rmtree(scratch / "store", ignore_errors=True)
+    for name in ("store", "out") if cold else ():
+        shutil.rmtree(scratch / name, ignore_errors=True)
     seconds = measure(*configure(scratch, models), *flags, codes=(0, 1)).seconds
     counts = read(scratch / "out" / "sweep.json")["counts"]
     work = {name: number for name, number in counts.items() if name.endswith(("_run", "_cached"))}
@@ -85,7 +85,7 @@ def kills(scratch: Path, models: list[Path]) -> None:
         marked = {**os.environ, "OPDIFF_KILLED": str(scratch)}
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         with subprocess.Popen(list(map(str, command)), env=marked, **quiet) as process:
-            time.sleep(moment := moments.uniform(0.25, 1) * duration)
+            time.sleep(moment := moments.random() * duration)
             process.kill()
         measure(*command, codes=(0, 1))
         environments = (p.info["environ"] or {} for p in psutil.process_iter(["environ"]))

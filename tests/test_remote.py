@@ -96,7 +96,7 @@ def test_a_damaged_remote_is_recomputed_and_repaired(machine, tmp_path, damage):
         first.counts.exports_run,
     )
     third, _ = machine(inputs=np.ones((2, 8), "float32"))
-    fourth, _ = machine(inputs=np.zeros((2, 8), "float32"))
+    fourth, _ = machine(inputs=np.ones((3, 8), "float32"))
     assert third.verdict == fourth.verdict == "mismatch"
     assert fourth.counts.exports_run == 0
 
