@@ -80,7 +80,9 @@ def test_nights_in_the_life_of_a_zoo(zoo, prefect_api):
     artifacts = {a["key"]: a for a in query(prefect_api, "artifacts")}
     assert "gelu" in str(artifacts["culprits-bad"]["data"])
     assert (artifacts["progress-zoo"]["data"], artifacts["sweep-zoo"]["type"]) == (100, "markdown")
-    wanted = {"filter": {"event": {"name": ["opdiff.fault.new"]}}}
+    # Other tests share the server, so only the events of this zoo's models count.
+    ours = {"id": [f"opdiff.model.{name}" for name in runs]}
+    wanted = {"filter": {"event": {"name": ["opdiff.fault.new"]}, "resource": ours}}
     (event,) = wait_for(lambda: query(prefect_api, "events", **wanted)["events"])
     assert event["resource"]["prefect.resource.name"] == "bad"
 
@@ -147,7 +149,8 @@ def test_check_runs_as_a_flow_when_an_api_is_configured(zoo, prefect_api):
         opdiff("check", zoo / "zoo/bad", *flags, env={"PREFECT_API_URL": prefect_api}).returncode
         == 1
     )
-    (flow_run,) = query(prefect_api, "flow_runs", flows={"name": {"any_": ["opdiff-check"]}})
+    checks = query(prefect_api, "flow_runs", flows={"name": {"any_": ["opdiff-check"]}})
+    (flow_run,) = [found for found in checks if found["name"] == "bad"]
     tasks = query(prefect_api, "task_runs", flow_runs={"id": {"any_": [flow_run["id"]]}})
     assert flow_run["state_name"] == "Mismatch"
     assert {task["name"] for task in tasks} >= {
