@@ -2,7 +2,7 @@ stages:
   models:
     cmd: opdiff demo --models-only --out .opdiff
     deps:
-      - opdiff/runtimes/demo_models.py
+      - opdiff/runtimes/paddle/demo_models.py
       - requirements.lock
     outs:
       - .opdiff/models

@@ -1,4 +1,4 @@
-"""The check of one model, the sweep of a zoo, and the engines that run their tasks."""
+"""Prefect and Dask: the flows, their artifacts, the server and the cluster."""
 
 from opdiff import telemetry
 

@@ -2,29 +2,34 @@
 
 import contextlib
 import functools
+import math
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextvars import Context
+from dataclasses import dataclass
 from typing import Any
 
 import distributed
 import httpx
 from prefect import Task
-from prefect.cache_policies import NO_CACHE
 from prefect.settings import get_current_settings
 from prefect_dask import DaskTaskRunner
 
 from opdiff import __version__
+from opdiff.engine.engine import Engine, Wait, Workers
+from opdiff.engine.packing import PackedJobs, PackedResults, needs, run_packed
 from opdiff.errors import OpdiffError
-from opdiff.flows.engine import Engine, Wait
 from opdiff.flows.local_cluster import GPU, start_cluster
-from opdiff.runtimes.builds import builds
-from opdiff.runtimes.failure import Failure
+from opdiff.jobs.builds import builds
+from opdiff.jobs.failure import Failure
+from opdiff.jobs.job import Job, to_record
 from opdiff.store.store import Store
-from opdiff.tasks.job import Job
-from opdiff.tasks.shipment import Delivery, Shipment, needs, run_shipment
+from opdiff.tasks.stage import SETTINGS
 
-_SHIPMENT_BYTES = 2**26
+# A task run costs Prefect about ten times what a probe costs, so a task takes many.
+_MIN_BATCH, _MAX_BATCH = 8, 256
+_BATCH_BYTES = 2**26
 _CONNECT_TIMEOUT_S = 15
 # How long to wait for a suitable worker, at the start and after the last one is lost.
 _WORKER_TIMEOUT_S = 20
@@ -103,45 +108,76 @@ class Cluster:
                     "to a server that every host reaches."
                 )
 
-    def split(self, store: Store, jobs: list[Job]) -> Iterator[list[Job]]:
-        """Split a batch so that each part ships a bounded number of bytes."""
-        part: list[Job] = []
-        total, packed = 0, set[tuple[str, str]]()
-        for job in jobs:
-            if part and (total > _SHIPMENT_BYTES or job.gpu != part[0].gpu):
-                yield part
-                part, total, packed = [], 0, set()
-            with contextlib.suppress(OSError):
-                total += sum(store.path(*p).stat().st_size for p in needs(job) if p not in packed)
-            packed.update(needs(job))
-            part.append(job)
-        yield part
+    def for_flow(self, flow: Context, count_task_run: Callable[[], None]) -> Workers:
+        return _FlowWorkers(self, flow, count_task_run)
 
-    def submit(self, engine: Engine, jobs: list[Job], name: str) -> Wait:
-        """The shipment is part of the task, so the scheduler can resend it if a worker is lost."""
-        stage, gpu = jobs[0].stage, jobs[0].gpu
-        task = Task(
-            run_shipment, name=stage.name, description=stage.description, tags=["opdiff"],
-            task_run_name=name, cache_policy=NO_CACHE, persist_result=False,
-        )  # fmt: skip
-        parameters = {"shipment": Shipment(engine.store, jobs, engine.timeout)}
-        resources = {GPU: 1} if gpu else None
-        future = self.client.submit(task, parameters=parameters, resources=resources, pure=False)
+
+def _deal(jobs: list[Job[Any]], workers: int) -> list[list[Job[Any]]]:
+    """Deal runs of neighbouring jobs, which tend to share a session, into even batches."""
+    size = 1 if jobs[0].whole else _MIN_BATCH
+    runs = [jobs[k : k + size] for k in range(0, len(jobs), size)]
+    count = max(min(workers, len(runs)), math.ceil(len(jobs) / _MAX_BATCH))
+    return [[job for run in runs[k::count] for job in run] for k in range(count)]
+
+
+def _split(store: Store, jobs: list[Job[Any]]) -> Iterator[list[Job[Any]]]:
+    """Split a batch so that each part carries a bounded number of bytes."""
+    part: list[Job[Any]] = []
+    total, packed = 0, set[tuple[str, str]]()
+    for job in jobs:
+        if part and (total > _BATCH_BYTES or job.gpu != part[0].gpu):
+            yield part
+            part, total, packed = [], 0, set()
+        with contextlib.suppress(OSError):
+            total += sum(store.path(*p).stat().st_size for p in needs(job) if p not in packed)
+        packed.update(needs(job))
+        part.append(job)
+    yield part
+
+
+@dataclass(frozen=True)
+class _FlowWorkers:
+    """Each batch is a task run of the flow itself.
+
+    Started from a stage's task, it would take that task's arguments along to the worker.
+    """
+
+    cluster: Cluster
+    flow: Context
+    count_task_run: Callable[[], None]
+
+    def submit(self, engine: Engine, jobs: list[Job[Any]], label: str) -> list[Wait]:
+        dealt = _deal(jobs, 2 * self.cluster.size)
+        parts = [small for part in dealt for small in _split(engine.store, part)]
+        return [
+            self.flow.copy().run(self._send, engine, part, f"{label} {number} of {len(parts)}")
+            for number, part in enumerate(parts, 1)
+        ]
+
+    def _send(self, engine: Engine, jobs: list[Job[Any]], name: str) -> Wait:
+        """The files are part of the task, so the scheduler can resend them if a worker is lost."""
+        self.count_task_run()
+        future = self.cluster.client.submit(
+            Task(run_packed, name="batch", task_run_name=name, **SETTINGS),
+            parameters={"packed": PackedJobs(engine.store, jobs, engine.timeout)},
+            resources={GPU: 1} if jobs[0].gpu else None,
+            pure=False,
+        )
         return functools.partial(self._collect, engine, jobs, future)
 
-    def _collect(self, engine: Engine, jobs: list[Job], future: Any) -> None:
+    def _collect(self, engine: Engine, jobs: list[Job[Any]], future: Any) -> None:
         while True:
             try:
-                delivery: Delivery = future.result(timeout=2)
+                results: PackedResults = future.result(timeout=2)
                 break
             except TimeoutError:
-                self.require_worker(jobs[0].gpu)
+                self.cluster.require_worker(jobs[0].gpu)
             except distributed.KilledWorker:
-                lost = Failure("killed", "Every worker that took this batch was lost.")
-                delivery = Delivery([lost.to_result() for _ in jobs], [], "")
+                killed = Failure("killed", "Every worker that took this batch was lost.")
+                results = PackedResults([to_record(killed) for _ in jobs], [], "")
                 break
-        engine.log(delivery.log)
-        for content in delivery.objects:
+        engine.log(results.log)
+        for content in results.objects:
             engine.store.put_object(content)
-        for job, result in zip(jobs, delivery.results, strict=True):
-            engine.accept(job, result)
+        for job, record in zip(jobs, results.records, strict=True):
+            engine.accept(job, record)

@@ -86,7 +86,7 @@ def prefect_api(*, local: bool = False, ui_port: int | None = None) -> Iterator[
             )  # fmt: skip
         try:
             # This takes seconds, which pass while the server starts.
-            importlib.import_module("opdiff.flows.orchestrated")
+            importlib.import_module("opdiff.flows.check")
             from prefect.settings import PREFECT_API_URL, temporary_settings
 
             _wait_until_healthy(process, address, log)

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Literal
 
 from opdiff import defaults
-from opdiff.flows.check import Request
-from opdiff.flows.local import run_check
+from opdiff.diagnose.request import Request
+from opdiff.engine.host import Host
+from opdiff.launch import run_check
 from opdiff.options import make_options
 from opdiff.program.inputs import Source
 from opdiff.report.schema import Report
-from opdiff.runtimes.host import Host
 
 
 def check(

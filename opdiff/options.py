@@ -72,6 +72,7 @@ Shape = Annotated[tuple[Annotated[int, Field(ge=0)], ...], BeforeValidator(parse
 Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Opset = Annotated[int, Field(ge=OPSETS[0], le=OPSETS[-1])]
 Provider = Annotated[Literal["cpu", "cuda"], BeforeValidator(_lower)]
+Strategy = Literal["all", "bisect", "linear", "traverse"]
 Optimizer = Annotated[Literal["none", "polygraphy", "onnxoptimizer"], BeforeValidator(_lower)]
 
 
@@ -91,7 +92,7 @@ class Options(BaseModel):
     shapes: dict[str, Shape] = {}
     ranges: dict[str, Annotated[tuple[float, float], BeforeValidator(parse_range)]] = {}
     vary_shapes: bool = False
-    strategy: Literal["all", "bisect", "linear", "traverse"] = "all"
+    strategy: Strategy = "all"
     ops: Annotated[tuple[str, ...], BeforeValidator(_split)] = ()
     iterations: int = Field(default=100, ge=1)
     repeat: int = Field(default=1, ge=1, le=1000)

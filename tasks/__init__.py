@@ -1,1 +1,5 @@
-"""The stages. Each builds jobs: a content key, a call, and a small JSON result."""
+"""The stages of a check as Prefect tasks, one a file. diagnose/stages.py holds their order."""
+
+from opdiff import telemetry
+
+telemetry.turn_off()

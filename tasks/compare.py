@@ -1,29 +1,16 @@
-"""Compare: apply tolerances to stored measurements. A new tolerance reruns only this stage."""
+"""The compare task."""
 
-from collections.abc import Sequence
+from prefect import task
+from prefect.client.schemas.objects import State
 
-from opdiff.judge.measure import Difference
-from opdiff.judge.rules import passes
-from opdiff.program.model import Json
-from opdiff.store.keys import key
-from opdiff.tasks.job import Job, Stage
-
-COMPARE = Stage("compare", "Judge measurements against tolerances.")
+from opdiff.diagnose import stages
+from opdiff.diagnose.diagnosis import Diagnosis
+from opdiff.diagnose.first_pass import FirstPass
+from opdiff.engine.engine import Engine
+from opdiff.tasks.stage import SETTINGS, run_stage
 
 
-def compare(measured: Sequence[tuple[dict[str, Difference], float]]) -> Job:
-    """Gives ``beyond``: for each measurement, the outputs that its tolerance does not cover."""
-
-    def judge() -> Json:
-        return {
-            "beyond": [
-                [name for name, difference in found.items() if not passes(difference, tolerance)]
-                for found, tolerance in measured
-            ]
-        }
-
-    content = [
-        ([(name, d.dtype, d.issue, d.error) for name, d in found.items()], tolerance)
-        for found, tolerance in measured
-    ]
-    return Job(COMPARE, key("compare", content), judge, area="private")
+@task(name="compare", task_run_name="compare", **SETTINGS)
+def compare(engine: Engine, exported: stages.Exported, first: FirstPass) -> State[Diagnosis]:
+    """Judge the measurements, follow up what differs, and name the culprits."""
+    return run_stage(stages.compare, engine, exported, first)

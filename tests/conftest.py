@@ -1,9 +1,10 @@
 """Fixtures. Paddle is never imported here: scripts save the models, in their own processes."""
 
-import contextlib
+import json
 import os
 import subprocess
 import sys
+from multiprocessing.connection import Connection
 from pathlib import Path
 
 import pytest
@@ -11,10 +12,11 @@ from filelock import FileLock
 from hypothesis import settings
 
 from opdiff import telemetry
-from opdiff.flows.check import Request, check_model
-from opdiff.flows.engine import Engine
+from opdiff.diagnose.request import Request
+from opdiff.engine.engine import Engine
+from opdiff.engine.host import Host
 from opdiff.options import make_options
-from opdiff.runtimes.host import Host
+from opdiff.pipeline import check_model
 from opdiff.store.store import Store
 
 telemetry.turn_off()
@@ -80,13 +82,36 @@ def check(host, tmp_path_factory):
         options = make_options(**{"opset": 17, "remedies": False, **options})
         store = Store.open(store or tmp_path_factory.mktemp("store"))
         request = Request(folder, options, inputs, onnx, out, name="model")
-        with contextlib.closing(Engine(store, host, fetch=remote and remote.fetch)) as engine:
+        with Engine(store, host, fetch=remote and remote.fetch) as engine:
             report = check_model(engine, request)
             if remote:
                 remote.publish(engine.ran)
         return report
 
     return run
+
+
+@pytest.fixture
+def time_out(monkeypatch):
+    """Make a child's time run out as soon as a test says so, and never by the clock.
+
+    ``when(timeout, last)`` is given the child's last message, or None before its first.
+    """
+
+    def arrange(when):
+        poll, receive = Connection.poll, Connection.recv_bytes
+
+        def remember(connection):
+            connection.last = json.loads(content := receive(connection))
+            return content
+
+        def wait(connection, timeout):
+            return not when(timeout, getattr(connection, "last", None)) and poll(connection, None)
+
+        monkeypatch.setattr(Connection, "recv_bytes", remember)
+        monkeypatch.setattr(Connection, "poll", wait)
+
+    return arrange
 
 
 @pytest.fixture(scope="session")

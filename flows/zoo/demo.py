@@ -3,13 +3,14 @@
 import sys
 from pathlib import Path
 
+from opdiff.engine.host import Host
 from opdiff.errors import OpdiffError
 from opdiff.flows.zoo.launch import run_sweep
+from opdiff.jobs.failure import Failure
+from opdiff.jobs.infer_paddle import BuildDemo
 from opdiff.report.files import read_report, write_files, writing_to
 from opdiff.report.terminal import say, show_culprits
 from opdiff.report.zoo_terminal import show_sweep
-from opdiff.runtimes.failure import Failure
-from opdiff.runtimes.host import Host
 
 _CONFIG = "defaults:\n  opset: 17\nmodels:\n  - path: models/*\n"
 _BUILD_TIMEOUT_S = 300
@@ -17,12 +18,11 @@ _BUILD_TIMEOUT_S = 300
 
 def build_models(out: Path) -> Path:
     folder = out / "models"
+    job = BuildDemo(str(folder.absolute()))
     with writing_to(folder), Host(1) as host:
-        result = host.call(
-            "demo_models.build", {"folder": str(folder.absolute())}, out, _BUILD_TIMEOUT_S
-        )
-    if failure := Failure.of(result):
-        raise OpdiffError(f"Paddle could not build the demo's models: {failure.message}")
+        result = job.read(host.perform(job, out, _BUILD_TIMEOUT_S))
+    if isinstance(result, Failure):
+        raise OpdiffError(f"Paddle could not build the demo's models: {result.message}")
     return folder
 
 

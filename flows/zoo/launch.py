@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from opdiff.flows.server import logging_to, prefect_api
-from opdiff.flows.zoo.plan import make_plan
 from opdiff.report.files import LOG, prepare_out
-from opdiff.report.sweep import SWEEP, Sweep
+from opdiff.report.sweep import Sweep
 from opdiff.report.text import printable
 from opdiff.store.store import Store
+from opdiff.zoo.plan import make_plan
 
 
 def run_sweep(
@@ -25,13 +25,13 @@ def run_sweep(
     Store.open(plan.store)
     prepare_out(out).close()
     with prefect_api(local=local):
-        from opdiff.flows.orchestrated import outcome_of
+        from opdiff.flows.history import result_of
         from opdiff.flows.zoo.sweep import sweep_flow
 
         with logging_to(out / LOG):
             places = str(config), str(plan.store), str(out)
-            outcome_of(sweep_flow(*places, provider, workers, dask, quiet, return_state=True))
-    return Sweep.read(out / SWEEP)
+            state = sweep_flow(*places, provider, workers, dask, quiet, return_state=True)
+            return result_of(state, Sweep)
 
 
 def serve_schedule(config: Path, store: Path | None, out: Path, port: int) -> None:
@@ -45,7 +45,7 @@ def serve_schedule(config: Path, store: Path | None, out: Path, port: int) -> No
         from prefect.schedules import Cron
         from prefect.types.entrypoint import EntrypointType
 
-        from opdiff.flows.orchestrated import artifact_key
+        from opdiff.flows.artifacts import artifact_key
         from opdiff.flows.zoo.sweep import sweep_flow
 
         schedule = plan.config.schedule

@@ -41,14 +41,13 @@ def _shapes(text: str) -> list[tuple[int, ...]]:
 
 
 def _debug(arguments: argparse.Namespace) -> int:
-    from opdiff.flows.check import Request
-    from opdiff.flows.local import run_check
-    from opdiff.flows.steps.loading import read_graph
+    from opdiff.diagnose.request import Request
+    from opdiff.engine.host import Host
+    from opdiff.launch import read_graph, run_check
     from opdiff.options import make_options
     from opdiff.program.inputs import describe_signature
     from opdiff.report.listing import program_lines
     from opdiff.report.terminal import show_report
-    from opdiff.runtimes.host import Host
 
     if arguments.traversal and not arguments.checked_op_ids:
         raise OpdiffError("--traversal needs an op to start from. Give it with --checked_op_ids.")

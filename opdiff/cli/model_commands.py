@@ -70,8 +70,8 @@ def check(
     quiet: flags.Quiet = False,
 ) -> None:
     """Check every op of a model's export, and name the culprits."""
+    from opdiff.engine.host import Host
     from opdiff.options import make_options
-    from opdiff.runtimes.host import Host
 
     tolerances = _named(tolerance)
     options = make_options(
@@ -85,8 +85,8 @@ def check(
     with Host(workers, options.memory_budget) as host, shell.progress(quiet) as progress:
         if not (store / "records").is_dir():
             host.start()  # Nothing is cached, so the runtimes load while the rest is imported.
-        from opdiff.flows.check import Request
-        from opdiff.flows.local import run_check
+        from opdiff.diagnose.request import Request
+        from opdiff.launch import run_check
 
         request = Request(model, options, inputs, onnx, out)
         report = run_check(request, store, host, prefect=prefect, dask=dask, progress=progress)
@@ -98,7 +98,7 @@ def check(
 
 def index(model: flags.Model, store: flags.Store = None) -> None:
     """List a model's ops with their ids and blocks, and count each type."""
-    from opdiff.flows.steps.loading import read_graph
+    from opdiff.launch import read_graph
     from opdiff.report.listing import index_lines
 
     with contextlib.suppress(BrokenPipeError):
@@ -126,7 +126,7 @@ def repro(
     store: Annotated[Path | None, Option(help="The store.  [default: that of the check]")] = None,
 ) -> None:
     """Write a culprit's reproducer for a bug report."""
-    from opdiff.flows.repro import write_repro
+    from opdiff.repro.package import write_repro
 
     print(write_repro(out_dir, op_id, out, real_data=real_data, store=store))
 

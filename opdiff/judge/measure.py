@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from opdiff.program.dtypes import is_bfloat16
-from opdiff.program.model import Json
 from opdiff.program.weights import Array
 
 _CHUNK = 2**15
@@ -41,12 +40,25 @@ class Difference:
     norm: float = 0.0
     magnitude: float = 0.0
 
-    def to_json(self) -> Json:
-        return asdict(self)
 
-    @classmethod
-    def from_json(cls, raw: Json) -> "Difference":
-        return cls(**{**raw, "shape": tuple(raw["shape"]), "got_shape": tuple(raw["got_shape"])})
+@dataclass(frozen=True)
+class Ruling:
+    """The float64 referee's view of one result.
+
+    ``onnx`` and ``paddle`` are each side's error against float64. ``spread`` is Paddle's largest
+    such error on slightly moved operands, since one draw of a rounding error can be near zero.
+    """
+
+    onnx: float | None
+    paddle: float
+    spread: float
+
+
+@dataclass(frozen=True)
+class WorstElement:
+    index: list[int]
+    paddle: str
+    onnx: str
 
 
 def is_float(array: Array) -> bool:
@@ -173,7 +185,7 @@ def _is_tie(expected: Array, got: Array, operand: Array) -> bool:
     return False
 
 
-def details(expected: Array, got: Array) -> tuple[list[int], list[Json]]:
+def details(expected: Array, got: Array) -> tuple[list[int], list[WorstElement]]:
     """A histogram of the errors, and the worst elements. The latter reveal the user's data."""
     if (
         expected.shape != got.shape
@@ -191,11 +203,11 @@ def details(expected: Array, got: Array) -> tuple[list[int], list[Json]]:
         worst = sorted([*worst, *((-float(errors[k]), number * _CHUNK + int(k)) for k in top)])
         del worst[_WORST:]
     elements = [
-        {
-            "index": [int(k) for k in np.unravel_index(at, expected.shape)],
-            "paddle": str(expected.flat[at]),
-            "onnx": str(got.flat[at]),
-        }
+        WorstElement(
+            [int(k) for k in np.unravel_index(at, expected.shape)],
+            str(expected.flat[at]),
+            str(got.flat[at]),
+        )
         for _, at in worst
         if str(expected.flat[at]) != str(got.flat[at])
     ]

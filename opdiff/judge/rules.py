@@ -1,9 +1,8 @@
 """Turn measurements into judgements. docs/verdicts.md gives the reasoning."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
-from opdiff.judge.measure import Difference
+from opdiff.judge.measure import Difference, Ruling
 from opdiff.options import Options
 
 # ONNX may be this many times further from the float64 result than Paddle's own result is.
@@ -41,19 +40,6 @@ def passes(difference: Difference, tolerance: float) -> bool:
 def is_cosmetic(difference: Difference, tolerance: float) -> bool:
     close = difference.error <= limit(difference.dtype, tolerance)
     return difference.cosmetic and (difference.issue == "values" or close)
-
-
-@dataclass(frozen=True)
-class Ruling:
-    """The float64 referee's view of one result.
-
-    ``onnx`` and ``paddle`` are each side's error against float64. ``spread`` is Paddle's largest
-    such error on slightly moved operands, since one draw of a rounding error can be near zero.
-    """
-
-    onnx: float | None
-    paddle: float
-    spread: float
 
 
 def is_rounding(difference: Difference, ruling: Ruling, tolerance: float, operands: float) -> bool:

@@ -1,4 +1,4 @@
-"""Cut ops out of a program as a program of their own: a probe, or a larger piece."""
+"""Cut ops out of a program as a program of their own."""
 
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence

@@ -79,7 +79,7 @@ class Graph:
             if op.parent is not None and (op.name == YIELD or written_operand(op) is not None):
                 self.consumers[op.id].append(op.parent)
         self._last_read = {self.home(leaf): op.id for op in self.ops for leaf in self.reads[op.id]}
-        self.fixed = self._derived(lambda op: False)
+        self.constant_ops = self._derived(lambda op: False)
         self.from_shapes = self._derived(lambda op: op.name in _SHAPE_READERS, weights=False)
 
     def home(self, leaf: int) -> int:
@@ -115,6 +115,10 @@ class Graph:
 
     def is_computation(self, op: Op) -> bool:
         return not (op.name in PLUMBING or op.is_weight or self.is_literal(op))
+
+    def inside(self, op: int) -> list[int]:
+        """The ops nested in one, at any depth."""
+        return [inner.id for inner in self.ops[op].walk() if inner.id != op]
 
     def ancestors(self, ids: Iterable[int], stop: Container[int] = ()) -> set[int]:
         return reach(ids, self.producers.__getitem__, stop)

@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from opdiff.program.model import Json
+import msgspec
 
 ARRAY = "array"
 
@@ -29,9 +29,35 @@ class Ref(NamedTuple):
         return f"{self.dtype}{list(self.shape)}"
 
 
-def as_ref(raw: Any) -> Ref:
-    """Rebuild a Ref that went through JSON."""
-    return Ref(raw[0], raw[1], tuple(raw[2]), tuple(map(as_ref, raw[3])))
+class Stop(msgspec.Struct, frozen=True):
+    """Where Paddle gave up. ``incapable`` says that the inputs are not the cause."""
+
+    op: int
+    message: str
+    incapable: bool
+
+
+class StepNotes(msgspec.Struct, frozen=True, omit_defaults=True):
+    random: bool = False
+    trips: int | None = None
+    data: tuple[tuple[int, list[int]], ...] = ()
+
+
+# A Ref whose items are given by number, and a step whose leaves are paired with such numbers.
+RefRow = tuple[str, str, tuple[int, ...], list[int]]
+StepRow = tuple[int, tuple[int, ...], list[tuple[int, int]], list[tuple[int, int]], StepNotes]
+
+
+class TraceRecord(msgspec.Struct, frozen=True):
+    """A trace as it is stored. ``work`` counts the ops that were computed, not found."""
+
+    refs: list[RefRow]
+    steps: list[StepRow]
+    executions: list[tuple[int, int]]
+    widened: list[int]
+    longest_loop: int
+    stopped: Stop | None
+    work: int = 0
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -51,25 +77,25 @@ class Step:
 class Trace:
     """The steps of one sample. ``data`` is kept only for integers that derive from shapes."""
 
-    def __init__(self, record: Json, sample: int) -> None:
+    def __init__(self, record: TraceRecord, sample: int) -> None:
         refs: list[Ref] = []
-        for key, dtype, shape, items in record["refs"]:
-            refs.append(Ref(key, dtype, tuple(shape), tuple(refs[k] for k in items)))
+        for key, dtype, shape, items in record.refs:
+            refs.append(Ref(key, dtype, shape, tuple(refs[k] for k in items)))
         self.sample = sample
         self.refs = refs
         self.steps = [
             Step(
-                op, sample, tuple(iteration),
+                op, sample, iteration,
                 {leaf: refs[k] for leaf, k in reads},
                 {leaf: refs[k] for leaf, k in writes},
-                extra.get("random", False), extra.get("trips"), dict(extra.get("data", ())),
+                notes.random, notes.trips, dict(notes.data),
             )
-            for op, iteration, reads, writes, extra in record["steps"]
+            for op, iteration, reads, writes, notes in record.steps
         ]  # fmt: skip
-        self.executions: dict[int, int] = dict(record["executions"])
-        self.widened: list[int] = record["widened"]
-        self.longest_loop: int = record["longest_loop"]
-        self.stopped: Json | None = record["stopped"]
+        self.executions = dict(record.executions)
+        self.widened = record.widened
+        self.longest_loop = record.longest_loop
+        self.stopped = record.stopped
         self.by_op: dict[int, list[Step]] = defaultdict(list)
         self.first: dict[int, Ref] = {}
         for step in self.steps:

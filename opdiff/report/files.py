@@ -11,6 +11,7 @@ from opdiff.report.html import render_report
 from opdiff.report.schema import Report
 
 REPORT = "report.json"
+RUN_FILE = "run.json"
 LOG = "opdiff.log"
 
 

@@ -7,10 +7,28 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from opdiff.errors import OpdiffError
+from opdiff.jobs.failure import FaultKind
 
 FORMAT = 1
 
 Verdict = Literal["match", "mismatch", "export_failure", "runtime_failure", "inconclusive"]
+CulpritKind = Literal[FaultKind, "mismatch", "context", "shape"]
+WarningKind = Literal["approximation", "cosmetic", "amplified", "shape", "misread", "trips"]
+# What a rule can find of an op, and what else an op can be in a report.
+FindingStatus = Literal[
+    "passed", "warning", "culprit", "holds_culprit", "beside_culprit", "unchecked", "not_executed"
+]
+Status = Literal[FindingStatus, "constant", "plumbing", "tapped", "skipped"]
+Component = Literal[
+    "paddle_shape",
+    "converter",
+    "optimizer",
+    "float16",
+    "runtime_optimizer",
+    "provider",
+    "onnx_file",
+]
+Side = Literal["paddle", "onnx", "export"]
 EXIT_CODES = {"match": 0, "inconclusive": 3}
 
 
@@ -50,7 +68,7 @@ class OpName(Record):
 class Notice(OpName):
     """A difference that is not a fault."""
 
-    kind: str
+    kind: WarningKind
     message: str
 
 
@@ -75,7 +93,7 @@ class Element(Record):
 
 
 class Culprit(OpName):
-    kind: str
+    kind: CulpritKind
     reaches_output: bool | None = None
     message: str = ""
     note: str = ""
@@ -92,7 +110,7 @@ class Culprit(OpName):
     subgraph: list[int] = []
     onnx_nodes: list[str] = []
     constants_baked: bool = False
-    component: str | None = None
+    component: Component | None = None
     output_share: float | None = None
     remedy: Remedy | None = None
     behaves_as: str | None = None
@@ -101,7 +119,7 @@ class Culprit(OpName):
 
 
 class OpResult(OpName):
-    status: str
+    status: Status
     local_error: float | None = None
     accumulated_error: float | None = None
     reason: str = ""
@@ -179,7 +197,7 @@ class Matching(Record):
 
 
 class Instability(OpName):
-    side: Literal["paddle", "onnx", "export"]
+    side: Side
     error: float | None = None
     random: bool = False
     affects: list[int] = []

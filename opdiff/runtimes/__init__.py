@@ -1,1 +1,1 @@
-"""Paddle, the converter and ONNX Runtime, and the child processes that hold them."""
+"""The only code that imports native libraries. It runs in children, and nothing imports it."""

@@ -1,8 +1,7 @@
-"""A forked child: it runs one call after another until it is closed, killed or dies."""
+"""A forked child: it runs one job after another until it is closed, killed or dies."""
 
 import ctypes
 import errno
-import importlib
 import json
 import os
 import sys
@@ -11,17 +10,14 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import NoReturn
 
+import msgspec
+
 from opdiff.errors import LostError, OpdiffError, StoreError
+from opdiff.jobs.failure import FailedError, Failure
+from opdiff.jobs.job import to_record
 from opdiff.program.model import Json
-from opdiff.runtimes.failure import FailedError, Failure
+from opdiff.runtimes.handlers import HANDLERS
 from opdiff.runtimes.workspace import Workspace
-
-_PRELOADED = ("converter", "record", "trials", "replay")
-
-
-def preload() -> None:
-    for module in _PRELOADED:
-        importlib.import_module(f"opdiff.runtimes.{module}")
 
 
 def serve(connection: Connection, log: int, scratch: Path) -> NoReturn:
@@ -35,7 +31,7 @@ def serve(connection: Connection, log: int, scratch: Path) -> NoReturn:
         libc = ctypes.CDLL(None)
         workspace = Workspace(scratch, lambda op: send({"at": op}))
         while True:
-            result = _call(json.loads(connection.recv_bytes()), workspace)
+            result = to_record(_perform(json.loads(connection.recv_bytes()), workspace))
             sys.stdout.flush()
             libc.fflush(None)
             send({"result": result})
@@ -43,27 +39,23 @@ def serve(connection: Connection, log: int, scratch: Path) -> NoReturn:
         os._exit(0)
 
 
-def _call(request: Json, workspace: Workspace) -> Json:
-    module, _, name = request["call"].partition(".")
+def _perform(request: Json, workspace: Workspace) -> object:
     try:
         workspace.use(Path(request["store"]))
-        function = getattr(importlib.import_module(f"opdiff.runtimes.{module}"), name)
-        result: Json = function(workspace, **request["arguments"])
+        kind, function = HANDLERS[request["kind"]]
+        return function(workspace, msgspec.convert(request["job"], kind, str_keys=True))
     except FailedError as error:
-        return error.failure.to_result()
+        return error.failure
     except LostError as error:
-        return Failure("lost", str(error)).to_result()
+        return Failure("missing", str(error))
     except OpdiffError as error:
-        return Failure(
-            "store" if isinstance(error, StoreError) else "input", str(error)
-        ).to_result()
+        return Failure("store" if isinstance(error, StoreError) else "input", str(error))
     except MemoryError:
-        return Failure("killed", "The process ran out of memory.").to_result()
+        return Failure("killed", "The process ran out of memory.")
     except Exception as error:
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EROFS, errno.EFBIG):
             advice = "Free some space there, or set TMPDIR to another folder."
             text = f"Cannot write to {workspace.scratch.parent}: {error.strerror}. {advice}"
-            return Failure("store", text).to_result()
+            return Failure("store", text)
         traceback.print_exc()
-        return Failure("internal", f"{type(error).__name__}: {error}").to_result()
-    return result
+        return Failure("internal", f"{type(error).__name__}: {error}")

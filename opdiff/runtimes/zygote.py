@@ -6,6 +6,7 @@ not even SIGKILL on the parent leaves a child behind.
 
 import contextlib
 import gc
+import importlib
 import json
 import os
 import resource
@@ -44,9 +45,7 @@ def _preload(control: socket.socket, scratch: Path) -> None:
     watcher = threading.Thread(target=watch)
     watcher.start()
     try:
-        from opdiff.runtimes import child
-
-        child.preload()
+        importlib.import_module("opdiff.runtimes.child")
     finally:
         loaded.set()
         watcher.join()

@@ -18,7 +18,7 @@ _DAMAGED = (
     NotImplementedError,
 )  # fmt: skip
 
-Member = tuple[str, int, Callable[[], IO[bytes] | None]]
+ArchivedFile = tuple[str, int, Callable[[], IO[bytes] | None]]
 
 
 def inside(folder: Path, name: str, source: str) -> Path:
@@ -29,7 +29,7 @@ def inside(folder: Path, name: str, source: str) -> Path:
     return folder.joinpath(*path.parts)
 
 
-def _members(archive: Path) -> Iterator[Member]:
+def _members(archive: Path) -> Iterator[ArchivedFile]:
     """Regular files only: links and devices are passed over."""
     with archive.open("rb") as file:
         is_zip = file.read(2) == b"PK"

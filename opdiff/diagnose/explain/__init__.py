@@ -1,0 +1,1 @@
+"""Say more about culprits that are already known. Nothing here changes a finding."""

@@ -1,0 +1,88 @@
+"""Rerun a culprit with one thing changed."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from opdiff.diagnose.findings import Finding, retry
+from opdiff.jobs.export import Recipe
+from opdiff.jobs.target import CPU, Target
+from opdiff.probe.exports import export_whole
+from opdiff.probe.prober import Prober
+from opdiff.probe.probes import Probe, baked
+from opdiff.probe.recording import Recording
+from opdiff.probe.whole import Whole
+from opdiff.report.schema import Component, Culprit
+
+
+@dataclass(frozen=True)
+class Change:
+    """One thing done otherwise. If it cures a fault, ``component`` brought that fault in."""
+
+    text: str
+    recipe: Recipe
+    target: Target
+    component: Component = "converter"
+
+
+def switches(recipe: Recipe, target: Target) -> Iterator[Change]:
+    """Each optional part of the toolchain, turned off."""
+    if recipe.fp16:
+        yield Change("Export in float32.", replace(recipe, fp16=False), target, "float16")
+    if recipe.optimizer != "none":
+        text = f"Export without {recipe.optimizer}."
+        yield Change(text, replace(recipe, optimizer="none"), target, "optimizer")
+    text = "Run with ONNX Runtime's graph_optimization_level at ORT_DISABLE_ALL."
+    yield Change(text, recipe, replace(target, rewrite_graph=False), "runtime_optimizer")
+    if target.tf32:
+        yield Change("Run with use_tf32 off.", recipe, replace(target, tf32=False), "provider")
+    if target.provider != "cpu":
+        yield Change("Run on the CPU provider.", recipe, CPU, "provider")
+
+
+def groups(culprits: Mapping[int, Culprit]) -> list[list[int]]:
+    """Culprits of one type, attributes and kind are one fault, and are looked into once."""
+    found = defaultdict(list)
+    for op, culprit in culprits.items():
+        found[culprit.op, repr(culprit.attributes), culprit.kind].append(op)
+    return list(found.values())
+
+
+def probe_of(recording: Recording, finding: Finding) -> Probe:
+    """The probe that shows the finding's fault, at the step where it first showed."""
+    probe = baked(recording.graph, finding.op) if finding.baked else Probe(finding.op)
+    if finding.subgraph:
+        *others, last = sorted(finding.subgraph)
+        if finding.kind == "shape":
+            probe = Probe(last, tuple(others), declared="everything")
+        else:
+            probe = Probe(last, tuple(others), "weights")
+    trial = finding.trial
+    step = recording.traces[trial.sample].step(probe.op, trial.iteration) if trial else None
+    return replace(probe, only=step or next(iter(recording.steps(probe.op)), None))
+
+
+def cures(prober: Prober, finding: Finding, changes: Sequence[Change]) -> list[Change]:
+    """The changes under which the culprit passes."""
+    trial = finding.trial
+    if trial is None or not trial.carve:
+        probe = probe_of(prober.recording, finding)
+        found = retry(prober, [replace(probe, recipe=c.recipe, target=c.target) for c in changes])
+        return [
+            change
+            for change, now in zip(changes, found, strict=True)
+            if now.status in ("passed", "not_executed") and now.trial
+            if change.recipe.opset in (now.trial.export.opset, prober.recipe.opset)
+        ]
+    curing = []
+    for change in changes:
+        again = replace(trial, target=change.target)
+        if change.recipe != prober.recipe:
+            whole = export_whole(prober, change.recipe) if change.component != "converter" else None
+            if not isinstance(whole, Whole):
+                continue
+            *others, last = sorted(finding.subgraph or [finding.op])
+            again = whole.alone(trial.sample, last, others)
+        if again.expect and prober.assess_one(again, "changing one thing").good:
+            curing.append(change)
+    return curing

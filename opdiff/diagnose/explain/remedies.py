@@ -1,0 +1,127 @@
+"""Find a setting under which paddle2onnx itself gets a culprit right, and print its command."""
+
+import shlex
+import shutil
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from opdiff.diagnose.explain.changes import Change, cures, groups, switches
+from opdiff.diagnose.findings import Findings
+from opdiff.diagnose.rules import context, unexportable
+from opdiff.jobs.export import Recipe
+from opdiff.limits import MAX_REMEDY_EXPORTS
+from opdiff.options import OPSETS
+from opdiff.probe.exports import export_whole, removable, stand_in
+from opdiff.probe.prober import Prober
+from opdiff.probe.whole import Whole
+from opdiff.program.narrow import has_doubles, narrow
+from opdiff.report.schema import Culprit, Remedy
+
+_TO_FLOAT16 = (
+    "import paddle2onnx.paddle2onnx_cpp2py_export as c; "
+    'c.convert_to_fp16("model.onnx", "model_fp16.onnx", False)'
+)
+
+
+def _other_opsets(prober: Prober) -> Iterator[Change]:
+    recipe = prober.recipe
+    for opset in sorted(OPSETS, key=lambda n: (abs(n - recipe.opset), -n))[1:]:
+        yield Change(f"Export at opset {opset}.", replace(recipe, opset=opset), prober.target)
+
+
+def find_remedies(
+    prober: Prober, findings: Findings, culprits: Mapping[int, Culprit], out: Path | None
+) -> None:
+    """Offer the change that cures most culprits, after trying it on the whole model."""
+    graph, found = prober.graph, groups(culprits)
+    changes = [*switches(prober.recipe, prober.target), *_other_opsets(prober)]
+    doubles = (
+        {c.op for c in culprits.values() if has_doubles(graph.ops[c.id].raw)} if out else set()
+    )
+    candidates = [g[0] for g in found if culprits[g[0]].op in doubles]
+    narrowable = sorted(
+        {
+            culprits[op].op
+            for op in candidates
+            if cures(prober, findings[op], [_narrowing(prober, [culprits[op].op])])
+        }
+    )
+    changes += [_narrowing(prober, narrowable)] if narrowable else []
+    cured: dict[Change, list[int]] = defaultdict(list)
+    for group in found:
+        for change in cures(prober, findings[group[0]], changes):
+            cured[change] += [
+                group[0],
+                *(k for k in group[1:] if cures(prober, findings[k], [change])),
+            ]
+    ranked = sorted(cured, key=lambda change: (-len(cured[change]), changes.index(change)))
+    attempts = 0
+    for change in ranked:
+        waiting = [op for op in cured[change] if culprits[op].remedy is None]
+        if not waiting or attempts == MAX_REMEDY_EXPORTS:
+            continue
+        attempts += 1
+        if _passes_whole(prober, findings, change, set(cured[change])):
+            complete = len(cured[change]) == len(culprits)
+            remedy = Remedy(
+                change=change.text, command=command(prober, change.recipe, out), complete=complete
+            )
+            for op in waiting:
+                culprits[op].remedy = remedy
+
+
+def _narrowing(prober: Prober, names: Sequence[str]) -> Change:
+    text = f"Store the attributes of {', '.join(names)} as float32; the converter misreads float64."
+    return Change(text, replace(prober.recipe, narrowed=tuple(names)), prober.target)
+
+
+def _passes_whole(prober: Prober, findings: Findings, change: Change, cured: set[int]) -> bool:
+    """Export and run the whole model with the change, setting aside only what it does not cure."""
+    left = [op for op in unexportable.refused(findings) if op not in cured]
+    whole = (
+        stand_in(prober, removable(prober.graph, left), change.recipe)
+        if left
+        else export_whole(prober, change.recipe)
+    )
+    if not isinstance(whole, Whole) or whole.export.opset != change.recipe.opset:
+        return False
+    ends = {max(findings[op].subgraph or [op]) for op in cured}
+    amplified = findings.warned("amplified")
+    replaced = whole.replacing((context.set_aside(prober, findings) | amplified) - cured - ends)
+    trials = [
+        replace(whole.ends(sample, replaced), target=change.target) for sample in prober.samples
+    ]
+    return all(outcome.good for outcome in prober.assess(trials, "trying a remedy"))
+
+
+def try_fresh_export(prober: Prober, findings: Findings, culprits: Mapping[int, Culprit]) -> None:
+    """For a user's file, the remedy to try is a fresh export."""
+    change = Change("Export the model again.", prober.recipe, prober.target)
+    whole = export_whole(prober, change.recipe)
+    if isinstance(whole, Whole):
+        change = replace(change, recipe=replace(prober.recipe, opset=whole.export.opset))
+        if _passes_whole(prober, findings, change, set(culprits)):
+            for culprit in culprits.values():
+                text = command(prober, change.recipe, None)
+                culprit.remedy = Remedy(change=change.text, command=text, complete=True)
+
+
+def command(prober: Prober, recipe: Recipe, out: Path | None) -> str:
+    """The paddle2onnx command for this recipe. A rewritten program is saved under out."""
+    model = prober.recording.model
+    program, weights = model.files.program, model.files.weights
+    if out and (recipe.narrowed or program.suffix not in (".json", ".pdmodel")):
+        program = out / "remedy" / "inference.json"
+        program.parent.mkdir(parents=True, exist_ok=True)
+        program.write_text(narrow(prober.engine.store.get_object(model.program), recipe.narrowed))
+        weights = program.with_suffix(".pdiparams") if model.weights_file else None
+        if model.weights_file and weights:
+            shutil.copyfile(model.weights_file, weights)
+    words = ["paddle2onnx", "--model_dir", str(program.parent), "--model_filename", program.name]
+    words += ["--params_filename", weights.name] if weights else []
+    optimizer = "None" if recipe.optimizer == "none" else recipe.optimizer
+    words += ["--save_file", "model.onnx", "--opset_version", str(recipe.opset)]
+    then = f" && python -c {shlex.quote(_TO_FLOAT16)}" if recipe.fp16 else ""
+    return shlex.join([*words, "--optimize_tool", optimizer]) + then

@@ -1,0 +1,93 @@
+"""Apply the rules, in order, to what the first pass measured."""
+
+from pathlib import Path
+
+from opdiff.diagnose import strategies
+from opdiff.diagnose.diagnosis import Diagnosis
+from opdiff.diagnose.explain.explain import explain
+from opdiff.diagnose.findings import Findings
+from opdiff.diagnose.first_pass import FirstPass, measure_export
+from opdiff.diagnose.request import Request
+from opdiff.diagnose.rules import (
+    context,
+    control,
+    declarations,
+    instability,
+    luck,
+    outputs,
+    reference,
+    regions,
+    unexportable,
+)
+from opdiff.jobs.failure import Failure
+from opdiff.probe.taps import start_taps
+from opdiff.probe.whole import Whole
+from opdiff.report.schema import Proof, Search
+
+
+def investigate(request: Request, first: FirstPass, notes: tuple[str, ...]) -> Diagnosis:
+    """``notes`` are those of the earlier stages."""
+    prober, findings = first.prober, Findings(first.prober.graph)
+    findings.accumulated.update(first.accumulated)
+    findings.notes += [*notes, *prober.recording.notes, *first.notes]
+    findings.doubts += [*prober.recording.doubts, *first.doubts]
+    try:
+        if request.onnx:
+            whole, proof, search = first.whole, _judge_file(first, findings, request.onnx), None
+        else:
+            whole = _judge_ops(first, findings)
+            proof, search = _judge_whole(first, findings, whole) if whole else (None, None)
+    except control.UndersampledError:
+        again = measure_export(prober.with_every_iteration(), first.export, first.chosen)
+        return investigate(request, again, notes)
+    unstable = instability.find_unstable(prober, findings) if prober.options.repeat > 1 else []
+    culprits = explain(prober, findings, request, whole, first.ends)
+    return Diagnosis(
+        request=request, first=first, whole=whole, findings=findings.all(), culprits=culprits,
+        accumulated=findings.accumulated, tapped=tuple(findings.tapped),
+        warnings=tuple(findings.warnings), notes=tuple(findings.notes),
+        doubts=tuple(findings.doubts), proof=proof, search=search, unstable=unstable,
+    )  # fmt: skip
+
+
+def _judge_ops(first: FirstPass, findings: Findings) -> Whole | None:
+    """Judge each op alone. Gives the whole export, or a stand-in for one that failed."""
+    prober = first.prober
+    if first.strategy == "all":
+        declarations.judge_ops(prober, findings, first.tried)
+        control.settle_blocks(prober, findings)
+        luck.warn_of_misread_attributes(prober, findings)
+    reference.confirm_stepping(prober, findings)
+    reference.check_symbolic_shapes(prober, findings)
+    if not isinstance(first.export, Failure) or first.chosen or not prober.recording.complete:
+        return first.whole
+    if whole := unexportable.export_the_rest(prober, findings, first.export):
+        findings.accumulated.update(start_taps(prober, whole)())
+    return whole
+
+
+def _judge_whole(first: FirstPass, findings: Findings, whole: Whole) -> tuple[Proof | None, Search]:
+    prober, search = first.prober, Search(strategy=first.strategy)
+    context.confirm_in_whole(prober, findings, whole)
+    if any(outcome.status == "failed" for outcome in first.ends):
+        context.check_fetches(prober, findings, whole)
+    context.inspect_jumps(prober, findings, whole)
+    if first.strategy == "linear":
+        strategies.linear(prober, findings, whole)
+    elif first.strategy == "traverse":
+        search = strategies.traverse(prober, findings, whole, first.chosen)
+    proof = outputs.account_for_outputs(
+        prober, findings, whole, first.ends, may_search=not first.chosen
+    )
+    search.taps = list(dict.fromkeys(findings.tapped))
+    return proof, search
+
+
+def _judge_file(first: FirstPass, findings: Findings, path: Path) -> Proof | None:
+    if first.whole is None:
+        return None
+    regions.judge_regions(first.prober, findings, first.whole, first.tried)
+    regions.refuse_another_models_file(findings, path)
+    return outputs.account_for_outputs(
+        first.prober, findings, first.whole, first.ends, may_search=True
+    )

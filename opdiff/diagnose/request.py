@@ -1,0 +1,21 @@
+"""What a user asks to have checked."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from opdiff.options import Options
+from opdiff.program.inputs import Source
+
+
+@dataclass(frozen=True)
+class Request:
+    """One check. ``name`` identifies the model from run to run; its path does by default."""
+
+    model: Path
+    options: Options
+    inputs: Source | Sequence[Source] | None = None
+    onnx: Path | None = None
+    out: Path | None = None
+    name: str | None = None
+    keep_exports: Path | None = None

@@ -1,0 +1,131 @@
+"""Account for every difference at the outputs, or say that some is left."""
+
+import functools
+from collections.abc import Collection, Sequence
+
+from opdiff.diagnose.findings import Findings, rule
+from opdiff.diagnose.rules.context import escaping, examine_tap, set_aside, tap_is_bad
+from opdiff.judge import rules, search
+from opdiff.limits import MAX_SEARCH_ROUNDS
+from opdiff.probe.prober import Prober
+from opdiff.probe.trial import Outcome
+from opdiff.probe.whole import Whole
+from opdiff.program.graph import reach
+from opdiff.report.schema import Proof
+
+
+def run_ends(prober: Prober, whole: Whole, without: Collection[int], label: str) -> list[Outcome]:
+    """Run the model to its outputs, with Paddle's values put in at some ops."""
+    replaced = whole.replacing(without)
+    return prober.assess([whole.ends(sample, replaced) for sample in prober.samples], label)
+
+
+def account_for_outputs(
+    prober: Prober, findings: Findings, whole: Whole, ends: Sequence[Outcome], *, may_search: bool
+) -> Proof | None:
+    """``ends`` are the outcomes of the untouched export. A healthy one needs no proof."""
+    agree = bool(ends) and all(o.good for o in ends) and not prober.recording.random_ops
+    if not agree or findings.having("culprit"):
+        ends, aside = bisect_remaining(prober, findings, whole, may_search=may_search)
+        if not agree and all(outcome.good for outcome in ends):
+            weigh_warnings(prober, findings, whole, aside)
+    rounded = (d for o in ends if o.status == "rounding" for d in o.differences.values())
+    if difference := rules.worst(rounded):
+        findings.notes.append(
+            f"At the outputs {rules.describe(difference)}. That is rounding: Paddle's own result "
+            "is about as far from a float64 run."
+        )
+    return _proof(bool(findings.having("culprit")), next((o for o in ends if not o.good), None))
+
+
+def _proof(has_culprits: bool, wrong: Outcome | None) -> Proof | None:
+    if wrong is None:
+        message = "With Paddle's values put in at the culprits, the outputs agree."
+        return Proof(outputs_agree=True, message=message) if has_culprits else None
+    if wrong.status == "unknown":
+        return Proof(outputs_agree=None, message=f"The proof could not be run. {wrong.problem}")
+    lead = "The culprits found do not explain it all" if has_culprits else "No cause was found"
+    return Proof(outputs_agree=False, message=f"{lead}: the outputs still differ. {wrong.problem}")
+
+
+def _bad_output(
+    whole: Whole, wrong: Outcome, replaced: set[int], is_bad: search.Test
+) -> int | None:
+    """An output's op whose tap is bad."""
+    fetches = [f for f, name in whole.outputs.items() if name in wrong.beyond or wrong.failure]
+    near = sorted({k for fetch in fetches for k in whole.graph.producers[fetch]} - replaced)
+    return next((op for op in near if whole.taps(op) and is_bad(op)), None)
+
+
+def bisect_remaining(
+    prober: Prober, findings: Findings, whole: Whole, *, may_search: bool
+) -> tuple[list[Outcome], set[int]]:
+    """Put Paddle's values in at all that is known to differ, and bisect for whatever remains.
+
+    Returns the last outcomes at the outputs, and the ops that were set aside to get them.
+    """
+    examined: set[int] = set()
+    while True:
+        known = set_aside(prober, findings)
+        aside = known | examined
+        outcomes = run_ends(prober, whole, aside, "putting Paddle's values in at the culprits")
+        wrong = next((outcome for outcome in outcomes if outcome.bad), None)
+        if not (wrong and wrong.trial and may_search and len(examined) < MAX_SEARCH_ROUNDS):
+            return outcomes, aside
+        sample, replaced = wrong.trial.sample, whole.replacing(aside)
+        is_bad = functools.cache(
+            functools.partial(tap_is_bad, prober, findings, whole, sample, replaced)
+        )
+        if (start := _bad_output(whole, wrong, replaced, is_bad)) is None:
+            return outcomes, aside
+        root = search.bisect(start, functools.partial(whole.producers, replaced=replaced), is_bad)
+        examine_tap(prober, findings, whole, sample, replaced, root)
+        now, explained = set_aside(prober, findings), root in findings.warned("amplified")
+        if now == known and not explained:
+            return outcomes, aside
+        if explained or root not in whole.replacing(now):
+            examined.add(root)
+
+
+def _broken(prober: Prober, whole: Whole, without: Collection[int]) -> Outcome | None:
+    outcomes = run_ends(prober, whole, without, "weighing warnings")
+    return next((o for o in outcomes if o.status == "failed" or o.misshapen), None)
+
+
+@rule
+def weigh_warnings(prober: Prober, findings: Findings, whole: Whole, aside: set[int]) -> None:
+    """A difference is excused only if it leaves the outputs alone. Else it is a culprit."""
+    graph, guilty = prober.graph, set(findings.having("culprit"))
+    pending = [
+        op for op in escaping(findings) if findings[op].excuse != "amplified" or findings[op].causes
+    ]
+
+    def harm(ops: Collection[int]) -> Outcome | None:
+        tops = {graph.program.top(graph.ops[op]).id for op in ops}
+        keep = {k for k in aside if k in guilty or graph.program.top(graph.ops[k]).id not in tops}
+        causes = [k for op in ops for k in findings[op].causes or [op]]
+        slight = all(findings[k].excuse == "approximation" for k in causes)
+        for outcome in run_ends(prober, whole, keep, "weighing warnings"):
+            limit = rules.tolerance_for(prober.options, None)
+            beyond = [outcome.differences[name] for name in outcome.beyond]
+            harmless = slight and beyond and all(rules.is_tiny(d, limit, 1.0) for d in beyond)
+            if outcome.bad and not harmless:
+                return outcome
+        # Paddle's value at a culprit downstream would hide a wrong rank too, so those stay in.
+        left_in = {k for k in guilty if findings[k].only_values_differ}
+        if not left_in or not any(findings[op].misshapen for op in ops):
+            return None
+        if _broken(prober, whole, aside - left_in):
+            return None
+        return _broken(prober, whole, keep - left_in)
+
+    if not pending or harm(pending) is None:
+        return
+    harmful = {op: outcome for op in pending if (outcome := harm([op]))}
+    misshapen = {op for op, found in findings.accumulated.items() if found.issue == "shape"}
+    for op, outcome in harmful.items():
+        # Paddle's value at one op hides a wrong rank upstream that would pass through it.
+        feeding = reach([op], lambda k: misshapen.intersection(graph.producers[k]))
+        for k in sorted(feeding.intersection(pending)):
+            if k == op or findings[k].excuse == "cosmetic":
+                findings.revoke_excuse(k, f"it changes the outputs. {outcome.problem}")

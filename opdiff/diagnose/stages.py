@@ -1,0 +1,202 @@
+"""The six stages of a check, and their order.
+
+The first five make a fixed first pass, and `compare` does the adaptive rest. A Prefect flow runs
+the same order with each stage wrapped in a task.
+"""
+
+import contextvars
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import dataclass, replace
+
+from opdiff.diagnose import strategies
+from opdiff.diagnose.diagnosis import Diagnosis
+from opdiff.diagnose.first_pass import FirstPass, measure_export, measure_file
+from opdiff.diagnose.investigate import investigate
+from opdiff.diagnose.request import Request
+from opdiff.engine.engine import Engine
+from opdiff.errors import OpdiffError
+from opdiff.jobs.export import Export, ExportCut, Recipe
+from opdiff.jobs.failure import Failure
+from opdiff.jobs.infer_onnx import FindGpu
+from opdiff.jobs.infer_paddle import InferShapes
+from opdiff.jobs.load import Index
+from opdiff.jobs.target import CPU, Target
+from opdiff.options import Options
+from opdiff.probe.exports import export_model
+from opdiff.probe.model import Model, load_model
+from opdiff.probe.onnx_file import open_file
+from opdiff.probe.prober import Prober
+from opdiff.probe.recorder import record
+from opdiff.probe.recording import Recording
+from opdiff.program import generate
+from opdiff.program.cut import Cut
+from opdiff.program.inputs import Sample, read_samples
+
+
+@dataclass(frozen=True, eq=False)
+class Intake:
+    """A sound request, with what it names. Without ``samples``, one is to be generated."""
+
+    request: Request
+    model: Model
+    target: Target
+    samples: list[Sample] | None
+    chosen: list[int]
+
+
+@dataclass(frozen=True, eq=False)
+class Cuts:
+    """Each op's plain cut."""
+
+    intake: Intake
+    by_op: dict[int, Cut]
+
+
+@dataclass(frozen=True, eq=False)
+class Exported:
+    """The whole export, with the recipe and the options that it turned out to need."""
+
+    cuts: Cuts
+    export: Export | Failure
+    recipe: Recipe
+    options: Options
+    notes: tuple[str, ...] = ()
+
+
+def load(engine: Engine, request: Request) -> Intake:
+    """Read the model and the inputs, and refuse whatever is wrong with the request."""
+    options, inputs = request.options, request.inputs
+    engine.timeout = options.timeout
+    model = load_model(engine, request.model)
+    target = find_target(engine, options)
+    if not model.graph.program.outputs:
+        raise OpdiffError(
+            f"{model.files.program} has no outputs. Save an inference model with "
+            "paddle.jit.save, and give that."
+        )
+    samples = None
+    if inputs is None or (isinstance(inputs, list | tuple) and not inputs):
+        next(generate.generate(model.graph, options))
+    else:
+        samples = read_samples(inputs, model.graph.program.signature)
+    chosen = strategies.select(model.graph, options.ops)
+    if request.onnx and (chosen or options.strategy != "all"):
+        raise OpdiffError("--onnx checks every region of the file. Drop --ops and --strategy.")
+    return Intake(request, model, target, samples, chosen)
+
+
+def find_target(engine: Engine, options: Options) -> Target:
+    target = Target(options.provider, CPU.device)
+    if not target.gpu:
+        return target
+    found = engine.one(FindGpu(), "looking for a GPU")
+    if isinstance(found, Failure):
+        raise OpdiffError(f"The GPU is not usable: {found.message} Use --provider cpu.")
+    return replace(target, device=found.name, tf32=options.tf32)
+
+
+def index(engine: Engine, intake: Intake) -> Cuts:
+    """Cut every op out alone, so that equal ops share one probe."""
+    indexed = engine.one(Index(intake.model.program, intake.model.graph), "indexing")
+    assert not isinstance(indexed, Failure)
+    return Cuts(intake, indexed.cuts())
+
+
+def export(engine: Engine, cuts: Cuts) -> Exported:
+    """Convert the whole model, then each op's cut at the opset that the whole has."""
+    intake = cuts.intake
+    options, graph = intake.request.options, intake.model.graph
+    recipe = Recipe(options.opset, options.optimize, options.fp16)
+    if intake.request.onnx:
+        given = open_file(engine, intake.model, intake.request.onnx)
+        exported = Exported(cuts, given, replace(recipe, opset=given.opset), options)
+        if not given.float16 or any(t.dtype == "float16" for t in graph.program.types.values()):
+            return exported
+        note = "The file was converted to float16, so that type's tolerance applies."
+        return replace(exported, options=options.model_copy(update={"fp16": True}), notes=(note,))
+
+    def export_cuts(recipe: Recipe) -> list[Export | Failure]:
+        # The cut of an op on tensor arrays depends on their length, which only a run shows.
+        jobs = [
+            ExportCut(cuts.by_op[op].text, (), recipe, ops=(op,))
+            for op in intake.chosen or cuts.by_op
+            if all(graph.types[k].kind != "array" for k in (*graph.reads[op], *graph.writes[op]))
+        ]
+        return engine.run(jobs, "exporting probes")
+
+    whole = export_model(engine, intake.model, recipe)
+    found = export_cuts(recipe) if isinstance(whole, Failure) else [whole]
+    opsets = [export.opset for export in found if isinstance(export, Export)]
+    recipe = replace(recipe, opset=max(opsets, default=recipe.opset))
+    if options.strategy == "all":
+        export_cuts(recipe)
+    note = (
+        "The weights are too large for paddle2onnx to write itself, so they were exported as "
+        "inputs and attached as ONNX external data."
+    )
+    external = isinstance(whole, Export) and whole.objects[1:]
+    return Exported(cuts, whole, recipe, options, (note,) if external else ())
+
+
+def infer_paddle(engine: Engine, intake: Intake) -> Recording:
+    """Run the model in Paddle, and record every value."""
+    options = intake.request.options
+    recording = record(engine, intake.model, intake.samples, options)
+    if intake.samples and (options.shapes or options.ranges):
+        note = "Shapes and ranges apply to generated inputs only, and were not used."
+        recording = replace(recording, notes=(note, *recording.notes))
+    if intake.request.onnx:
+        return recording
+    shapes = engine.one(InferShapes(intake.model.program), "inferring shapes")
+    texts = () if isinstance(shapes, Failure) else tuple(shapes.texts)
+    return replace(recording, symbolic_shapes=texts)
+
+
+def infer_onnx(engine: Engine, recording: Recording, exported: Exported) -> FirstPass:
+    """Run the whole export, and each op alone on Paddle's operands."""
+    cuts, intake = exported.cuts, exported.cuts.intake
+    prober = Prober(engine, recording, cuts.by_op, exported.recipe, intake.target, exported.options)
+    if intake.request.onnx and isinstance(exported.export, Export):
+        return measure_file(prober, exported.export)
+    return measure_export(prober, exported.export, intake.chosen)
+
+
+def compare(engine: Engine, exported: Exported, first: FirstPass) -> Diagnosis:
+    """Judge the measurements, follow up whatever differs, and name the culprits."""
+    diagnosis = investigate(exported.cuts.intake.request, first, exported.notes)
+    for op, finding in diagnosis.findings.items():
+        if finding.status != "passed":
+            engine.log(f"opdiff: op {op} is {finding.status}, by the rule {finding.rule}\n")
+    return diagnosis
+
+
+@dataclass(frozen=True)
+class Stages:
+    load: Callable[[Engine, Request], Intake] = load
+    index: Callable[[Engine, Intake], Cuts] = index
+    export: Callable[[Engine, Cuts], Exported] = export
+    infer_paddle: Callable[[Engine, Intake], Recording] = infer_paddle
+    infer_onnx: Callable[[Engine, Recording, Exported], FirstPass] = infer_onnx
+    compare: Callable[[Engine, Exported, FirstPass], Diagnosis] = compare
+
+
+PLAIN_STAGES = Stages()
+
+
+def diagnose(engine: Engine, request: Request, stages: Stages = PLAIN_STAGES) -> Diagnosis:
+    """Exporting goes on in a thread of its own while Paddle runs."""
+    intake = stages.load(engine, request)
+    pool = ThreadPoolExecutor(1)
+    exporting = pool.submit(
+        contextvars.copy_context().run,
+        lambda: stages.export(engine, stages.index(engine, intake)),
+    )
+    pool.shutdown(wait=False)
+    try:
+        recording = stages.infer_paddle(engine, intake)
+    except Exception:
+        wait([exporting])
+        raise
+    exported = exporting.result()
+    return stages.compare(engine, exported, stages.infer_onnx(engine, recording, exported))

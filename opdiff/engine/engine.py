@@ -1,0 +1,205 @@
+"""Run jobs against the store: look up, supply what they read, perform, keep and count."""
+
+import functools
+import math
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Protocol, Self, TypeVar
+
+from opdiff.engine import records
+from opdiff.engine.host import Host
+from opdiff.errors import LostError, OpdiffError, StoreError
+from opdiff.jobs.failure import Failure
+from opdiff.jobs.job import Job, LocalJob, R, to_record
+from opdiff.program.model import Json
+from opdiff.store.store import Area, Store
+
+T = TypeVar("T")
+Wait = Callable[[], Any]
+Progress = Callable[[str, int, int], None]
+Fetch = Callable[[Area, str], bool]
+
+_ATTEMPTS = 4
+_BATCH_JOBS = 8
+_RAISED = {"missing": LostError, "store": StoreError, "input": OpdiffError}
+
+
+class Workers(Protocol):
+    """Other machines, which take the portable jobs."""
+
+    def submit(self, engine: "Engine", jobs: list[Job[Any]], label: str) -> list[Wait]:
+        """Send jobs off. Each function waits for some, and hands them to ``engine.accept``."""
+
+
+class _Tally(threading.local):
+    started = 0
+
+
+class Engine:
+    """Runs the jobs of one check. ``fetch`` brings a missing entry from a remote."""
+
+    def __init__(
+        self,
+        store: Store,
+        host: Host,
+        *,
+        progress: Progress | None = None,
+        fetch: Fetch | None = None,
+        workers: Workers | None = None,
+    ) -> None:
+        self.store, self.host, self.progress = store, host, progress
+        self.fetch, self.workers = fetch, workers
+        self.timeout = 60.0
+        self.log: Callable[[str], None] = lambda text: None
+        self.ran: dict[str, Job[Any]] = {}
+        self.cached: dict[str, Job[Any]] = {}
+        self.paddle_ops_run = 0
+        self._distrust = False
+        self._tally = _Tally()
+        self._suppliers: dict[str, Callable[[], Any]] = {}
+        self._present: set[str] = set()
+        self._results: dict[str, Any] = {}
+        self._lock = threading.Lock()
+        self._threads = ThreadPoolExecutor(host.workers + 1)
+
+    @property
+    def started_by_thread(self) -> int:
+        """How many jobs the calling thread has asked for that the store could not answer."""
+        return self._tally.started
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+
+    def retrying(self, work: Callable[[], T]) -> T:
+        """Do work, and do it again if stored content turns out to be missing or damaged."""
+        for _ in range(_ATTEMPTS):
+            try:
+                return work()
+            except LostError:
+                self.restart()
+        raise StoreError(
+            f"Content keeps vanishing from the store {self.store.root}. Is it being pruned, or is "
+            "its disk failing? Give another folder with --store."
+        )
+
+    def restart(self) -> None:
+        """After stored content was found damaged, verify everything before it is used."""
+        self._distrust = True
+        self._present.clear()
+        self._results.clear()
+
+    def supplies(self, names: Iterable[str], make: Job[Any] | Callable[[], Any]) -> None:
+        """Say how values or objects can be made again, should a job need them and not find them."""
+        again = functools.partial(self._redo, make) if isinstance(make, Job) else make
+        self._suppliers.update(dict.fromkeys(names, again))
+
+    def one(self, job: Job[R], label: str) -> R | Failure:
+        return self.run([job], label)[0]
+
+    def run(self, jobs: Sequence[Job[R]], label: str) -> list[R | Failure]:
+        return self.start(jobs, label)()
+
+    def start(self, jobs: Sequence[Job[R]], label: str) -> Callable[[], list[R | Failure]]:
+        """Begin jobs, and return a function that waits for their results.
+
+        A failure that is the user's or the store's is raised, not returned.
+        """
+        missing: dict[str, Job[R]] = {}
+        for job in jobs:
+            if job.key not in self._results and not self._recall(job):
+                missing.setdefault(job.key, job)
+        waits = self._dispatch(list(missing.values()), label) if missing else []
+        return functools.partial(self._collect, jobs, waits)
+
+    def result_of(self, job: Job[R]) -> R | Failure | None:
+        """The result of a job that this engine has finished or found."""
+        return self._results.get(job.key)
+
+    def accept(self, job: Job[Any], record: Json) -> None:
+        records.keep(self.store, job, record)
+        with self._lock:
+            self._results[job.key] = job.read(record)
+            self.ran[job.key] = job
+            self.cached.pop(job.key, None)
+            self.paddle_ops_run += record.get("work", 0)
+            self._present.update(record.get("objects", ()))
+        self.supplies(record.get("objects", ()), job)
+
+    def provide(self, area: Area, names: Iterable[str]) -> None:
+        """Make sure that the store holds these, from the remote or by making them again."""
+        for name in names:
+            if name in self._present:
+                continue
+            found = self.store.holds(area, name, self._distrust)
+            if not found and not (self.fetch and self.fetch(area, name)):
+                if name in self._suppliers:
+                    self._suppliers[name]()
+                # An export made again may come out with other bytes, and so under another name.
+                if not self.store.holds(area, name):
+                    raise LostError(f"{area}/{name} is missing")
+            self._present.add(name)
+
+    def _redo(self, job: Job[Any]) -> None:
+        self._collect([job], self._dispatch([job], "recovering"))
+
+    def _collect(self, jobs: Sequence[Job[R]], waits: list[Wait]) -> list[R | Failure]:
+        for wait in waits:
+            wait()
+        results = [self._results[job.key] for job in jobs]
+        for result in results:
+            if isinstance(result, Failure) and result.kind in _RAISED:
+                raise _RAISED[result.kind](result.message)
+        return results
+
+    def _dispatch(self, jobs: list[Job[Any]], label: str) -> list[Wait]:
+        self._tally.started += len(jobs)
+        for job in jobs:
+            self.provide("objects", job.objects)
+            self.provide("values", job.values)
+        here, away, done = list[Job[Any]](), list[Job[Any]](), 0
+        for job in jobs:
+            leaves = self.workers and job.portable and (job.gpu or not job.whole)
+            (away if leaves else here).append(job)
+
+        def perform(batch: Sequence[Job[Any]]) -> None:
+            nonlocal done
+            for job in batch:
+                if isinstance(job, LocalJob):
+                    self.accept(job, to_record(job.compute(self.store)))
+                else:
+                    self.accept(
+                        job, self.host.perform(job, self.store.root, self.timeout, self.log)
+                    )
+                done += 1
+                if self.progress:
+                    self.progress(label, done, len(jobs))
+
+        if self.progress:
+            self.progress(label, 0, len(jobs))
+        if isinstance(jobs[0], LocalJob):
+            return [functools.partial(perform, jobs)]
+        size = min(_BATCH_JOBS, math.ceil(len(jobs) / self.host.workers))
+        batches = [here[k : k + size] for k in range(0, len(here), size)]
+        waits: list[Wait] = [self._threads.submit(perform, batch).result for batch in batches]
+        return waits + (self.workers.submit(self, away, label) if self.workers and away else [])
+
+    def _recall(self, job: Job[Any]) -> bool:
+        record = records.recall(self.store, job)
+        if (
+            record is None
+            and job.area == "records"
+            and self.fetch
+            and self.fetch("records", job.key)
+        ):
+            record = records.recall(self.store, job)
+        if record is None:
+            return False
+        self._results[job.key] = job.read(record)
+        if job.key not in self.ran:
+            self.cached[job.key] = job
+        self.supplies(record.get("objects", ()), job)
+        return True

@@ -1,0 +1,54 @@
+"""Jobs packed with all that they read, for a worker that has no disk in common with the store."""
+
+import functools
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from opdiff.engine.host import Host
+from opdiff.errors import LostError
+from opdiff.jobs.job import Job
+from opdiff.program.model import Json
+from opdiff.store.store import Area, Store
+
+
+def needs(job: Job[Any]) -> list[tuple[Area, str]]:
+    return [*(("objects", k) for k in job.objects), *(("values", k) for k in job.values)]
+
+
+class PackedJobs:
+    """Files travel as they are stored, so their checksums are verified where they are read."""
+
+    def __init__(self, store: Store, jobs: Sequence[Job[Any]], timeout: float) -> None:
+        self.jobs, self.timeout = list(jobs), timeout
+        try:
+            places = dict.fromkeys(place for job in jobs for place in needs(job))
+            self.files = {place: store.path(*place).read_bytes() for place in places}
+        except OSError as error:
+            raise LostError(str(error)) from None
+
+
+class PackedResults:
+    """What comes back: each job's record, the objects that they made, and the libraries' output."""
+
+    def __init__(self, records: list[Json], objects: list[bytes], log: str) -> None:
+        self.records, self.objects, self.log = records, objects, log
+
+
+@functools.cache
+def _host() -> Host:
+    """One for the worker's life. Its children end with the worker, however that ends."""
+    return Host()
+
+
+def run_packed(packed: PackedJobs) -> PackedResults:
+    with tempfile.TemporaryDirectory(prefix="opdiff-batch-") as folder:
+        store, log = Store(Path(folder)), list[str]()
+        for place, content in packed.files.items():
+            store.write(store.path(*place), content)
+        found = [
+            _host().perform(job, store.root, packed.timeout, log.append) for job in packed.jobs
+        ]
+        made = dict.fromkeys(name for record in found for name in record.get("objects", ()))
+        return PackedResults(found, [store.get_object(name) for name in made], "".join(log))

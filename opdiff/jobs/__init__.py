@@ -1,0 +1,1 @@
+"""Typed requests for work, their results and their keys. No native library is imported here."""

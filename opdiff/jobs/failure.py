@@ -1,0 +1,43 @@
+"""How a job can fail."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+# These are facts about an op, and become a culprit's kind.
+FaultKind = Literal["unsupported", "export_error", "crash", "invalid_graph", "refused", "timeout"]
+FailureKind = Literal[FaultKind, "paddle", "killed", "missing", "store", "input", "internal"]
+
+# These say nothing lasting, so they are never stored.
+TRANSIENT = frozenset[FailureKind]({"timeout", "killed", "missing", "store", "input", "internal"})
+# These say nothing about the export either.
+NO_EVIDENCE = frozenset[FailureKind]({"killed", "internal"})
+
+
+@dataclass(frozen=True)
+class Failure:
+    """The result of a job that did not succeed.
+
+    ``at`` is the op that was running. ``logged`` says that the message is the library's own.
+    """
+
+    kind: FailureKind
+    message: str
+    signal: str | None = None
+    at: int | None = None
+    logged: bool = False
+
+    @property
+    def is_undecided(self) -> bool:
+        """Whether the same job might yet succeed."""
+        return self.kind in NO_EVIDENCE or self.kind == "timeout"
+
+
+class FailedError(Exception):
+    """Ends a job in a child with a Failure as its result.
+
+    Without a message, the first error that the library printed is taken.
+    """
+
+    def __init__(self, kind: FailureKind, message: str = "") -> None:
+        super().__init__(message)
+        self.failure = Failure(kind, message)

@@ -1,0 +1,253 @@
+"""Jobs that run exports on Paddle's values, and measure the results.
+
+A key covers the exported bytes, the keys of operands and results, and the target. It does not
+cover the converter, so a new converter that emits the same bytes reruns nothing.
+"""
+
+from typing import Any, Literal
+
+import msgspec
+
+from opdiff.jobs.infer_paddle import Differences, PaddleRun
+from opdiff.jobs.job import Job, R, Result
+from opdiff.jobs.target import Target
+from opdiff.judge.measure import Difference, Ruling, WorstElement
+from opdiff.program.model import Json
+from opdiff.program.trace import Ref
+
+
+class OnnxRun(msgspec.Struct, frozen=True):
+    """ONNX's side of a trial. ``feeds`` and ``expect`` map ONNX names to the keys of values.
+
+    ``loose`` outputs are compared by shape and dtype only. With ``carve``, only what lies between
+    the feeds and the outputs runs. No loop makes over ``bound`` trips.
+    """
+
+    export: tuple[str, ...]
+    feeds: dict[str, str]
+    expect: dict[str, str]
+    target: Target
+    loose: tuple[str, ...] = ()
+    carve: bool = False
+    whole: bool = False
+    bound: int | None = None
+    count_trips: bool = False
+
+    def key_parts(self) -> Json:
+        return {
+            "export": self.export,
+            "feeds": self.feeds,
+            "expect": self.expect,
+            "runtime": self.target.key_parts,
+            "loose": self.loose,
+            "carve": self.carve,
+            "whole": self.whole,
+            "bound": self.bound,
+            "trips": self.count_trips,
+        }
+
+
+class _OnnxJob(Job[R], frozen=True):
+    COUNTED_AS = "probe"
+
+    onnx: OnnxRun
+
+    def key_parts(self) -> tuple[Any, ...]:
+        return self.onnx.key_parts(), None, self.own_key_parts()
+
+    def own_key_parts(self) -> Json:
+        return {}
+
+    @property
+    def values(self) -> tuple[str, ...]:
+        return (*self.onnx.feeds.values(), *self.onnx.expect.values())
+
+    @property
+    def objects(self) -> tuple[str, ...]:
+        return self.onnx.export
+
+    @property
+    def whole(self) -> bool:
+        return self.onnx.whole
+
+    @property
+    def portable(self) -> bool:
+        return True
+
+    @property
+    def gpu(self) -> bool:
+        return self.onnx.target.gpu
+
+
+class _ReplayJob(_OnnxJob[R], frozen=True):
+    """A job that runs Paddle too. Its results' keys cover the ops, so the program's stays out."""
+
+    paddle: PaddleRun
+
+    def key_parts(self) -> tuple[Any, ...]:
+        return self.onnx.key_parts(), sorted(self.paddle.values), self.own_key_parts()
+
+    @property
+    def values(self) -> tuple[str, ...]:
+        return (*super().values, *self.paddle.values)
+
+    @property
+    def objects(self) -> tuple[str, ...]:
+        return (*super().objects, self.paddle.program)
+
+
+class Measured(Result, frozen=True):
+    """``private`` holds each output's worst elements, which are stored apart."""
+
+    differences: dict[str, Difference]
+    providers: list[str]
+    nodes: list[str]
+    trips: int | None = None
+    histograms: dict[str, list[int]] = {}
+    private: dict[str, list[WorstElement]] = {}
+
+
+class Measure(_OnnxJob[Measured], frozen=True):
+    """Compare a run with Paddle's values. One that expects nothing proves that the export loads."""
+
+    KIND, RESULT = "trials.run", Measured
+
+    detail: bool = False
+
+    def own_key_parts(self) -> Json:
+        return {"detail": self.detail}
+
+
+class Tap(_OnnxJob[Differences], frozen=True):
+    """Measure every expected value of a whole model, holding ``budget`` bytes at a time."""
+
+    KIND, RESULT = "trials.taps", Differences
+
+    sizes: dict[str, int]
+    budget: int
+
+
+class Refereed(Result, frozen=True):
+    """``operands`` is their largest magnitude; ``float64`` is whether Paddle had that kernel."""
+
+    rulings: dict[str, Ruling]
+    operands: float
+    float64: bool
+
+
+class Referee(_ReplayJob[Refereed], frozen=True):
+    """Measure both sides against the same ops run in float64."""
+
+    KIND, RESULT = "replay.referee", Refereed
+
+
+class Override(msgspec.Struct, frozen=True):
+    """An export to run in its op's place. ``inputs`` and ``outputs`` map ONNX names to leaves."""
+
+    op: int
+    onnx: OnnxRun
+    inputs: dict[str, int]
+    outputs: dict[str, int]
+
+    def key_parts(self) -> Json:
+        ports = {"inputs": self.inputs, "outputs": self.outputs}
+        return {"op": self.op, "trial": self.onnx.key_parts(), **ports}
+
+
+class Alter(_ReplayJob[Differences], frozen=True):
+    """Run Paddle with something changed, and measure it against ONNX or its own first results.
+
+    ``edits`` give ops other attributes, ``fills`` give leaves one value throughout, and
+    ``onnx_operands`` give them the values of ONNX's outputs.
+    """
+
+    KIND, RESULT = "replay.altered", Differences
+
+    against_onnx: bool
+    overrides: tuple[Override, ...] = ()
+    edits: tuple[tuple[int, Json], ...] = ()
+    fills: tuple[tuple[int, float], ...] = ()
+    onnx_operands: dict[str, int] = {}
+
+    def own_key_parts(self) -> Json:
+        return {
+            "against_onnx": self.against_onnx,
+            "overrides": [override.key_parts() for override in self.overrides],
+            "edits": self.edits,
+            "fills": self.fills,
+            "onnx_operands": self.onnx_operands,
+        }
+
+    @property
+    def values(self) -> tuple[str, ...]:
+        return (*super().values, *(k for o in self.overrides for k in o.onnx.feeds.values()))
+
+    @property
+    def objects(self) -> tuple[str, ...]:
+        return (*super().objects, *(name for o in self.overrides for name in o.onnx.export))
+
+
+class Variation(Result, frozen=True):
+    """The largest difference between runs, for each side that varies."""
+
+    varies: dict[Literal["paddle", "onnx"], float]
+
+
+class Repeat(_ReplayJob[Variation], frozen=True):
+    KIND, RESULT = "replay.repeat", Variation
+
+    times: int
+
+    def own_key_parts(self) -> Json:
+        return {"times": self.times}
+
+
+class Aligned(Result, frozen=True):
+    matches: dict[str, int]
+
+
+class Align(_OnnxJob[Aligned], frozen=True):
+    """Find the leaf for each value of a foreign file. Values within ``same`` count as one.
+
+    ``hints`` maps ONNX names to leaves; those of the run's inputs and outputs are binding.
+    """
+
+    KIND, RESULT = "align.align", Aligned
+
+    program: str
+    known: dict[int, Ref]
+    hints: dict[str, int]
+    same: float
+
+    def own_key_parts(self) -> Json:
+        known = list(self.known.items())
+        return {"program": self.program, "values": known, "hints": self.hints, "same": self.same}
+
+    @property
+    def values(self) -> tuple[str, ...]:
+        return (*super().values, *(ref.key for ref in self.known.values()))
+
+    @property
+    def objects(self) -> tuple[str, ...]:
+        return (*super().objects, self.program)
+
+
+class Device(Result, frozen=True):
+    name: str
+
+
+class FindGpu(Job[Device], frozen=True):
+    """Name the GPU, after proving that a model runs on it."""
+
+    KIND, RESULT, AREA = "gpu", Device, None
+
+    def key_parts(self) -> tuple[Any, ...]:
+        return ()
+
+    @property
+    def portable(self) -> bool:
+        return True
+
+    @property
+    def gpu(self) -> bool:
+        return True

@@ -1,0 +1,130 @@
+"""Jobs that run Paddle alone, always on the CPU."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from opdiff.jobs.builds import build
+from opdiff.jobs.job import Job, Result
+from opdiff.jobs.load import Weight
+from opdiff.judge.measure import Difference
+from opdiff.program.trace import Ref, Stop, TraceRecord
+from opdiff.store.keys import key
+
+
+class PaddleRun(msgspec.Struct, frozen=True):
+    """Paddle's side of a trial: some ops of a stored program, run on recorded values.
+
+    ``outputs`` maps ONNX names to a leaf and an item.
+    """
+
+    program: str
+    ops: tuple[int, ...]
+    sources: dict[int, Ref]
+    outputs: dict[str, tuple[int, int | None]]
+
+    @property
+    def values(self) -> tuple[str, ...]:
+        return tuple(item.key for ref in self.sources.values() for item in ref.tensors())
+
+
+class Differences(Result, frozen=True):
+    differences: dict[str, Difference]
+
+
+def value_salt() -> str:
+    """What the key of every value that Paddle computes covers, beside its op and operands."""
+    return key(build("paddle"))
+
+
+class RecordTrace(Job[TraceRecord], frozen=True):
+    """Run one sample, and store every op's operands and results.
+
+    ``inputs`` gives each input's key. ``stop`` names an op that killed an earlier attempt; the run
+    ends before it, and is not stored.
+    """
+
+    KIND, RESULT = "trace", TraceRecord
+
+    program: str
+    weights_file: str | None
+    weights: dict[str, Weight]
+    inputs: dict[str, str]
+    salt: str
+    iterations: int
+    stop: Stop | None = None
+
+    def key_parts(self) -> tuple[Any, ...]:
+        weights = {name: weight.key for name, weight in self.weights.items()}
+        stop = self.stop and {"op": self.stop.op, "message": self.stop.message, "incapable": True}
+        return self.program, weights, self.inputs, self.salt, self.iterations, stop
+
+    @property
+    def area(self) -> Literal["records"] | None:
+        return None if self.stop else "records"
+
+    @property
+    def values(self) -> tuple[str, ...]:
+        return tuple(self.inputs.values())
+
+    @property
+    def objects(self) -> tuple[str, ...]:
+        return (self.program,)
+
+
+class SymbolicShapes(Result, frozen=True):
+    """The text of Paddle's inference for each op in depth-first order, or none if it failed."""
+
+    texts: list[str]
+
+
+class InferShapes(Job[SymbolicShapes], frozen=True):
+    KIND, RESULT = "symbolic", SymbolicShapes
+
+    program: str
+
+    def key_parts(self) -> tuple[Any, ...]:
+        return self.program, build("paddle")
+
+    @property
+    def objects(self) -> tuple[str, ...]:
+        return (self.program,)
+
+
+class RunNatively(Job[Differences], frozen=True):
+    """Let Paddle run ops in one go, to confirm that stepping through them changed nothing."""
+
+    KIND, RESULT = "native", Differences
+
+    paddle: PaddleRun
+    expect: dict[str, str]
+
+    def key_parts(self) -> tuple[Any, ...]:
+        return self.paddle.program, self.expect, build("paddle")
+
+    @property
+    def values(self) -> tuple[str, ...]:
+        return (*self.paddle.values, *self.expect.values())
+
+    @property
+    def objects(self) -> tuple[str, ...]:
+        return (self.paddle.program,)
+
+    @property
+    def whole(self) -> bool:
+        return True
+
+
+class DemoModels(Result, frozen=True):
+    names: list[str]
+
+
+class BuildDemo(Job[DemoModels], frozen=True):
+    """Save each of the demo's models in a folder of its name."""
+
+    KIND, RESULT, AREA = "demo", DemoModels, None
+
+    folder: str
+
+    def key_parts(self) -> tuple[Any, ...]:
+        return (self.folder,)

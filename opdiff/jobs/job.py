@@ -1,0 +1,112 @@
+"""What all jobs have in common."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, ClassVar, Generic, Literal, Self, TypeVar
+
+import msgspec
+
+from opdiff.jobs.failure import Failure
+from opdiff.program.model import Json
+from opdiff.store.keys import key
+from opdiff.store.store import Store
+
+R = TypeVar("R")
+W = TypeVar("W")
+
+Counted = Literal["export", "probe"]
+
+
+class Result(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What a job gives. Stores keep it under its fields' names, so those never change."""
+
+
+class Job(msgspec.Struct, Generic[R], frozen=True, kw_only=True, eq=False, dict=True):
+    """A request for work, whose small result is stored under a key made from its content.
+
+    ``ops`` are the ops that it is about. ``patience`` caps the time of an experiment that decides
+    no verdict; having given up on it is a result like any other. A ``repetition`` is never stored,
+    and a ``fresh`` one gets a new child. None of these is part of the content.
+    """
+
+    KIND: ClassVar[str]
+    RESULT: ClassVar[type]
+    AREA: ClassVar[Literal["records", "private"] | None] = "records"
+    COUNTED_AS: ClassVar[Counted | None] = None
+
+    ops: tuple[int, ...] = ()
+    patience: float | None = None
+    repetition: int | None = None
+    fresh: bool = False
+
+    def key_parts(self) -> tuple[Any, ...]:
+        """All that the result depends on. Users' stores are keyed by KIND and these.
+
+        So neither may change, and a new field stays out while it is at its default.
+        """
+        raise NotImplementedError
+
+    @functools.cached_property
+    def key(self) -> str:
+        name = key(self.KIND, *self.key_parts())
+        return name if self.repetition is None else f"{name}.{self.repetition}"
+
+    @property
+    def area(self) -> Literal["records", "private"] | None:
+        """Where the result is stored, if it is."""
+        return self.AREA if self.repetition is None else None
+
+    @property
+    def values(self) -> tuple[str, ...]:
+        """The tensors that it reads from the store."""
+        return ()
+
+    @property
+    def objects(self) -> tuple[str, ...]:
+        """The files that it reads from the store."""
+        return ()
+
+    @property
+    def whole(self) -> bool:
+        """Whether it is about the whole model, and so may take longer."""
+        return False
+
+    @property
+    def portable(self) -> bool:
+        """Whether another machine can run it, given its values and objects."""
+        return False
+
+    @property
+    def gpu(self) -> bool:
+        return False
+
+    def read(self, record: Json) -> R | Failure:
+        """The typed form of a record. Raises msgspec.ValidationError."""
+        if "failure" in record:
+            return self.interpret(msgspec.convert(record["failure"], Failure))
+        result: R = msgspec.convert(record, self.RESULT)
+        return result
+
+    def interpret(self, failure: Failure) -> Failure:
+        """Give a failure the kind that it has for this sort of job."""
+        return failure
+
+    @classmethod
+    def performed_by(
+        cls, function: Callable[[W, Self], R]
+    ) -> tuple[type["Job[Any]"], Callable[[W, Any], Any]]:
+        """Pair this kind of job with the function that performs it, so that mypy checks both."""
+        return cls, function
+
+
+class LocalJob(Job[R], frozen=True):
+    """A job in pure Python, which needs no child."""
+
+    def compute(self, store: Store) -> R:
+        raise NotImplementedError
+
+
+def to_record(result: object) -> Json:
+    """The form in which a result, or a Failure, travels and is stored."""
+    record: Json = msgspec.to_builtins(result)
+    return {"failure": record} if isinstance(result, Failure) else record

@@ -1,0 +1,44 @@
+"""Where an export runs."""
+
+import platform
+from dataclasses import dataclass
+
+from opdiff.errors import OpdiffError
+from opdiff.jobs.builds import build
+from opdiff.program.model import Json
+
+# The library behind each provider. Each provider also has a runner in runtimes/runners.
+LIBRARIES = {"cpu": "onnxruntime", "cuda": "onnxruntime", "reference": "onnx"}
+
+
+@dataclass(frozen=True)
+class Target:
+    """A runtime on a device. ``rewrite_graph`` lets the runtime optimise what it loads."""
+
+    provider: str
+    device: str
+    tf32: bool = False
+    rewrite_graph: bool = True
+
+    def __post_init__(self) -> None:
+        if self.provider not in LIBRARIES:
+            known = ", ".join(LIBRARIES)
+            raise OpdiffError(f"There is no provider {self.provider!r}. Choose from {known}.")
+
+    @property
+    def key_parts(self) -> Json:
+        return {
+            "provider": self.provider,
+            "device": self.device,
+            "tf32": self.tf32,
+            "optimise": self.rewrite_graph,
+            "build": build(LIBRARIES[self.provider]),
+        }
+
+    @property
+    def gpu(self) -> bool:
+        return self.provider == "cuda"
+
+
+CPU = Target("cpu", platform.machine())
+REFERENCE = Target("reference", "numpy")

@@ -1,0 +1,48 @@
+"""Start work on one model from a plain process: directly, or as a Prefect flow."""
+
+from pathlib import Path
+
+from opdiff.diagnose.request import Request
+from opdiff.engine.engine import Engine, Progress
+from opdiff.engine.host import Host
+from opdiff.flows.server import logging_to, prefect_api, prefect_is_configured
+from opdiff.pipeline import check_model
+from opdiff.probe.model import load_model
+from opdiff.program.graph import Graph, parse_graph
+from opdiff.program.locate import locate
+from opdiff.report.schema import Report
+from opdiff.store.store import Store
+
+
+def run_check(
+    request: Request,
+    store: Path,
+    host: Host,
+    *,
+    prefect: bool | None = None,
+    dask: str | None = None,
+    progress: Progress | None = None,
+) -> Report:
+    """``prefect`` of None uses Prefect if an API is configured. Dask implies Prefect."""
+    opened = Store.open(store)
+    if not (dask or prefect or (prefect is None and prefect_is_configured())):
+        with Engine(opened, host, progress=progress) as engine:
+            return check_model(engine, request)
+    with prefect_api():
+        from opdiff.flows.check import check_in_flow
+        from opdiff.flows.resources import open_resources
+
+        gpu = request.options.provider == "cuda"
+        with logging_to(None), open_resources(opened, host, dask, gpu) as resources:
+            resources.progress = progress
+            return check_in_flow(request, resources)
+
+
+def read_graph(path: Path, store: Path) -> Graph:
+    """A model's program alone. Only a legacy model needs Paddle, its weights and the store."""
+    files = locate(path)
+    if not files.legacy:
+        return parse_graph(files.program.read_bytes(), files.program)
+    with Host(1) as host, Engine(Store.open(store), host) as engine:
+        engine.restart()
+        return load_model(engine, path).graph

@@ -1,0 +1,1 @@
+"""Measure ops and whole models against Paddle's recorded values. Nothing here blames an op."""

@@ -1,0 +1,134 @@
+"""The one door to measurements, for every rule and every repair."""
+
+import functools
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from opdiff.engine.engine import Engine
+from opdiff.jobs.export import Export, ExportCut, Recipe
+from opdiff.jobs.failure import Failure
+from opdiff.jobs.infer_onnx import Alter
+from opdiff.jobs.infer_paddle import Differences
+from opdiff.jobs.target import Target
+from opdiff.judge import rules
+from opdiff.options import Options
+from opdiff.probe import probes
+from opdiff.probe.probes import Probe
+from opdiff.probe.recorder import trace_sample
+from opdiff.probe.recording import Recording
+from opdiff.probe.referees import Referees
+from opdiff.probe.trial import Outcome, Trial
+from opdiff.program.cut import Cut
+from opdiff.program.graph import Graph
+from opdiff.program.trace import Step
+
+
+@dataclass(frozen=True, eq=False)
+class Prober:
+    """Tries ops, or the whole model, under a recipe on a target. It draws no conclusions.
+
+    ``index`` holds each op's plain cut.
+    """
+
+    engine: Engine
+    recording: Recording
+    index: Mapping[int, Cut]
+    recipe: Recipe
+    target: Target
+    options: Options
+
+    @property
+    def graph(self) -> Graph:
+        return self.recording.graph
+
+    @property
+    def samples(self) -> range:
+        return range(len(self.recording.traces))
+
+    @functools.cached_property
+    def referees(self) -> Referees:
+        return Referees(self.engine, self.recording, self.options)
+
+    def start(self, trials: Sequence[Trial], label: str) -> Callable[[], list[Outcome]]:
+        """Begin trials, and return a function that waits for their outcomes."""
+        return self.referees.start(trials, label)
+
+    def assess(self, trials: Sequence[Trial], label: str) -> list[Outcome]:
+        return self.start(trials, label)()
+
+    def assess_one(self, trial: Trial, label: str) -> Outcome:
+        return self.assess([trial], label)[0]
+
+    def try_ops(self, ops: Iterable[int]) -> dict[int, list[Outcome]]:
+        """The outcomes of each op's plain probe."""
+        ops = sorted(set(ops))
+        return dict(zip(ops, self.try_probes([Probe(op) for op in ops]), strict=True))
+
+    def try_probes(self, wanted: Sequence[Probe]) -> list[list[Outcome]]:
+        """For each probe, an outcome for each of its steps."""
+        exported = self._export(wanted)
+        trials = [
+            probes.trial_for(
+                self.recording, probe, step, alone, export, probe.target or self.target
+            )
+            for probe, steps in zip(wanted, exported, strict=True)
+            for step, alone, export in steps
+            if isinstance(export, Export)
+        ]
+        outcomes = iter(self.assess(trials, "running probes"))
+        return [
+            [
+                next(outcomes) if isinstance(e, Export) else Outcome.of_failure(e)
+                for _, _, e in steps
+            ]
+            for steps in exported
+        ]
+
+    def export_job(
+        self, alone: Cut, ops: tuple[int, ...], recipe: Recipe | None = None
+    ) -> ExportCut:
+        """``ops`` are those that the cut is about; with none, it counts as a whole model."""
+        weights = (self.recording.first_value(port.leaf) for port in alone.weights)
+        keys = tuple(ref.key for ref in weights if ref)
+        return ExportCut(alone.text, keys, recipe or self.recipe, ops=ops)
+
+    def agrees(self, job: Alter, tolerance: float, label: str) -> bool:
+        """Whether Paddle, altered as the job says, gives what it is measured against."""
+        return all_pass(self.engine.one(job, label), tolerance)
+
+    def with_every_iteration(self) -> "Prober":
+        """A prober whose recording samples no loop."""
+        traces = tuple(
+            trace_sample(self.engine, self.recording.model, sample, number, sys.maxsize)
+            for number, sample in enumerate(self.recording.samples)
+        )
+        return replace(self, recording=replace(self.recording, traces=traces))
+
+    def _export(
+        self, wanted: Sequence[Probe]
+    ) -> list[list[tuple[Step | None, Cut, Export | Failure]]]:
+        cuts = [
+            [
+                (step, probes.cut_for(self.recording, probe, step, self.index))
+                for step in probes.steps_for(self.recording, probe)
+            ]
+            for probe in wanted
+        ]
+        jobs: dict[tuple[int, str], ExportCut] = {}
+        for number, (probe, steps) in enumerate(zip(wanted, cuts, strict=True)):
+            for _, alone in steps:
+                if (number, alone.text) not in jobs:
+                    jobs[number, alone.text] = self.export_job(alone, (probe.op,), probe.recipe)
+        results = self.engine.run(list(jobs.values()), "exporting probes")
+        exports = dict(zip(jobs, results, strict=True))
+        return [
+            [(step, alone, exports[number, alone.text]) for step, alone in steps]
+            for number, steps in enumerate(cuts)
+        ]
+
+
+def all_pass(result: Differences | Failure, tolerance: float) -> bool:
+    """Whether something was measured, and all of it lies within the tolerance."""
+    found = [] if isinstance(result, Failure) else list(result.differences.values())
+    return bool(found) and all(rules.passes(difference, tolerance) for difference in found)

@@ -1,0 +1,109 @@
+"""What Paddle computed: the reference that every trial is held against."""
+
+import functools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from opdiff.jobs.infer_onnx import OnnxRun, Override
+from opdiff.jobs.infer_paddle import PaddleRun
+from opdiff.probe.model import Model
+from opdiff.probe.trial import Trial
+from opdiff.program.cut import Port
+from opdiff.program.graph import Graph
+from opdiff.program.inputs import Sample
+from opdiff.program.model import WHILE, Op
+from opdiff.program.trace import Ref, Step, Trace
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    """A model, its samples and a trace of each. ``doubts`` say where Paddle itself fell short."""
+
+    model: Model
+    samples: tuple[Sample, ...] = ()
+    traces: tuple[Trace, ...] = ()
+    symbolic_shapes: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    doubts: tuple[str, ...] = ()
+
+    @property
+    def graph(self) -> Graph:
+        return self.model.graph
+
+    @property
+    def complete(self) -> bool:
+        """Whether Paddle reached the outputs on every sample."""
+        return not any(trace.stopped for trace in self.traces)
+
+    @functools.cached_property
+    def random_ops(self) -> frozenset[int]:
+        return frozenset(step.op for trace in self.traces for step in trace.steps if step.random)
+
+    @functools.cached_property
+    def _has_loops(self) -> bool:
+        return any(op.name == WHILE for op in self.graph.ops)
+
+    def steps(self, op: int) -> list[Step]:
+        return [step for trace in self.traces for step in trace.by_op.get(op, ())]
+
+    def executions(self, op: int) -> int:
+        """How often an op ran. In a long loop, only some of these are steps."""
+        return sum(trace.executions.get(op, 0) for trace in self.traces)
+
+    def first_value(self, leaf: int) -> Ref | None:
+        return next((trace.first[leaf] for trace in self.traces if leaf in trace.first), None)
+
+    def result_types(self, op: Op) -> list[str]:
+        """The types of an op's used results: as first seen, or else as declared."""
+        seen = next((step.writes for step in self.traces[0].by_op.get(op.id, ())), {})
+        return [str(seen.get(leaf) or self.graph.types[leaf]) for leaf in self.graph.used(op)]
+
+    def sources(
+        self, ops: Sequence[int], sample: int, iteration: tuple[int, ...]
+    ) -> dict[int, Ref]:
+        """Paddle's values of all that these ops read from elsewhere, by home leaf."""
+        graph, members, found = self.graph, set(ops), dict[int, Ref]()
+        for op in ops:
+            step = self.traces[sample].step(op, iteration)
+            for leaf, ref in step.reads.items() if step else ():
+                if graph.sources[op].get(leaf) not in members:
+                    found.setdefault(graph.home(leaf), ref)
+        return found
+
+    def loop_bound(self, trial: Trial) -> int | None:
+        """A power of two well above Paddle's longest loop, for a trial that holds a loop."""
+        if not self._has_loops or not any(self.graph.ops[op].blocks for op in trial.ops):
+            return None
+        return 1 << (2 * self.traces[trial.sample].longest_loop + 64).bit_length()
+
+    def replay(
+        self, ops: Sequence[int], outputs: Iterable[Port], sample: int, iteration: tuple[int, ...]
+    ) -> PaddleRun:
+        wanted = {port.name: (port.leaf, port.item) for port in outputs}
+        return PaddleRun(
+            self.model.program, tuple(ops), self.sources(ops, sample, iteration), wanted
+        )
+
+    def paddle_run(self, trial: Trial) -> PaddleRun:
+        return self.replay(trial.ops, trial.outputs, trial.sample, trial.iteration)
+
+    def onnx_run(self, trial: Trial) -> OnnxRun:
+        return OnnxRun(
+            export=trial.export.objects,
+            feeds={name: ref.key for name, ref in trial.feeds.items()},
+            expect={name: ref.key for name, ref in trial.expect.items()},
+            target=trial.target,
+            loose=trial.loose,
+            carve=trial.carve,
+            whole=trial.op is None,
+            bound=self.loop_bound(trial),
+            count_trips=trial.trips is not None and trial.target.provider != "reference",
+        )
+
+    def override(self, trial: Trial) -> Override | None:
+        """How to run a trial's export in its op's place. Tensor arrays cannot be passed so."""
+        ports = (*trial.inputs, *trial.outputs)
+        if not trial.outputs or trial.loose or any(port.item is not None for port in ports):
+            return None
+        inputs, outputs = ({p.name: p.leaf for p in side} for side in (trial.inputs, trial.outputs))
+        return Override(trial.ops[-1], self.onnx_run(replace(trial, trips=None)), inputs, outputs)

@@ -1,0 +1,125 @@
+"""Measure trials and judge them, calling a referee only where the one before cannot tell."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from opdiff.engine.engine import Engine
+from opdiff.jobs.failure import Failure
+from opdiff.jobs.infer_onnx import Measure, Measured, Referee, Refereed
+from opdiff.jobs.target import REFERENCE
+from opdiff.judge import rules
+from opdiff.options import Options
+from opdiff.probe.recording import Recording
+from opdiff.probe.trial import Outcome, Trial
+
+_NO_FLOAT64 = "Paddle has no float64 kernel for it, so rounding could not be ruled out."
+
+
+@dataclass(frozen=True)
+class Referees:
+    """The tolerance, then Paddle in float64, then ONNX's reference implementation."""
+
+    engine: Engine
+    recording: Recording
+    options: Options
+
+    def tolerance(self, trial: Trial) -> float:
+        name = None if trial.op is None else self.recording.graph.ops[trial.op].name
+        return rules.tolerance_for(self.options, name)
+
+    def start(self, trials: Sequence[Trial], label: str) -> Callable[[], list[Outcome]]:
+        """Start measuring, and return a function that waits and judges."""
+        # Where Paddle's values are put in at every output, nothing is left to run.
+        live = [trial for trial in trials if trial.expect or not trial.carve]
+        wait = self.engine.start(list(map(self._measurement, live)), label)
+
+        def finish() -> list[Outcome]:
+            outcomes = {trial: Outcome("passed", trial) for trial in trials}
+            outcomes |= {t: self._read(t, found) for t, found in zip(live, wait(), strict=True)}
+            refereed = self._ask_float64(outcomes)
+            self._ask_reference(outcomes, refereed)
+            return [self._check_trips(trial, outcomes[trial]) for trial in trials]
+
+        return finish
+
+    def _measurement(self, trial: Trial) -> Measure:
+        return Measure(self.recording.onnx_run(trial), ops=trial.about)
+
+    def _read(self, trial: Trial, result: Measured | Failure) -> Outcome:
+        if isinstance(result, Failure):
+            return Outcome.of_failure(result, trial)
+        # An array's length is read by opdiff's own helper op, whose rank is beside the point.
+        lengths = {port.name for port in trial.outputs if port.item == 0}
+        found = {k: d for k, d in result.differences.items() if not (d.cosmetic and k in lengths)}
+        limit = self.tolerance(trial)
+        beyond = tuple(name for name, d in found.items() if not rules.passes(d, limit))
+        outcome = Outcome("passed", trial, None, found, beyond, tuple(result.nodes), result.trips)
+        if not beyond:
+            return outcome
+        cosmetic = trial.op is not None and all(rules.is_cosmetic(found[k], limit) for k in beyond)
+        return replace(outcome, status="cosmetic" if cosmetic else "mismatch")
+
+    def _ask_float64(self, outcomes: dict[Trial, Outcome]) -> dict[Trial, Refereed]:
+        """Excuse rounding, and give what the referee found."""
+        recording, refereed = self.recording, {}
+        asked = [
+            trial
+            for trial, outcome in outcomes.items()
+            if outcome.status == "mismatch"
+            if all(outcome.differences[name].issue is None for name in outcome.beyond)
+        ]
+        jobs = [Referee(recording.onnx_run(t), recording.paddle_run(t), ops=t.about) for t in asked]
+        for trial, result in zip(asked, self.engine.run(jobs, "asking float64"), strict=True):
+            outcome = outcomes[trial]
+            if isinstance(result, Refereed):
+                refereed[trial] = result
+            if isinstance(result, Failure) and result.is_undecided:
+                outcomes[trial] = replace(outcome, status="unknown", failure=result)
+            elif isinstance(result, Failure) or not result.float64:
+                outcomes[trial] = replace(outcome, note=_NO_FLOAT64)
+            else:
+                beyond = tuple(
+                    name
+                    for name in outcome.beyond
+                    if not rules.is_rounding(
+                        outcome.differences[name],
+                        result.rulings[name],
+                        self.tolerance(trial),
+                        result.operands,
+                    )
+                )
+                status = outcome.status if beyond else "rounding"
+                outcomes[trial] = replace(outcome, status=status, beyond=beyond)
+        return refereed
+
+    def _ask_reference(
+        self, outcomes: dict[Trial, Outcome], refereed: dict[Trial, Refereed]
+    ) -> None:
+        """Where onnx.reference gets Paddle's result, the export is right and the target differs."""
+        asked = [t for t, o in outcomes.items() if o.status == "mismatch" and t.op is not None]
+        jobs = [self._measurement(replace(trial, target=REFERENCE)) for trial in asked]
+        for trial, result in zip(
+            asked, self.engine.run(jobs, "asking onnx.reference"), strict=True
+        ):
+            outcome, limit = outcomes[trial], self.tolerance(trial)
+            referee = refereed.get(trial) or Refereed({}, 0.0, False)
+            own = {name: ruling.paddle for name, ruling in referee.rulings.items()}
+            tiny = all(
+                rules.is_tiny(outcome.differences[name], limit, referee.operands)
+                for name in outcome.beyond
+            )
+            if isinstance(result, Failure):
+                if result.is_undecided and tiny:
+                    outcomes[trial] = replace(outcome, status="unknown", failure=result)
+            elif all(
+                rules.passes(
+                    result.differences[k], max(limit, rules.ROUNDING_FACTOR * own.get(k, 0))
+                )
+                for k in outcome.beyond
+            ):
+                outcomes[trial] = replace(outcome, status="approximation" if tiny else "runtime")
+
+    def _check_trips(self, trial: Trial, outcome: Outcome) -> Outcome:
+        """A loop that only opdiff's bound stopped is wrong, whatever it has computed by then."""
+        stopped = outcome.trips is not None and outcome.trips == self.recording.loop_bound(trial)
+        return replace(outcome, status="mismatch") if stopped else outcome

@@ -1,0 +1,98 @@
+"""A trial, and how it turned out."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from opdiff.jobs.export import Export
+from opdiff.jobs.failure import NO_EVIDENCE, Failure
+from opdiff.jobs.target import Target
+from opdiff.judge import rules
+from opdiff.judge.measure import Difference
+from opdiff.program.cut import Cut, Port
+from opdiff.program.trace import Ref
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """One run of an export, or of part of one, that should compute what these ops did in Paddle.
+
+    ``op`` is the op whose tolerance applies, or None for a whole model or a tap. ``trips`` is
+    Paddle's count for a loop.
+    """
+
+    op: int | None
+    ops: tuple[int, ...]
+    sample: int
+    iteration: tuple[int, ...]
+    export: Export
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    feeds: dict[str, Ref]
+    expect: dict[str, Ref]
+    target: Target
+    carve: bool = False
+    loose: tuple[str, ...] = ()
+    trips: int | None = None
+    cut: Cut | None = None
+
+    @property
+    def about(self) -> tuple[int, ...]:
+        return () if self.op is None else (self.op,)
+
+
+OutcomeStatus = Literal[
+    "passed", "rounding", "approximation", "cosmetic", "runtime", "mismatch", "failed", "unknown"
+]
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """How a trial fared. Where the export failed, there is no trial.
+
+    ``runtime`` means that the export is right and the target is not; ``unknown``, that a transient
+    failure or a limit kept it from being compared. ``beyond`` are the outputs that nothing excused.
+    """
+
+    status: OutcomeStatus
+    trial: Trial | None = None
+    failure: Failure | None = None
+    differences: dict[str, Difference] = field(default_factory=dict)
+    beyond: tuple[str, ...] = ()
+    nodes: tuple[str, ...] = ()
+    trips: int | None = None
+    note: str = ""
+
+    @classmethod
+    def of_failure(cls, failure: Failure, trial: Trial | None = None) -> "Outcome":
+        return cls("unknown" if failure.kind in NO_EVIDENCE else "failed", trial, failure)
+
+    @property
+    def good(self) -> bool:
+        return self.status in ("passed", "rounding")
+
+    @property
+    def excusable(self) -> bool:
+        return self.status in ("approximation", "cosmetic")
+
+    @property
+    def bad(self) -> bool:
+        return self.status in ("runtime", "mismatch", "failed")
+
+    @property
+    def misshapen(self) -> bool:
+        return any(d.issue in ("shape", "dtype") for d in self.differences.values())
+
+    @property
+    def problem(self) -> str:
+        """One sentence on what went wrong."""
+        if self.failure:
+            return self.failure.message
+        parts, trial = [], self.trial
+        if trial and any(port.item == 0 and port.name in self.beyond for port in trial.outputs):
+            parts.append("the tensor array ends up with another length than in Paddle")
+        elif worst := rules.worst(self.differences[name] for name in self.beyond):
+            parts.append(rules.describe(worst))
+        if trial and self.trips not in (None, trial.trips):
+            parts.append(f"the loop makes {trial.trips} trips in Paddle, {self.trips} in ONNX")
+        text = "; ".join(parts)
+        return f"{text[:1].upper()}{text[1:]}." if text else ""

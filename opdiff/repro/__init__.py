@@ -1,0 +1,1 @@
+"""A culprit as a small model of its own, for a bug report."""

@@ -1,0 +1,123 @@
+"""Write a folder for a bug report: a culprit as a model of its own, verified to still fail."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from opdiff.engine.engine import Engine
+from opdiff.engine.host import Host
+from opdiff.errors import OpdiffError
+from opdiff.jobs.export import Export, Recipe
+from opdiff.judge.rules import tolerance_for
+from opdiff.options import Options
+from opdiff.probe.exports import export_model, save_exports
+from opdiff.probe.model import load_model
+from opdiff.program import synthetic
+from opdiff.report import bug_report
+from opdiff.report.files import RUN_FILE, read_report, write_files, writing_to
+from opdiff.repro.candidate import Candidate, synthesise
+from opdiff.repro.isolate import isolate
+from opdiff.repro.shrink import Bench
+from opdiff.store.store import Store
+
+_CARRIED_OVER = {"optimize", "fp16", "provider", "tf32", "tolerance", "op_tolerances"}
+# A synthetic operand may keep a loop from ending.
+_TIMEOUT_S = 10
+
+
+def _places(out_dir: Path) -> dict[str, Path]:
+    try:
+        run = json.loads((out_dir / RUN_FILE).read_bytes())
+        return {name: Path(run[name]) for name in ("store", "model", "cwd")}
+    except (OSError, ValueError, KeyError, TypeError):
+        raise OpdiffError(
+            f"{out_dir / RUN_FILE} is missing or damaged. Run the check again."
+        ) from None
+
+
+def _candidates(
+    bench: Bench, real: Candidate, kept: set[str], real_data: bool
+) -> Iterator[Candidate]:
+    if real_data:
+        yield real
+        return
+    for style in range(synthetic.STYLES):
+        if bench.fails(candidate := synthesise(real, style, kept)):
+            yield bench.shrink(candidate, style, kept)
+            yield candidate
+
+
+def _package(bench: Bench, candidate: Candidate, folder: Path, real_data: bool) -> bool:
+    """Write the reproducer, and say whether its own script finds the fault."""
+    report = bench.fails(candidate, remedies=True)
+    if report is None or (twin := bench.twin(report)) is None:
+        return False
+    candidate.save(folder)
+    options = bench.options
+    settings = {
+        "opset": report.export.opset, "optimize": options.optimize, "fp16": options.fp16,
+        "provider": options.provider, "tf32": options.tf32, "timeout": 120,
+        "tolerance": tolerance_for(options, twin.op),
+    }  # fmt: skip
+    write_files(
+        folder, {"settings.json": json.dumps(settings, indent=1), "repro.py": bug_report.script()}
+    )
+    done = subprocess.run(
+        [sys.executable, "-B", "repro.py"], cwd=folder, capture_output=True, text=True, check=False,
+        env={**os.environ, "FLAGS_print_ir": "0"},
+    )  # fmt: skip
+    # Python too exits with 1 for an exception, but then prints to stderr.
+    if done.returncode != 1 or not done.stdout:
+        return False
+    with Engine(bench.store, bench.host) as engine:
+        recipe = Recipe(options.opset, options.optimize, options.fp16)
+        export = export_model(engine, load_model(engine, folder / "model.json"), recipe)
+        if isinstance(export, Export):
+            save_exports(engine, {"model": export}, folder)
+    write_files(folder, {"README.md": bug_report.bug_report(report, twin, real_data, done.stdout)})
+    return True
+
+
+def write_repro(
+    out_dir: Path, op_id: int, out: Path, *, real_data: bool, store: Path | None
+) -> str:
+    """Returns what to tell the user. Nothing is written unless the fault was reproduced."""
+    report, places = read_report(out_dir), _places(out_dir)
+    culprit = next((c for c in report.culprits if c.id == op_id), None)
+    if culprit is None:
+        ids = ", ".join(str(c.id) for c in report.culprits) or "none"
+        raise OpdiffError(f"Op {op_id} is not a culprit. The culprits of {out_dir} are: {ids}.")
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise OpdiffError(f"{out} exists and is not an empty folder. Give a new one.")
+    if culprit.component == "onnx_file":
+        raise OpdiffError(
+            f"A fresh export of op {op_id} does not have this fault, so it cannot be reproduced: "
+            "it lies in the ONNX file alone. Export the model again."
+        )
+    checked = Options(**report.options)
+    options = Options(
+        **checked.model_dump(include=_CARRIED_OVER),
+        opset=min(max(report.export.opset, 7), 23), timeout=min(checked.timeout, _TIMEOUT_S),
+    )  # fmt: skip
+    with Host() as host, tempfile.TemporaryDirectory(prefix="opdiff-repro-") as scratch:
+        with Engine(Store.open(store or places["store"]), host) as engine:
+            engine.restart()
+            real, kept = isolate(engine, report, culprit, places["model"], places["cwd"])
+        bench = Bench(host, Path(scratch), options, culprit)
+        for number, candidate in enumerate(_candidates(bench, real, kept, real_data)):
+            if _package(bench, candidate, folder := Path(scratch, str(number)), real_data):
+                with writing_to(out):
+                    shutil.copytree(folder, out, dirs_exist_ok=True)
+                data = "YOUR REAL operands and weights" if real_data else "synthetic data only"
+                return f"Wrote {out}, with {data}. Its repro.py fails while the fault exists."
+        if not real_data and bench.fails(real):
+            raise OpdiffError(
+                f"Only your real data makes op {op_id} fail; no synthetic data did. "
+                "Add --real-data to put its operands and weights in the reproducer."
+            )
+    raise OpdiffError(f"Op {op_id} does not fail as a model of its own, so there is no reproducer.")

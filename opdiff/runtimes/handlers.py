@@ -1,0 +1,30 @@
+"""Which function performs each kind of job."""
+
+from collections.abc import Callable
+from typing import Any
+
+from opdiff.jobs import export, infer_onnx, infer_paddle, load
+from opdiff.jobs.job import Job
+from opdiff.runtimes.onnx import align, converter, runs
+from opdiff.runtimes.paddle import demo_models, legacy, record, replay
+from opdiff.runtimes.runners import onnx_runtime
+from opdiff.runtimes.workspace import Workspace
+
+_PAIRS: list[tuple[type[Job[Any]], Callable[[Workspace, Any], Any]]] = [
+    load.Translate.performed_by(legacy.translate),
+    load.ImportOnnx.performed_by(converter.import_onnx),
+    export.ExportCut.performed_by(converter.export_cut),
+    export.ExportModel.performed_by(converter.export_model),
+    infer_paddle.RecordTrace.performed_by(record.trace),
+    infer_paddle.InferShapes.performed_by(record.symbolic_shapes),
+    infer_paddle.RunNatively.performed_by(replay.native),
+    infer_paddle.BuildDemo.performed_by(demo_models.build),
+    infer_onnx.Measure.performed_by(runs.measure_run),
+    infer_onnx.Tap.performed_by(runs.tap),
+    infer_onnx.Referee.performed_by(replay.referee),
+    infer_onnx.Alter.performed_by(replay.alter),
+    infer_onnx.Repeat.performed_by(replay.repeat),
+    infer_onnx.Align.performed_by(align.align),
+    infer_onnx.FindGpu.performed_by(onnx_runtime.find_gpu),
+]
+HANDLERS = {kind.KIND: (kind, function) for kind, function in _PAIRS}

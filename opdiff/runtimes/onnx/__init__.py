@@ -1,0 +1,1 @@
+"""Make, cut and measure ONNX graphs."""

@@ -1,0 +1,111 @@
+"""Export a program with paddle2onnx."""
+
+import contextlib
+import importlib
+from pathlib import Path
+
+import onnx
+import paddle2onnx
+
+from opdiff.jobs.export import Export, ExportCut, ExportModel, Recipe
+from opdiff.jobs.failure import FailedError
+from opdiff.jobs.load import ImportOnnx
+from opdiff.jobs.messages import tidy
+from opdiff.program.narrow import narrow
+from opdiff.program.weights import write_weights
+from opdiff.runtimes.onnx import graphs, large
+from opdiff.runtimes.workspace import Workspace
+
+
+def export_cut(workspace: Workspace, job: ExportCut) -> Export:
+    program, weights = workspace.file("cut.json"), workspace.file("cut.pdiparams")
+    program.write_text(job.text)
+    write_weights(weights, (workspace.store.get_value(key)[0] for key in job.weights))
+    return _export(workspace, program, weights if job.weights else None, job.recipe)
+
+
+def export_model(workspace: Workspace, job: ExportModel) -> Export:
+    path = workspace.file("model.json")
+    path.write_bytes(workspace.store.get_object(job.program))
+    return _export(
+        workspace, path, Path(job.weights_file) if job.weights_file else None, job.recipe
+    )
+
+
+def _export(workspace: Workspace, program: Path, weights: Path | None, recipe: Recipe) -> Export:
+    optimizer = recipe.optimizer
+    if recipe.narrowed:
+        program.write_text(narrow(program.read_bytes(), recipe.narrowed))
+    if optimizer == "polygraphy":
+        # paddle2onnx tells Polygraphy to run pip, unless its settings were read beforehand.
+        importlib.import_module("polygraphy.config")
+    saved, rest, detached = workspace.file("model.onnx"), weights, {}
+    if weights and weights.stat().st_size > recipe.inline_bytes:
+        detached = large.detach(program, weights, rest := workspace.file("rest.pdiparams"))
+    try:
+        content = paddle2onnx.export(
+            str(program),
+            str(rest or ""),
+            None if optimizer == "none" else str(saved),
+            opset_version=recipe.opset,
+            optimize_tool=optimizer,
+        )
+    except (SystemExit, UnboundLocalError):
+        content = None
+    content = saved.read_bytes() if optimizer != "none" and saved.exists() else content
+    saved.unlink(missing_ok=True)
+    if not content:
+        raise FailedError("export_error")
+    content = _to_float16(workspace, content) if recipe.fp16 else content
+    model, external = onnx.load_from_string(content), []
+    if weights and detached:
+        external.append(workspace.store.put_object(weights))
+        large.attach(model, detached, external[0])
+        content = model.SerializeToString()
+    objects = [workspace.store.put_object(content), *external]
+    return graphs.describe(model, objects, holds_weights=weights is not None)
+
+
+def _to_float16(workspace: Workspace, content: bytes) -> bytes:
+    """Use the converter's separate pass, as export's own switch has no effect on PIR."""
+    wide, half = workspace.file("wide.onnx"), workspace.file("half.onnx")
+    wide.write_bytes(content)
+    paddle2onnx.paddle2onnx_cpp2py_export.convert_to_fp16(str(wide), str(half), False)
+    return bytes(_with_types(onnx.load(half)).SerializeToString())
+
+
+def _with_types(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Note the types of inner values, which say where Paddle's must be cast to float16."""
+    graphs.sort_nodes(model.graph)
+    with contextlib.suppress(Exception):
+        for value in onnx.shape_inference.infer_shapes(model).graph.value_info:
+            if value.type.tensor_type.elem_type == onnx.TensorProto.FLOAT16:
+                value.type.tensor_type.ClearField("shape")
+                model.graph.value_info.append(value)
+    return model
+
+
+def import_onnx(workspace: Workspace, job: ImportOnnx) -> Export:
+    path, file = job.path, Path(job.path)
+    try:
+        model = onnx.load(path, load_external_data=False, format="protobuf")
+    except Exception as error:
+        cause = tidy(str(error))
+        raise FailedError(
+            "input", f"{path} is not an ONNX model ({cause}). Copy it again."
+        ) from None
+    if not model.graph.output:
+        raise FailedError("input", f"{path} holds no ONNX graph. Give the exported .onnx file.")
+    moved = {}
+    for location in graphs.external_files(model):
+        data = (file.parent / location).resolve()
+        if not data.is_relative_to(file.parent.resolve()) or not data.is_file():
+            text = f"{path} keeps weights in {location!r}, which is not beside it. Put it there."
+            raise FailedError("input", text)
+        moved[location] = workspace.store.put_object(data)
+    if graphs.has_float16(model):
+        model = _with_types(model)
+    graphs.relocate(model, moved)
+    graphs.sort_nodes(model.graph)
+    objects = [workspace.store.put_object(model.SerializeToString()), *moved.values()]
+    return graphs.describe(model, objects, holds_weights=True)

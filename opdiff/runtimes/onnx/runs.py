@@ -1,0 +1,178 @@
+"""Run an export, or part of one, on Paddle's values and measure what comes out."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import onnx
+
+from opdiff.jobs.failure import FailedError
+from opdiff.jobs.infer_onnx import Measure, Measured, OnnxRun, Tap
+from opdiff.jobs.infer_paddle import Differences
+from opdiff.jobs.target import Target
+from opdiff.judge.measure import Difference, details, measure, measure_layout
+from opdiff.program.weights import Array
+from opdiff.runtimes.onnx import graphs
+from opdiff.runtimes.onnx.graphs import Carver, Feed
+from opdiff.runtimes.runners.providers import RUNNERS
+from opdiff.runtimes.runners.runner import Runner
+from opdiff.runtimes.workspace import Workspace
+
+_SEGMENT_NODES = 500
+_NODES_LISTED = 50
+_INERT = ("Constant", "Identity")
+# What a loaded session costs beyond its model's bytes, for the cache's accounting.
+_SESSION_BYTES = 2**17
+
+
+def carver(workspace: Workspace, export: Sequence[str]) -> Carver:
+    def parse() -> Carver:
+        for external in export[1:]:
+            workspace.store.object_path(external)
+        return Carver(onnx.load_from_string(workspace.store.get_object(export[0])))
+
+    return workspace.latest("carver", export[0], parse)
+
+
+def start(workspace: Workspace, model: onnx.ModelProto | bytes, target: Target) -> Runner:
+    content = model if isinstance(model, bytes) else model.SerializeToString()
+    return RUNNERS[target.provider](content, workspace.store.root / "objects", target)
+
+
+class LoadedRun:
+    """A run's graph, ready to run."""
+
+    def __init__(self, workspace: Workspace, run: OnnxRun, feeds: Mapping[str, Feed]) -> None:
+        self.outputs: list[str] = list(run.expect)
+        self.names = self.outputs
+        self.nodes: list[str] = []
+        model: onnx.ModelProto | bytes
+        if run.carve:
+            source = carver(workspace, run.export)
+            cone = source.cone(self.outputs, feeds)
+            model, self.names = source.carve(cone, feeds, self.outputs)
+            working = [source.nodes[k] for k in cone if source.nodes[k].op_type not in _INERT]
+            self.nodes = [graphs.label(node) for node in working[-_NODES_LISTED:]]
+        else:
+            for external in run.export[1:]:
+                workspace.store.object_path(external)
+            model = workspace.store.get_object(run.export[0])
+        if run.bound:
+            model = onnx.load_from_string(model) if isinstance(model, bytes) else model
+            graphs.bound_loops(model, run.bound)
+            if run.count_trips and graphs.count_trips(model):
+                self.outputs = [*self.outputs, graphs.TRIPS]
+                self.names = [*self.names, graphs.TRIPS]
+        self.size = len(model) if isinstance(model, bytes) else 0
+        self.runner = start(workspace, model, run.target)
+
+    def run(self, feeds: Mapping[str, Feed]) -> dict[str, Any]:
+        if not self.outputs:
+            return {}
+        return dict(zip(self.outputs, self.runner.run(self.names, feeds), strict=True))
+
+
+def load(workspace: Workspace, run: OnnxRun, feeds: Mapping[str, Feed]) -> LoadedRun:
+    """Probes of equal ops, and of every iteration, share one session."""
+    if run.carve or run.whole:
+        return LoadedRun(workspace, run, feeds)
+    return workspace.cached(
+        (run.export, tuple(run.expect), run.target, run.bound, run.count_trips),
+        lambda: LoadedRun(workspace, run, feeds),
+        lambda loaded: loaded.size + _SESSION_BYTES,
+    )
+
+
+def outputs_of(workspace: Workspace, run: OnnxRun) -> dict[str, Any]:
+    feeds = workspace.values(run.feeds)
+    return load(workspace, run, feeds).run(feeds)
+
+
+def widen(expected: Array, got: Any) -> Any:
+    """Inside a model converted to float16, that type stands for Paddle's float32."""
+    converted = expected.dtype == "float32" and getattr(got, "dtype", None) == "float16"
+    return got.astype("float32") if converted else got
+
+
+def compare(
+    expected: Array, got: Any, loose: bool = False, like: Array | None = None
+) -> Difference:
+    if not hasattr(got, "shape"):
+        raise FailedError("invalid_graph", "The export yields a sequence in place of a tensor.")
+    got = widen(expected, got)
+    return measure_layout(expected, got) if loose else measure(expected, got, like=like)
+
+
+def measure_run(workspace: Workspace, job: Measure) -> Measured:
+    run = job.onnx
+    feeds = workspace.values(run.feeds)
+    loaded = load(workspace, run, feeds)
+    got, like = loaded.run(feeds), next(iter(feeds.values()), None)
+    differences, histograms, elements = {}, {}, {}
+    for name, value in run.expect.items():
+        expected = workspace.value(value)
+        differences[name] = compare(expected, got[name], name in run.loose, like)
+        if job.detail:
+            histograms[name], elements[name] = details(expected, got[name])
+    trips = len(got[graphs.TRIPS]) if graphs.TRIPS in got else None
+    return Measured(differences, loaded.runner.providers, loaded.nodes, trips, histograms, elements)
+
+
+def tap(workspace: Workspace, job: Tap) -> Differences:
+    """Run the model a segment at a time.
+
+    Only values that a later segment reads are carried on, so memory stays within the budget.
+    A segment that fails ends the run; the taps before it still count.
+    """
+    run = job.onnx
+    source = carver(workspace, run.export)
+    fed = workspace.values(run.feeds)
+    order = [k for k in source.cone(run.expect, fed) if source.nodes[k].op_type != "Constant"]
+    last_read = {name: k for k in order for name in source.inputs[k]}
+    live: dict[str, Feed] = dict(fed)
+    differences = {}
+    for segment in _segments(source, order, job.sizes, job.budget):
+        made = [name for k in segment for name in source.nodes[k].output if name]
+        carried = {name for name in made if last_read.get(name, -1) > segment[-1]}
+        wanted = [name for name in made if name in run.expect or name in carried]
+        if not wanted:
+            continue
+        read = {
+            source.producer.get(n, -1) for k in segment for n in source.inputs[k] if n not in live
+        }
+        constants = [k for k in read if k >= 0 and source.nodes[k].op_type == "Constant"]
+        model, names = source.carve(sorted([*constants, *segment]), live, wanted)
+        if run.bound:
+            graphs.bound_loops(model, run.bound)
+        try:
+            results = start(workspace, model, run.target).run(names, live)
+        except FailedError as error:
+            if error.failure.kind not in ("refused", "invalid_graph"):
+                raise
+            break
+        live = {
+            name: value for name, value in live.items() if last_read.get(name, -1) > segment[-1]
+        }
+        while wanted:
+            name, got = wanted.pop(), results.pop()
+            if name in run.expect and hasattr(got, "shape"):
+                expected = workspace.store.get_value(run.expect[name])[0]
+                differences[name] = compare(expected, got, name in run.loose)
+            if name in carried:
+                live.setdefault(name, got)
+    return Differences(differences)
+
+
+def _segments(
+    source: Carver, order: list[int], sizes: Mapping[str, int], budget: int
+) -> Iterator[list[int]]:
+    segment: list[int] = []
+    total = 0
+    for k in order:
+        size = sum(sizes.get(name, 0) for name in source.nodes[k].output)
+        if segment and (total + size > budget or len(segment) == _SEGMENT_NODES):
+            yield segment
+            segment, total = [], 0
+        segment.append(k)
+        total += size
+    if segment:
+        yield segment

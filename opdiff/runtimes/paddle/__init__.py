@@ -1,0 +1,1 @@
+"""Run and record models in Paddle."""

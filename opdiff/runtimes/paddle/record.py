@@ -1,0 +1,175 @@
+"""Run a model in Paddle and record every op's operands and results in the store."""
+
+import functools
+import json
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+from paddle.base import core, libpaddle
+from paddle.pir import PassManager
+from paddle.static import Program as PaddleProgram
+
+from opdiff.errors import LostError, OpdiffError
+from opdiff.jobs.infer_paddle import InferShapes, RecordTrace, SymbolicShapes
+from opdiff.limits import SAMPLES_PER_DOUBLING
+from opdiff.program.dtypes import numpy_type
+from opdiff.program.graph import Graph
+from opdiff.program.model import FETCH, INPUTS, Block, Json, Op
+from opdiff.program.trace import ARRAY, RefRow, StepNotes, StepRow, Stop, TraceRecord
+from opdiff.runtimes.paddle.interpreter import Interpreter, KeyedValue, Values
+from opdiff.runtimes.paddle.kernels import PaddleError, load_program
+from opdiff.runtimes.workspace import Workspace
+from opdiff.store.keys import array_key, key
+
+_SHAPE_DATA_ELEMENTS = 16
+
+
+def is_sampled(execution: int, first: int) -> bool:
+    """All of the first executions of a block are recorded, then ever fewer."""
+    stride = max(1, (1 << execution.bit_length()) // (2 * SAMPLES_PER_DOUBLING))
+    return execution < first or execution % stride == 0
+
+
+class _Recorder(Interpreter):
+    def __init__(self, workspace: Workspace, graph: Graph, job: RecordTrace) -> None:
+        super().__init__(workspace, graph, salt=job.salt)
+        self.job = job
+        self.steps: list[StepRow] = []
+        self.refs: list[RefRow] = []
+        self.numbers: dict[str, int] = {}
+        self.stored: set[str] = set()
+        self.executions: Counter[int] = Counter()
+        self.block_runs: Counter[tuple[int | None, int]] = Counter()
+        self.longest_loop = 0
+
+    def enter(self, block: Block) -> None:
+        if block.ops:
+            self.block_runs[block.ops[0].parent, block.ops[0].branch] += 1
+
+    def wanted(self, op: Op) -> bool:
+        return is_sampled(max(self.block_runs[op.parent, op.branch] - 1, 0), self.job.iterations)
+
+    def step(self, op: Op) -> None:
+        if op.name == FETCH:
+            reads = {k: self.values[self.graph.home(k)] for k in self.graph.reads[op.id]}
+            self.finish(op, reads, {}, None)
+        elif op.name in INPUTS and not op.is_weight:
+            self.values[op.results[0]]  # Symbols are bound from inputs, so all are recorded first.
+        else:
+            super().step(op)
+
+    def source(self, op: Op) -> KeyedValue:
+        """Read and record an input or a weight."""
+        job, leaf, name = self.job, op.results[0], op.attributes["name"]
+        if not op.is_weight and name in job.inputs:
+            value = KeyedValue(
+                job.inputs[name], self.workspace.store.get_value(job.inputs[name])[0]
+            )
+        elif op.is_weight and (weight := job.weights.get(name)):
+            value = KeyedValue(weight.key, weight.slot.read(Path(job.weights_file or "")))
+            if array_key(value.tensor) != value.key:
+                raise OpdiffError(f"{job.weights_file} changed during the check. Run it again.")
+        else:
+            # A buffer that is not persistable, such as an RNN's dropout state, is never saved.
+            declared = self.graph.types[leaf]
+            array = np.zeros([max(size, 0) for size in declared.shape], numpy_type(declared.dtype))
+            value = KeyedValue(array_key(array), array)
+        if self.workspace.store.holds("values", value.key, verify=True):
+            self.stored.add(value.key)
+        return self.finish(op, {}, {leaf: value}, None)[leaf]
+
+    def compute(self, op: Op, reads: Values) -> Values:
+        keys = self.result_keys(op)
+        try:
+            found = {leaf: self.workspace.store.get_value(name) for leaf, name in keys.items()}
+        except LostError:
+            return super().compute(op, reads)
+        if any(notes.get("widened") for _, notes in found.values()):
+            self.widened.add(op.id)
+        if any(notes.get("random") for _, notes in found.values()):
+            self.random.add(op.id)
+        self.stored.update(keys.values())
+        return {leaf: KeyedValue(keys[leaf], array) for leaf, (array, _) in found.items()}
+
+    def finish(self, op: Op, reads: Values, writes: Values, trips: int | None) -> Values:
+        self.executions[op.id] += 1
+        self.longest_loop = max(self.longest_loop, trips or 0)
+        if not self.wanted(op):
+            return writes
+        notes = {"random": op.id in self.random, "widened": op.id in self.widened}
+        from_shapes = op.id in self.graph.from_shapes and not self.graph.is_literal(op)
+        sizes = tuple(
+            (leaf, data.reshape(-1).tolist())
+            for leaf, value in writes.items()
+            if from_shapes and isinstance(data := value.content, np.ndarray)
+            if data.dtype.kind == "i" and data.size <= _SHAPE_DATA_ELEMENTS
+        )
+        read = [(leaf, self._keep(value, {})) for leaf, value in reads.items()]
+        written = [(leaf, self._keep(value, notes)) for leaf, value in writes.items()]
+        self.steps.append(
+            (op.id, self.iteration, read, written, StepNotes(notes["random"], trips, sizes))
+        )
+        return writes
+
+    def _keep(self, value: KeyedValue, notes: Json) -> int:
+        if value.key in self.numbers:
+            return self.numbers[value.key]
+        if isinstance(value.content, tuple):
+            length = KeyedValue(key("length", len(value.content)), value.pick(0))
+            items = [self._keep(item, {}) for item in (length, *value.content)]
+            self.refs.append((value.key, ARRAY, (len(value.content),), items))
+        else:
+            if value.key not in self.stored:
+                self.workspace.store.put_value(value.key, value.content, notes)
+            self.refs.append((value.key, value.content.dtype.name, value.content.shape, []))
+        self.numbers[value.key] = len(self.refs) - 1
+        return len(self.refs) - 1
+
+
+def _check_version(workspace: Workspace, graph: Graph) -> None:
+    path = workspace.file("empty.json")
+    core.serialize_pir_program(PaddleProgram(), str(path))
+    known = json.loads(path.read_bytes())["base_code"]["version"]
+    if (version := graph.program.header["version"]) > known:
+        raise OpdiffError(
+            f"The model was saved in PIR version {version}, and the installed Paddle reads up to "
+            f"{known}. Install the Paddle release that saved it, or a later one."
+        )
+
+
+def trace(workspace: Workspace, job: RecordTrace) -> TraceRecord:
+    """Values that the store already holds are read, not computed."""
+    graph, stop = workspace.graph(job.program), job.stop
+    _check_version(workspace, graph)
+    recorder = _Recorder(workspace, graph, job)
+    sources = {
+        op.results[0]: functools.partial(recorder.source, op)
+        for op in graph.ops
+        if op.is_weight or op.name in INPUTS
+    }
+    ops = [op for op in graph.program.body.ops if not stop or op.id < stop.op]
+    try:
+        recorder.run([op for op in ops if not op.is_weight], sources, [])
+    except PaddleError as error:
+        stop = Stop(error.op, str(error), error.incapable)
+    return TraceRecord(
+        recorder.refs, recorder.steps, list(recorder.executions.items()), sorted(recorder.widened),
+        recorder.longest_loop, stop, recorder.ops_run,
+    )  # fmt: skip
+
+
+def symbolic_shapes(workspace: Workspace, job: InferShapes) -> SymbolicShapes:
+    try:
+        loaded = load_program(workspace, workspace.store.get_object(job.program))
+        passes = PassManager()
+        libpaddle.pir.infer_symbolic_shape_pass(passes, loaded)
+        passes.run(loaded)
+    except (RuntimeError, ValueError, NotImplementedError):
+        return SymbolicShapes([])
+    texts, pending = [], list(loaded.global_block().ops)[::-1]
+    while pending:
+        op = pending.pop()
+        texts.append(op.str_attr("sym_shape_str") if op.has_attr("sym_shape_str") else "")
+        pending += [inner for block in op.blocks() for inner in block.ops][::-1]
+    return SymbolicShapes(texts)

@@ -1,0 +1,125 @@
+"""ONNX Runtime, on the CPU or with CUDA."""
+
+import ctypes
+import functools
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+
+from opdiff.jobs.failure import FailedError
+from opdiff.jobs.infer_onnx import Device, FindGpu
+from opdiff.jobs.target import Target
+from opdiff.program.dtypes import BFLOAT16, is_bfloat16, numpy_type
+from opdiff.program.weights import Array
+from opdiff.runtimes.onnx.graphs import Feed
+from opdiff.runtimes.runners.runner import refusal
+from opdiff.runtimes.workspace import Workspace
+
+CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+_INVALID = re.compile(
+    r"invalid[_ ](graph|model)|Type Error|inference ?(failed|error)", re.IGNORECASE
+)
+_NO_GPU = (
+    "Install onnxruntime-gpu with CUDA and cuDNN on a machine with a GPU, or use --provider cpu."
+)
+
+
+@functools.cache
+def _load_cuda() -> None:
+    if CUDA not in onnxruntime.get_available_providers():
+        raise FailedError("input", f"This ONNX Runtime has no CUDA provider. {_NO_GPU}")
+    if hasattr(onnxruntime, "preload_dlls"):
+        onnxruntime.preload_dlls()
+
+
+class OnnxRuntimeRunner:
+    def __init__(self, content: bytes, folder: Path, target: Target) -> None:
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 3
+        options.intra_op_num_threads = options.inter_op_num_threads = 1
+        options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+        entry = "session.model_external_initializers_file_folder_path"
+        options.add_session_config_entry(entry, str(folder))
+        if not target.rewrite_graph:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        cuda = target.gpu
+        providers: list[Any] = [CPU]
+        if cuda:
+            _load_cuda()
+            options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+            tuning = {"use_tf32": int(target.tf32), "cudnn_conv_algo_search": "HEURISTIC"}
+            providers.insert(0, (CUDA, tuning))
+        try:
+            self._session = onnxruntime.InferenceSession(
+                content, options, providers=providers, enable_fallback=False
+            )
+        except Exception as error:
+            invalid = _INVALID.search(str(error))
+            raise refusal(error, "invalid_graph" if invalid else "refused") from None
+        if cuda and self._session.get_providers()[0] != CUDA:
+            raise FailedError("input", f"ONNX Runtime could not start its CUDA provider. {_NO_GPU}")
+        self.providers = [CUDA if cuda else CPU]
+        # Nodes without a CUDA kernel run on the CPU; older releases cannot tell which.
+        if cuda and hasattr(self._session, "get_provider_graph_assignment_info"):
+            parts = self._session.get_provider_graph_assignment_info()
+            self.providers = sorted({part.ep_name for part in parts})
+        self._inputs = {value.name: value.type for value in self._session.get_inputs()}
+        self._types = {value.name: value.type for value in self._session.get_outputs()}
+
+    def run(self, outputs: Sequence[str], feeds: Mapping[str, Feed]) -> list[Any]:
+        used = {name: feeds[name] for name in self._inputs if name in feeds}
+        for name in (name for name in used if self._inputs[name] == "tensor(float16)"):
+            with np.errstate(over="ignore"):
+                used[name] = np.asarray(used[name], np.float16)
+        try:
+            if any("bfloat16" in self._types.get(name, "") for name in outputs) or any(
+                is_bfloat16(value) for value in used.values()
+            ):
+                wrapped = {name: _wrap(np.asarray(value)) for name, value in used.items()}
+                return list(map(_unwrap, self._session.run_with_ort_values(outputs, wrapped)))
+            return list(self._session.run(list(outputs), used))
+        except Exception as error:
+            raise refusal(error) from None
+
+
+def _wrap(array: Array) -> Any:
+    """numpy has no bfloat16 that ONNX Runtime knows, so its bits are passed as they are."""
+    if not is_bfloat16(array):
+        return onnxruntime.OrtValue.ortvalue_from_numpy(array)
+    bits = array.view(np.uint16)
+    return onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type(bits, onnx.TensorProto.BFLOAT16)
+
+
+def _unwrap(value: Any) -> Array:
+    if "bfloat16" not in value.data_type():
+        return np.array(value.numpy())
+    content = ctypes.string_at(value.data_ptr(), 2 * int(np.prod(value.shape())))
+    return np.frombuffer(content, numpy_type(BFLOAT16)).reshape(value.shape())
+
+
+def _gpu_name() -> str:
+    driver, name = ctypes.CDLL("libcuda.so.1"), ctypes.create_string_buffer(256)
+    if driver.cuInit(0) or driver.cuDeviceGetName(name, len(name), 0):
+        raise OSError("the driver shows no GPU")
+    return name.value.decode()
+
+
+def find_gpu(workspace: Workspace, job: FindGpu) -> Device:
+    try:
+        name = _gpu_name()
+    except OSError as error:
+        raise FailedError("input", f"No usable GPU was found ({error}). {_NO_GPU}") from None
+    text = '<ir_version: 8, opset_import: ["" : 13]> g (float[1,1,1,1] x) => (float[1,1,1,1] y) '
+    content = onnx.parser.parse_model(text + "{ y = Conv(x, x) }").SerializeToString()
+    try:
+        runner = OnnxRuntimeRunner(content, workspace.scratch, Target("cuda", name))
+        runner.run(["y"], {"x": np.ones((1, 1, 1, 1), np.float32)})
+    except FailedError as error:
+        advice = "" if _NO_GPU in str(error) else f" {_NO_GPU}"
+        raise FailedError("input", f"The GPU ({name}) is not usable. {error}{advice}") from None
+    return Device(name)

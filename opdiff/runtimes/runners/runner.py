@@ -1,0 +1,33 @@
+"""What opdiff needs of a runtime."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+from opdiff.jobs.failure import FailedError, FailureKind
+from opdiff.jobs.messages import tidy
+from opdiff.jobs.target import Target
+from opdiff.runtimes.onnx.graphs import Feed
+
+_OUT_OF_MEMORY = ("bad_alloc", "Failed to allocate memory", "out of memory")
+
+
+class Runner(Protocol):
+    """One loaded graph. ``providers`` names what runs it, as the report will.
+
+    Loading and running raise what `refusal` makes, and nothing else.
+    """
+
+    providers: list[str]
+
+    def __init__(self, content: bytes, folder: Path, target: Target) -> None:
+        """Load a serialised model, whose external data lies in folder."""
+
+    def run(self, outputs: Sequence[str], feeds: Mapping[str, Feed]) -> list[Any]:
+        """The named outputs. Feeds that the graph has no input for are ignored."""
+
+
+def refusal(error: Exception, kind: FailureKind = "refused") -> FailedError:
+    """A runtime's error as a job's failure. Lack of memory is no fault of the graph."""
+    text = tidy(str(error))
+    return FailedError("killed" if any(s in text for s in _OUT_OF_MEMORY) else kind, text)

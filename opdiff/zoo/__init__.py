@@ -1,0 +1,1 @@
+"""A model zoo: its config, its members, and the plan of a sweep."""

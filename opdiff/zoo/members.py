@@ -1,0 +1,152 @@
+"""Expand a config's globs and matrix into the checks of a sweep."""
+
+import fnmatch
+import glob
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from opdiff.diagnose.request import Request
+from opdiff.errors import OpdiffError
+from opdiff.options import Options, make_options
+from opdiff.report.sweep import OWN_FILES, Fault
+from opdiff.store import fetch, unpack
+from opdiff.store.store import Store
+from opdiff.zoo.config import Accepted, Config, Entry
+
+_GENERIC = ("inference", "model", "__model__")
+_UNSAFE = re.compile(r"[/\\\x00-\x1f]|^\.")
+_MAX_NAME_BYTES = 200
+
+
+@dataclass(frozen=True)
+class Member:
+    """One check of a sweep. ``problem`` says why it cannot even be looked for."""
+
+    name: str
+    base_name: str
+    path: str
+    inputs: tuple[str, ...]
+    onnx: str | None
+    options: Options
+    accept: tuple[Accepted, ...]
+    problem: str | None = None
+
+    def request(self, store: Store, out: Path) -> Request:
+        """Its check, with whatever lies at a URL or in an archive brought into the store."""
+        if self.problem:
+            raise OpdiffError(self.problem)
+        model, *inputs = (fetch.localise(store, source) for source in (self.path, *self.inputs))
+        onnx = fetch.localise(store, self.onnx) if self.onnx else None
+        return Request(model, self.options, inputs, onnx, out, self.name)
+
+    def excuse(self, fault: Fault) -> str | None:
+        """The reason for which the config accepts a fault, if it does."""
+        short = fault.op.partition(".")[2]
+        for rule in self.accept:
+            given = (
+                ((self.name, self.base_name), rule.model),
+                ((fault.op, short, short.rstrip("_")), rule.op),
+                ((fault.kind,), rule.kind),
+                ((fault.layer,), rule.layer),
+            )
+            named = all(p in texts or fnmatch.filter(texts, p) for texts, p in given)
+            if named and all(_same(fault.attributes.get(k), v) for k, v in rule.attributes.items()):
+                return rule.reason
+        return None
+
+
+def _same(stored: object, written: object) -> bool:
+    """A float32 attribute is stored with more digits than people write."""
+    if isinstance(stored, float) and isinstance(written, int | float):
+        return abs(stored - written) <= 1e-6 * abs(stored)
+    return stored == written
+
+
+def _resolve(source: str, base: Path) -> str:
+    source = source.removeprefix("file://")
+    return source if fetch.is_url(source) else str(base / Path(source).expanduser())
+
+
+def _stem(source: str) -> str:
+    path = PurePosixPath(fetch.public(source))
+    suffixes = (*unpack.SUFFIXES, ".json", ".pdmodel")
+    stem = next(
+        (path.name[: -len(s)] for s in suffixes if path.name.lower().endswith(s)), path.name
+    )
+    return path.parent.name if stem in _GENERIC and path.parent.name else stem
+
+
+def _matches(entry: Entry, base: Path) -> Iterator[tuple[str, str, str | None]]:
+    """The name, the path and any problem of each model that an entry stands for."""
+    source = _resolve(entry.path, base)
+    if not re.search(r"[*?\[]", fetch.public(entry.path)) or Path(source).exists():
+        yield entry.name or _stem(source), source, None
+        return
+    problem = f"Nothing matches {entry.path}. Paths are relative to the config."
+    try:
+        pattern = str(Path(entry.path).expanduser())
+        found = (
+            fetch.glob_urls(source)
+            if fetch.is_url(source)
+            else [str(base / p) for p in sorted(glob.glob(pattern, root_dir=base, recursive=True))]  # noqa: PTH207
+        )
+    except OpdiffError as error:
+        found, problem = [], str(error)
+    models = (*unpack.SUFFIXES, ".json", ".pdmodel", "__model__")
+    found = [p for p in found if not Path(p).is_file() or p.lower().endswith(models)]
+    for path in found:
+        template = entry.name or "{name}"
+        template += "" if "{name}" in template else "-{name}"
+        yield template.replace("{name}", _stem(path)), path, None
+    if not found:
+        yield _UNSAFE.sub("_", entry.name or entry.path), source, problem
+
+
+def _members(config: Config, entry: Entry, base: Path, provider: str | None) -> Iterator[Member]:
+    own = entry.model_dump(include=entry.model_fields_set & set(Options.model_fields))
+    defaults = config.defaults.model_dump(include=set(Options.model_fields))
+    merged = {k: {**defaults[k], **v} if isinstance(v, dict) else v for k, v in own.items()}
+    forced = {"provider": provider} if provider else {}
+    axes = {k: v for k, v in config.matrix.model_dump().items() if k not in own}
+    axes |= entry.matrix.model_dump(exclude_unset=True) if entry.matrix else {}
+    axes = {axis: values for axis, values in axes.items() if values and axis not in forced}
+    inputs = entry.inputs if "inputs" in entry.model_fields_set else config.defaults.inputs
+    for name, path, problem in _matches(entry, base):
+        folder = path if not path.endswith((".json", ".pdmodel")) else path.rpartition("/")[0]
+
+        def place(source: str, folder: str = folder, path: str = path) -> str:
+            return _resolve(source.replace("{name}", _stem(path)).replace("{path}", folder), base)
+
+        for values in itertools.product(*axes.values()):
+            chosen = dict(zip(axes, values, strict=True))
+            suffix = "".join(f"-opset{v}" if k == "opset" else f"-{v}" for k, v in chosen.items())
+            yield Member(
+                name + suffix, name, path, tuple(map(place, inputs)),
+                entry.onnx and place(entry.onnx),
+                make_options(**defaults | merged | chosen | forced),
+                (*entry.accept, *config.accept), problem,
+            )  # fmt: skip
+
+
+def expand(config: Config, base: Path, provider: str | None = None) -> list[Member]:
+    """Every check of the sweep. ``provider`` overrides the config's, its matrix included."""
+    members = []
+    for number, entry in enumerate(config.models):
+        for member in _members(config, entry, base, provider):
+            long = len(member.name.encode(errors="replace")) > _MAX_NAME_BYTES
+            if _UNSAFE.search(member.name) or member.name in ("", *OWN_FILES) or long:
+                raise OpdiffError(
+                    f"models[{number}].name: {member.name!r} cannot name a folder of the output. "
+                    "Choose a short one without slashes or a leading dot."
+                )
+            members.append(member)
+    name, uses = Counter(member.name.casefold() for member in members).most_common(1)[0]
+    if uses > 1:
+        raise OpdiffError(
+            f"models: {uses} models are named {name!r}. Give each a `name` of its own."
+        )
+    return members

@@ -1,0 +1,120 @@
+"""The installed product, and the commands that the docs print."""
+
+import re
+import shutil
+import site
+import sys
+import zipfile
+
+import pytest
+import typer.main
+from helpers import ROOT, read_json, run
+
+from opdiff.cli.app import app
+from opdiff.zoo.config import Config, Entry, parse_config
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def succeed(*command, **options):
+    done = run(*command, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    """A git repository with what a build needs."""
+    folder = tmp_path_factory.mktemp("source")
+    for name in ("opdiff", "flows", "tasks"):
+        shutil.copytree(
+            ROOT / name, folder / name, symlinks=True, ignore=shutil.ignore_patterns("__pycache__")
+        )
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, folder)
+    commit = ["-c", "user.name=test", "-c", "user.email=test@example.org", "commit", "-qm", "x"]
+    for command in (["init", "-q"], ["add", "."], commit):
+        succeed("git", *command, cwd=folder)
+    return folder
+
+
+def install(folder, what):
+    """Install into a new environment that borrows this one's dependencies, but not its opdiff."""
+    succeed(sys.executable, "-m", "venv", "--without-pip", folder)
+    (packages,) = folder.glob("lib/*/site-packages")
+    (packages / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
+    flags = ["--no-deps", "--no-index", "--no-build-isolation", "--ignore-installed"]
+    succeed(folder / "bin/python", "-m", "pip", "install", *flags, what, cwd=folder)
+    return packages
+
+
+@pytest.fixture(scope="module")
+def wheel(source, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    succeed(sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, source, cwd=folder)
+    return next(folder.glob("*.whl"))
+
+
+def test_a_git_url_installs_what_the_wheel_holds_and_no_stray_module(source, wheel, tmp_path):
+    packages = install(tmp_path, f"git+{source.as_uri()}")
+    held = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info" not in name}
+    assert {name.partition("/")[0] for name in held} == {"opdiff"}
+    assert all((packages / name).is_file() for name in held)
+    assert not (packages / "flows").exists()
+    assert not (packages / "tasks").exists()
+
+
+def test_the_readme_and_the_walkthrough_run_from_an_installed_wheel(wheel, tmp_path, prefect_api):
+    packages = install(tmp_path / "venv", wheel)
+    (work := tmp_path / "work").mkdir()
+    env = {"PATH": f"{tmp_path / 'venv/bin'}:{run('sh', '-c', 'echo $PATH').stdout.strip()}"}
+    where = succeed(
+        "python", "-c", "import opdiff.flows as f; print(f.__file__)", cwd=work, env=env
+    )
+    assert where.startswith(str(packages))
+    opening, usage = blocks("README.md", "sh")
+    assert [line.split()[:2] for line in opening.splitlines()] == [
+        ["./run", "demo"],
+        ["./run", "test"],
+    ]
+    assert "pd_op.leaky_relu" in succeed("opdiff", "demo", cwd=work, env=env)
+    verdicts = {
+        m["name"]: m["verdict"] for m in read_json(work / "opdiff-demo/sweep.json")["models"]
+    }
+    assert verdicts == {
+        "gelu_mlp": "mismatch",
+        "leaky_detector": "mismatch",
+        "mobilenet_v3": "match",
+        "ring_buffer": "mismatch",
+        "survival": "export_failure",
+    }
+    env["OPDIFF_STORE"] = str(work / "opdiff-demo/store")
+    printed = ""
+    for line in "".join([usage, *blocks("docs/walkthrough.md", "sh")]).splitlines():
+        server = {"PREFECT_API_URL": prefect_api} if line.startswith("opdiff sweep") else {}
+        done = run("sh", "-c", line, cwd=work, env=env | server)
+        assert done.returncode == ("# exits 1" in line), line + done.stdout + done.stderr
+        printed += done.stdout
+    assert blocks("README.md", "text")[0].replace("e-04", "")[:90] in printed.replace("e-04", "")
+    succeed("python", "-c", blocks("README.md", "python")[0], cwd=work, env=env)
+
+
+def test_every_flag_and_config_key_is_documented():
+    commands, config = ((ROOT / "docs" / name).read_text() for name in ("commands.md", "config.md"))
+    for name, command in typer.main.get_command(app).commands.items():
+        assert f"opdiff {name}" in commands
+        for parameter in command.params:
+            flags = [f for f in (*parameter.opts, *parameter.secondary_opts) if f.startswith("--")]
+            assert not flags or any(flag in commands for flag in flags)
+    assert [
+        key for key in (*Config.model_fields, *Entry.model_fields) if f"`{key}`" not in config
+    ] == []
+    assert parse_config(blocks("docs/config.md", "yaml")[0].encode(), "the example").models
+
+
+def test_links_between_pages_lead_somewhere():
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        for target in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name}: {target}"

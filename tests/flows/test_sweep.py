@@ -1,0 +1,262 @@
+"""Sweeps from the command line, on real Prefect servers."""
+
+import re
+import shutil
+import signal
+import sqlite3
+from contextlib import closing
+from xml.etree import ElementTree
+
+import httpx
+import pytest
+from helpers import ROOT, chain, findings, marked_processes, opdiff, read_json, run, start, wait_for
+
+from opdiff.store.store import Store
+
+ZOO = """\
+defaults: {opset: 17, remedies: false}
+remote: remote
+models:
+  - {name: broken, path: nowhere}
+  - path: zoo/*
+"""
+DAG = {
+    "load": set(),
+    "index": {"load"},
+    "infer-paddle": {"load"},
+    "instrument-export": {"index"},
+    "infer-onnx": {"infer-paddle", "instrument-export"},
+    "compare": {"instrument-export", "infer-onnx"},
+}
+
+
+def edges(tasks):
+    """The tasks whose results each task took, from which the UI draws its graph."""
+    names = {task["id"]: task["name"] for task in tasks}
+    return {
+        task["name"]: {
+            names[given["id"]] for found in task["task_inputs"].values() for given in found
+        }
+        for task in tasks
+    }
+
+
+@pytest.fixture
+def zoo(tmp_path):
+    chain(tmp_path / "zoo" / "good {0}", ["dense", "tanh"])
+    chain(tmp_path / "zoo" / "bad", ["dense", "tanh", "gelu~"], layer="/Act/")
+    (tmp_path / "zoo.yaml").write_text(ZOO)
+    return tmp_path
+
+
+def sweep(zoo, api, *flags, out="out", store="store"):
+    done = opdiff(
+        "sweep",
+        zoo / "zoo.yaml",
+        "--store",
+        zoo / store,
+        "--out",
+        zoo / out,
+        *flags,
+        env={"PREFECT_API_URL": api},
+    )
+    return done, read_json(zoo / out / "sweep.json")
+
+
+def query(api, what, **body):
+    return httpx.post(f"{api}/{what}/filter", json=body).raise_for_status().json()
+
+
+def latest_runs(api):
+    """The newest sweep's subflows, and the task runs of each, by model."""
+    parent = query(
+        api, "flow_runs", flows={"name": {"any_": ["opdiff-sweep"]}}, sort="START_TIME_DESC"
+    )[0]
+    runs = query(api, "flow_runs", flow_runs={"parent_flow_run_id": {"any_": [parent["id"]]}})
+    return {
+        r["name"]: (r, query(api, "task_runs", flow_runs={"id": {"any_": [r["id"]]}})) for r in runs
+    }
+
+
+def test_nights_in_the_life_of_a_zoo(zoo, prefect_api):
+    done, first = sweep(zoo, prefect_api, out="first")
+    assert done.returncode == 1
+    assert [(m["name"], m["verdict"]) for m in first["models"]] == [
+        ("broken", "error"),
+        ("bad", "mismatch"),
+        ("good {0}", "match"),
+    ]
+    assert first["models"][2]["counts"]["exports_run"] == 1
+    assert read_json(zoo / "first/bad/report.json")["culprits"][0]["op"] == "pd_op.gelu"
+    suite = ElementTree.parse(zoo / "first/junit.xml").getroot()[0]
+    assert [suite.get(key) for key in ("tests", "failures", "errors")] == ["3", "1", "1"]
+    runs = latest_runs(prefect_api)
+    assert {name: (r["state_type"], r["state_name"]) for name, (r, _) in runs.items()} == {
+        "broken": ("FAILED", "Error"), "bad": ("FAILED", "New fault"),
+        "good {0}": ("COMPLETED", "Completed"),
+    }  # fmt: skip
+    assert edges(runs["bad"][1]) == DAG
+    assert {task["state_name"] for task in runs["bad"][1]} == {"Completed"}
+    assert runs["bad"][0]["parameters"]["options"]["opset"] == 17
+    artifacts = {a["key"]: a for a in query(prefect_api, "artifacts")}
+    assert "gelu" in str(artifacts["culprits-bad"]["data"])
+    assert (artifacts["progress-zoo"]["data"], artifacts["sweep-zoo"]["type"]) == (100, "markdown")
+    # Other tests share the server, so only the events of this zoo's models count.
+    ours = {"id": [f"opdiff.model.{name}" for name in runs]}
+    wanted = {"filter": {"event": {"name": ["opdiff.fault.new"]}, "resource": ours}}
+    (event,) = wait_for(lambda: query(prefect_api, "events", **wanted)["events"])
+    assert event["resource"]["prefect.resource.name"] == "bad"
+
+    # Another machine, with an empty store.
+    _, second = sweep(zoo, prefect_api, store="elsewhere")
+    assert [second["counts"][key] for key in ("exports_run", "probes_run", "paddle_ops_run")] == [
+        0,
+        0,
+        0,
+    ]
+    assert [len(second["changes"][key]) for key in ("new", "fixed", "unchanged")] == [0, 0, 1]
+    run_of_bad, tasks = latest_runs(prefect_api)["bad"]
+    assert run_of_bad["state_name"] == "Known fault"
+    # What a remote does not share, such as the index, is made again.
+    made = {task["name"] for task in tasks if task["state_name"] != "Cached"}
+    assert (made, edges(tasks)) == ({"load", "index"}, DAG)
+
+    # An op is inserted before one fault, and another model gains the same fault.
+    chain(zoo / "zoo" / "bad", ["dense", "sin", "tanh", "gelu~"], layer="/Act/")
+    chain(zoo / "zoo" / "good {0}", ["dense", "gelu~"])
+    done, third = sweep(zoo, prefect_api)
+    assert [(o["op"], o["new"], o["unchanged"]) for o in third["changes"]["by_op"]] == [
+        ("pd_op.gelu", 1, 1)
+    ]
+    assert third["models"][1]["reruns"][0]["reason"] == "op 3 (pd_op.sin) is new or edited"
+    assert "1 new, 0 fixed, 1 unchanged" in done.stdout
+    assert opdiff("diff", zoo / "first", zoo / "out").returncode == 1
+    assert "0 new, 1 fixed" in opdiff("diff", zoo / "out", zoo / "first").stdout
+    assert opdiff("diff", zoo / "first/bad", zoo / "out/bad").returncode == 0
+
+    (zoo / "zoo.yaml").write_text(
+        ZOO.replace("  - {name: broken, path: nowhere}\n", "")
+        + "accept: [{op: gelu, reason: upstream}]"
+    )
+    done, fourth = sweep(zoo, prefect_api)
+    assert (done.returncode, fourth["counts"]["probes_run"]) == (0, 0)
+    assert ElementTree.parse(zoo / "out/junit.xml").getroot()[0].get("skipped") == "2"
+
+
+def test_a_killed_sweep_leaves_nothing_running_and_resumes_with_its_history_whole(zoo, check):
+    env = {"OPDIFF_TEST_MARK": str(zoo), "PREFECT_HOME": str(zoo / "prefect")}
+    command = ["sweep", zoo / "zoo.yaml", "--store", zoo / "store", "--out", zoo / "out"]
+    for number, records in ((signal.SIGKILL, 2), (signal.SIGINT, 8)):
+        with start("opdiff", *command, env=env) as process:
+            wait_for(lambda records=records: len(Store(zoo / "store").entries("records")) > records)
+            process.send_signal(number)
+            assert "Traceback" not in process.communicate()[0]
+        wait_for(lambda: not marked_processes(str(zoo)), 10)
+    assert opdiff(*command, env=env).returncode == 1
+    assert not marked_processes(str(zoo))
+    assert len(read_json(zoo / "out/sweep.json")["changes"]["new"]) == 1
+    resumed, clean = read_json(zoo / "out/bad/report.json"), check(zoo / "zoo/bad", inputs=[])
+    assert findings(resumed) == findings(clean.model_dump(mode="json"))
+    finished = len(re.findall("task_runs: Finished", (zoo / "out/opdiff.log").read_text()))
+    with closing(sqlite3.connect(zoo / "prefect/prefect.db")) as database:
+        newest = "select max(created) from flow_run where parent_task_run_id is null"
+        own = f"created > ({newest}) and tags like '%opdiff%'"
+        states = database.execute(f"select state_type from task_run where {own}").fetchall()
+    # The model that is not there fails in its first task.
+    assert sorted(states) == [("COMPLETED",)] * (finished - 1) + [("FAILED",)]
+
+
+def test_check_runs_as_a_flow_when_an_api_is_configured(zoo, prefect_api):
+    flags = ["--store", zoo / "store", "--out", zoo / "out", "--no-remedies"]
+    assert (
+        opdiff("check", zoo / "zoo/bad", *flags, env={"PREFECT_API_URL": prefect_api}).returncode
+        == 1
+    )
+    checks = query(prefect_api, "flow_runs", flows={"name": {"any_": ["opdiff-check"]}})
+    (flow_run,) = [found for found in checks if found["name"] == "bad"]
+    tasks = query(prefect_api, "task_runs", flow_runs={"id": {"any_": [flow_run["id"]]}})
+    assert flow_run["state_name"] == "Mismatch"
+    assert edges(tasks) == DAG
+
+
+def test_a_schedule_fires(zoo):
+    (zoo / "zoo.yaml").write_text(ZOO + 'schedule: {cron: "* * * * *", timezone: Asia/Shanghai}')
+    env = {"OPDIFF_TEST_MARK": str(zoo)}
+    with start(
+        "opdiff",
+        "serve",
+        zoo / "zoo.yaml",
+        "--store",
+        zoo / "s",
+        "--out",
+        zoo / "out",
+        "--port",
+        0,
+        env=env,
+    ) as process:
+        try:
+            address = next(
+                found[0]
+                for line in process.stdout
+                if (found := re.search(r"http://127.0.0.1:\d+", line))
+            )
+            assert "<html" in httpx.get(address).text.lower()
+            wait_for(lambda: (zoo / "out/sweep.json").exists(), 240)
+            (deployment,) = query(
+                f"{address}/api", "deployments", deployments={"name": {"any_": ["nightly-zoo"]}}
+            )
+            assert deployment["schedules"][0]["schedule"]["timezone"] == "Asia/Shanghai"
+            assert deployment["global_concurrency_limit"]["limit"] == 1
+        finally:
+            process.send_signal(signal.SIGINT)
+            process.communicate()
+    wait_for(lambda: not marked_processes(str(zoo)), 20)
+
+
+def test_prefect_yaml_deploys_the_flow_and_dvc_yaml_runs_the_demo_sweep(tmp_path, prefect_api):
+    for name in (
+        "configs",
+        ".dvc/config",
+        ".dvc/.gitignore",
+        ".gitignore",
+        "dvc.yaml",
+        "prefect.yaml",
+        "requirements.lock",
+        "opdiff/runtimes/paddle/demo_models.py",
+    ):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, tmp_path / name)
+
+    def here(*command):
+        env = {"PREFECT_API_URL": prefect_api, "PWD": str(tmp_path), "PYTHONSAFEPATH": "1"}
+        done = run(*command, cwd=tmp_path, env=env)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    commit = [
+        "git",
+        "-c",
+        "user.name=test",
+        "-c",
+        "user.email=test@example.org",
+        "commit",
+        "-qm",
+        "x",
+    ]
+    for command in (
+        ["git", "init", "-q"],
+        ["dvc", "repro"],
+        ["git", "add", "."],
+        commit,
+        ["dvc", "repro"],
+    ):
+        here(*command)
+    assert re.search(r"exports_run +[1-9]\d* +0 ", here("dvc", "metrics", "diff"))
+    shutil.rmtree(tmp_path / "opdiff")
+    here("prefect", "work-pool", "create", "opdiff", "--type", "process")
+    here("prefect", "--no-prompt", "deploy", "--all")
+    (deployment,) = query(prefect_api, "deployments", deployments={"name": {"any_": ["nightly"]}})
+    assert (deployment["work_pool_name"], deployment["parameters"]["config"]) == (
+        "opdiff",
+        "configs/demo.yaml",
+    )
