@@ -17,7 +17,7 @@ from opdiff.program.inputs import Source
 from opdiff.report.schema import Report
 
 
-# Dask pickles a flow with its annotations, and a State[...] that is not quoted does not unpickle.
+# Dask pickles a flow with its annotations, and State[...] unpickles only if it is quoted.
 @flow(name="opdiff-check", flow_run_name="{name}", persist_result=False, validate_parameters=False)
 def check_flow(
     name: str,
@@ -26,11 +26,12 @@ def check_flow(
     onnx: Path | None,
     out: Path | None,
     keep_exports: Path | None,
+    redo: bool,
     inputs: Local[Source | Sequence[Source] | None],
     resources: Local[Resources],
 ) -> "State[Any]":
     """Check one model."""
-    request = Request(model, options, inputs.value, onnx, out, keep_exports=keep_exports)
+    request = Request(model, options, inputs.value, onnx, out, keep_exports=keep_exports, redo=redo)
     report = resources.value.check(request)
     publish_culprits(name, report)
     if report.exit_code == 0:
@@ -42,7 +43,8 @@ def check_flow(
 def check_in_flow(request: Request, resources: Resources) -> Report:
     state = check_flow(
         request.model.resolve().name, request.model, request.options, request.onnx, request.out,
-        request.keep_exports, Local(request.inputs), Local(resources), return_state=True,
+        request.keep_exports, request.redo, Local(request.inputs), Local(resources),
+        return_state=True,
     )  # fmt: skip
     await_history(resources.task_runs)
     return result_of(state, Report)

@@ -41,6 +41,7 @@ def check(
     memory_budget: int | str | None = None,
     workers: int | None = None,
     prefect: bool | None = None,
+    redo: bool = False,
 ) -> Report:
     """Check a Paddle model's ONNX export, and return the report.
 
@@ -57,7 +58,12 @@ def check(
         remedies=remedies, timeout=timeout, memory_budget=memory_budget,
     )  # fmt: skip
     request = Request(
-        Path(model), options, inputs, Path(onnx) if onnx else None, Path(out) if out else None
+        Path(model),
+        options,
+        inputs,
+        Path(onnx) if onnx else None,
+        Path(out) if out else None,
+        redo=redo,
     )
     with Host(workers, options.memory_budget) as host:
         return run_check(request, Path(store) if store else defaults.store(), host, prefect=prefect)

@@ -76,12 +76,14 @@ def host():
 def check(host, tmp_path_factory):
     """Check a folder on warm children, with a new store unless one is given."""
 
-    def run(folder, *, store=None, inputs=None, onnx=None, out=None, remote=None, **options):
+    def run(
+        folder, *, store=None, inputs=None, onnx=None, out=None, remote=None, redo=False, **options
+    ):
         if inputs is None and (Path(folder) / "inputs.npz").exists():
             inputs = folder / "inputs.npz"
         options = make_options(**{"opset": 17, "remedies": False, **options})
         store = Store.open(store or tmp_path_factory.mktemp("store"))
-        request = Request(folder, options, inputs, onnx, out, name="model")
+        request = Request(folder, options, inputs, onnx, out, name="model", redo=redo)
         with Engine(store, host, fetch=remote and remote.fetch) as engine:
             report = check_model(engine, request)
             if remote:

@@ -3,86 +3,14 @@
 Each becomes OUT_DIR/NAME, with its program, its weights and inputs.npz.
 """
 
-import contextlib
 import sys
-from pathlib import Path
 
 import numpy as np
 import paddle
 import paddle.nn.functional as F
-from paddle.static import InputSpec
 from paddle.static import nn as flow
 from paddle.vision import ops as vision
-
-SAVERS = {}
-
-
-def noise(*shape, seed=0):
-    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype("float32")
-
-
-def weight(*shape, seed=1):
-    start = paddle.nn.initializer.Assign(noise(*shape, seed=seed) / shape[0] ** 0.5)
-    return paddle.create_parameter(list(shape), "float32", default_initializer=start)
-
-
-def count(value):
-    return paddle.full([1], value, "int64")
-
-
-def _declared(arrays, dynamic):
-    for name, array in arrays.items():
-        axes = dynamic.get(name, ())
-        yield name, [-1 if k in axes else n for k, n in enumerate(array.shape)], array.dtype.name
-
-
-def static(dynamic=None, legacy=False, rename=None, **arrays):
-    """Register a function of the named inputs. ``dynamic`` lists each input's dynamic axes."""
-
-    def register(function):
-        def save(folder):
-            paddle.enable_static()
-            with paddle.pir_utils.OldIrGuard() if legacy else contextlib.nullcontext():
-                main, startup = paddle.static.Program(), paddle.static.Program()
-                scope = paddle.static.scope_guard(paddle.static.Scope())
-                with scope, paddle.static.program_guard(main, startup):
-                    feeds = [paddle.static.data(*spec) for spec in _declared(arrays, dynamic or {})]
-                    outputs = function(*feeds)
-                    executor = paddle.static.Executor(paddle.CPUPlace())
-                    executor.run(startup)
-                    prefix = str(folder / "inference")
-                    paddle.static.save_inference_model(
-                        prefix, feeds, outputs, executor, program=main
-                    )
-            for old, new in (rename or {}).items():
-                (folder / old).rename(folder / new)
-            return arrays
-
-        SAVERS[function.__name__] = save
-        return function
-
-    return register
-
-
-def traced(dynamic=None, **arrays):
-    """Register a layer, to be saved through paddle.jit.to_static."""
-
-    def register(layer):
-        def save(folder):
-            paddle.disable_static()
-            paddle.seed(0)
-            specs = [InputSpec(s, dtype, n) for n, s, dtype in _declared(arrays, dynamic or {})]
-            model = layer()
-            model.eval()
-            model = paddle.jit.to_static(model, input_spec=specs, full_graph=True)
-            paddle.jit.save(model, str(folder / "inference"))
-            return arrays
-
-        SAVERS[layer.__name__] = save
-        return layer
-
-    return register
-
+from saving import count, main, noise, old_op, static, traced, weight
 
 X = noise(3, 6)
 TOKENS = np.array([[5, 3, 9, 1, 0, 0], [2, 7, 7, 4, 8, 6]])
@@ -458,17 +386,9 @@ class TwoWayLstm(paddle.nn.Layer):
 # Legacy files
 
 
-def _old_op(kind, x, **attributes):
-    """Many of Paddle's functions no longer build legacy ops."""
-    block = paddle.static.default_main_program().current_block()
-    out = block.create_var(dtype=x.dtype)
-    block.append_op(type=kind, inputs={"X": x}, outputs={"Out": out}, attrs=attributes)
-    return out
-
-
 @static({"x": [0]}, legacy=True, x=X)
 def legacy_with_fault(x):
-    return flow.fc(_old_op("gelu", flow.fc(x, 6) * 3.0, approximate=True), 2)
+    return flow.fc(old_op("gelu", flow.fc(x, 6) * 3.0, approximate=True), 2)
 
 
 OLD_NAMES = {"inference.pdmodel": "__model__", "inference.pdiparams": "__params__"}
@@ -482,7 +402,7 @@ def legacy_old_names(x):
 
 @static(legacy=True, x=X)
 def legacy_without_weights(x):
-    return _old_op("tanh", x) * 2.0
+    return old_op("tanh", x) * 2.0
 
 
 @static(legacy=True, x=X)
@@ -493,7 +413,7 @@ def legacy_output_named_as_input(x):
 @static(legacy=True, x=X)
 def legacy_nested_loops(x):
     def inner(b):
-        return _old_op("gelu", b + 0.5, approximate=True)
+        return old_op("gelu", b + 0.5, approximate=True)
 
     return _loop(count(3), lambda a: _loop(count(2), inner, a * 0.5), x + 1.0)
 
@@ -521,14 +441,6 @@ def legacy_loop(x):
 def legacy_shape_list(x):
     rows = paddle.slice(paddle.shape(x), [0], [0], [1])
     return paddle.reshape(F.relu(x), [rows, 2, 3])
-
-
-def main(out, *names):
-    for name in names or SAVERS:
-        folder = Path(out) / name
-        folder.mkdir(parents=True, exist_ok=True)
-        with paddle.utils.unique_name.guard():
-            np.savez(folder / "inputs.npz", **SAVERS[name](folder))
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ FILE = ROOT / "tests" / "diagnose" / "snapshots.txt"
 _LETTERS = {
     "passed": ".", "constant": "c", "plumbing": "-", "culprit": "X", "holds_culprit": "H",
     "beside_culprit": "B", "warning": "w", "not_executed": "n", "unchecked": "?", "skipped": "s",
+    "idle": "i",
 }  # fmt: skip
 
 

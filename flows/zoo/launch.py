@@ -1,5 +1,6 @@
 """Start sweeps from the command line: once, or on a schedule."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from opdiff.flows.server import logging_to, prefect_api
@@ -20,8 +21,9 @@ def run_sweep(
     dask: str | None = None,
     quiet: bool = False,
     local: bool = False,
+    redo: Sequence[str] = (),
 ) -> Sweep:
-    plan = make_plan(config, store, provider)
+    plan = make_plan(config, store, provider, redo)
     Store.open(plan.store)
     prepare_out(out).close()
     with prefect_api(local=local):
@@ -30,7 +32,9 @@ def run_sweep(
 
         with logging_to(out / LOG):
             places = str(config), str(plan.store), str(out)
-            state = sweep_flow(*places, provider, workers, dask, quiet, return_state=True)
+            state = sweep_flow(
+                *places, provider, workers, dask, quiet, list(redo), return_state=True
+            )
             return result_of(state, Sweep)
 
 

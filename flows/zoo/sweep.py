@@ -5,7 +5,7 @@ import sys
 import time
 import traceback
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from prefect import flow, get_run_logger, runtime
 from prefect.artifacts import (
@@ -20,7 +20,7 @@ from prefect.states import Completed, Failed
 from opdiff import defaults
 from opdiff.diagnose.stages import find_target
 from opdiff.engine.host import Host
-from opdiff.errors import OpdiffError, StoreError
+from opdiff.errors import MachineError, OpdiffError, StoreError
 from opdiff.flows.artifacts import artifact_key, publish_culprits
 from opdiff.flows.history import await_history, result_of
 from opdiff.flows.resources import Local, Resources, open_resources
@@ -66,8 +66,11 @@ def model_flow(
         for stale in (REPORT, "report.html"):
             with contextlib.suppress(OSError):
                 (out / stale).unlink()
-        result = ModelResult(name=name, verdict="error", summary=message)
-        return Failed(name="Error", message=message, data=result)
+        verdict: Literal["inconclusive", "error"] = (
+            "inconclusive" if isinstance(error, MachineError | MemoryError) else "error"
+        )
+        result = ModelResult(name=name, verdict=verdict, summary=message)
+        return Failed(name=verdict.capitalize(), message=message, data=result)
     result = summarise(name, report)
     for fault in result.faults:
         fault.accepted = member.value.excuse(fault)
@@ -102,9 +105,10 @@ def sweep_flow(
     workers: int | None = None,
     dask: str | None = None,
     quiet: bool = True,
+    redo: list[str] | None = None,
 ) -> "State[Any]":
     """Check every model of a zoo, redoing only what changed."""
-    plan = make_plan(Path(config), Path(store) if store else None, provider)
+    plan = make_plan(Path(config), Path(store) if store else None, provider, redo or ())
     with writing_to(Path(out)):
         opened = Store.open(plan.store)
     budgets = [m.options.memory_budget for m in plan.members if m.options.memory_budget]

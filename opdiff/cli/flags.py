@@ -24,3 +24,6 @@ Dask = Annotated[
 ]
 Provider = Annotated[str | None, Option(help="ONNX Runtime's provider: cpu (default) or cuda.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Show no progress.")]
+Redo = Annotated[
+    bool, Option("--redo", help="Do all of the work again, and replace what was stored.")
+]

@@ -67,6 +67,7 @@ def check(
     prefect: Annotated[
         bool | None, Option(help="Run as a Prefect flow.  [default: if an API is configured]")
     ] = None,
+    redo: flags.Redo = False,
     quiet: flags.Quiet = False,
 ) -> None:
     """Check every op of a model's export, and name the culprits."""
@@ -88,7 +89,7 @@ def check(
         from opdiff.diagnose.request import Request
         from opdiff.launch import run_check
 
-        request = Request(model, options, inputs, onnx, out)
+        request = Request(model, options, inputs, onnx, out, redo=redo)
         report = run_check(request, store, host, prefect=prefect, dask=dask, progress=progress)
     from opdiff.report.terminal import show_report
 

@@ -10,7 +10,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from typing import NoReturn
 
-from opdiff.errors import OpdiffError
+from opdiff.errors import MachineError, OpdiffError
 
 USAGE, INCONCLUSIVE, INTERRUPTED = 2, 3, 130
 
@@ -41,7 +41,10 @@ def run(command: Callable[[], object]) -> NoReturn:
         from opdiff.report.text import printable
 
         print(f"error: {printable(str(error), lines=True)}", file=sys.stderr)
-        sys.exit(USAGE)
+        sys.exit(INCONCLUSIVE if isinstance(error, MachineError) else USAGE)
+    except MemoryError:
+        print("error: Out of memory. Nothing is known about the export.", file=sys.stderr)
+        sys.exit(INCONCLUSIVE)
     except KeyboardInterrupt:
         print("Interrupted. Finished work is in the store; run again to resume.", file=sys.stderr)
         sys.stdout.flush()

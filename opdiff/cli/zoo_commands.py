@@ -35,6 +35,10 @@ def sweep(
     provider: flags.Provider = None,
     workers: flags.Workers = None,
     dask: flags.Dask = None,
+    redo: Annotated[
+        list[str] | None,
+        Option(help="Do these models' work again, and replace what was shared. '*' is all."),
+    ] = None,
     quiet: flags.Quiet = False,
 ) -> None:
     """Check every model of a zoo as a Prefect flow, redoing only what changed."""
@@ -42,7 +46,14 @@ def sweep(
     from opdiff.report.zoo_terminal import show_sweep
 
     result = run_sweep(
-        config, store, out, provider=provider, workers=workers, dask=dask, quiet=quiet
+        config,
+        store,
+        out,
+        provider=provider,
+        workers=workers,
+        dask=dask,
+        quiet=quiet,
+        redo=redo or (),
     )
     show_sweep(result, out)
     raise typer.Exit(result.exit_code)

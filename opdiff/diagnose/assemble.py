@@ -1,14 +1,17 @@
 """The report of a check: a pure function of its diagnosis and of the work done."""
 
+import functools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from opdiff import __version__
 from opdiff.diagnose.diagnosis import Diagnosis
 from opdiff.jobs.builds import builds
+from opdiff.jobs.export import Export
 from opdiff.judge import rules
 from opdiff.judge.roots import victims
+from opdiff.probe.recording import Recording
 from opdiff.probe.trial import Outcome
 from opdiff.program.model import Op
 from opdiff.report import schema
@@ -16,6 +19,8 @@ from opdiff.report.text import some
 from opdiff.store.keys import array_key
 
 _CHECKED = ("passed", "warning", "culprit", "holds_culprit", "beside_culprit", "tapped")
+_HALVES = {"float16", "bfloat16"}
+_APART = ("unchecked", "plumbing", "not_executed", "skipped", "idle")
 
 
 @dataclass(frozen=True)
@@ -37,12 +42,13 @@ def build_report(diagnosis: Diagnosis, work: Work) -> schema.Report:
     return schema.Report(
         verdict=verdict, summary=summary, culprits=diagnosis.culprits,
         warnings=_warnings(diagnosis), counts=_counts(rows, work.counts), ops=rows, roots=roots,
-        inputs=_inputs(diagnosis),
+        inputs=_inputs(diagnosis), unvaried_axes=unvaried_axes(diagnosis.recording),
         model=schema.ModelInfo(path=str(model.files.program), format=kind, digest=model.digest),
         export=schema.ExportInfo(
             opset_requested=options.opset, opset=prober.recipe.opset, optimize=options.optimize,
             fp16=options.fp16, onnx=str(onnx) if onnx else None,
             failure=failure.message if failure else None,
+            optimized=first.export.optimized if isinstance(first.export, Export) else None,
         ),
         runtime=schema.RuntimeInfo(
             provider=options.provider, providers_used=work.providers, device=prober.target.device,
@@ -59,15 +65,13 @@ def build_report(diagnosis: Diagnosis, work: Work) -> schema.Report:
 def _warnings(diagnosis: Diagnosis) -> list[schema.Notice]:
     found = list(diagnosis.warnings)
     for finding in diagnosis.findings.values():
+        op = diagnosis.recording.graph.ops[finding.op]
+        notice = functools.partial(schema.Notice, id=op.id, op=op.name, occurrence=op.occurrence)
         if finding.status == "warning" and (kind := finding.excuse):
-            op = diagnosis.recording.graph.ops[finding.op]
             lead = "ONNX Runtime approximates it, harmlessly here. " * (kind == "approximation")
-            text = lead + finding.message
-            found.append(
-                schema.Notice(
-                    id=op.id, op=op.name, occurrence=op.occurrence, kind=kind, message=text
-                )
-            )
+            found.append(notice(kind=kind, message=lead + finding.message))
+        for text in finding.converter_warnings(op.name):
+            found.append(notice(kind="converter", message=f"paddle2onnx warns: {text}"))
     unique = {(warning.id, warning.message): warning for warning in found}
     blamed = set(diagnosis.having("culprit"))
     return sorted((w for w in unique.values() if w.id not in blamed), key=lambda w: w.id)
@@ -140,7 +144,7 @@ def _counts(rows: Sequence[schema.OpResult], work: schema.Counts) -> schema.Coun
     ops = {
         "checked": sum(statuses[status] for status in _CHECKED),
         "constants": statuses["constant"],
-        **{name: statuses[name] for name in ("unchecked", "plumbing", "not_executed", "skipped")},
+        **{name: statuses[name] for name in _APART},
     }
     return work.model_copy(update=ops)
 
@@ -158,6 +162,11 @@ def _inputs(diagnosis: Diagnosis) -> list[schema.Input]:
     ]
 
 
+def unvaried_axes(recording: Recording) -> list[schema.Axis]:
+    found = recording.unvaried_axes().items()
+    return [schema.Axis(input=name, axis=axis, size=size) for (name, axis), size in found]
+
+
 def outputs(ends: Sequence[Outcome]) -> list[schema.Output]:
     return [
         schema.Output(
@@ -173,14 +182,20 @@ def outputs(ends: Sequence[Outcome]) -> list[schema.Output]:
 
 def _notes(diagnosis: Diagnosis) -> list[str]:
     graph, found = diagnosis.recording.graph, [*diagnosis.all_doubts(), *diagnosis.notes]
+
+    def named(ops: Iterable[int]) -> str:
+        return some((f"op {k} ({graph.ops[k].name})" for k in ops), 4)
+
     if random := sorted(k for k in diagnosis.recording.random_ops if not graph.ops[k].blocks):
         found.append(
-            f"Random ops ({some(random, 8)}) were compared by shape and dtype only; what follows "
-            "them was checked on Paddle's draws."
+            f"The random draws of {named(random)} were compared by shape and dtype only; what "
+            "follows was checked on Paddle's draws."
         )
     if widened := sorted({op for trace in diagnosis.recording.traces for op in trace.widened}):
+        types = sorted({graph.types[k].dtype for op in widened for k in graph.reads[op]} & _HALVES)
         found.append(
-            f"Paddle has no CPU kernel for the type of ops {some(widened, 8)}; float32 stood in."
+            f"Paddle has no {' or '.join(types) or 'suitable'} CPU kernel for {named(widened)}, "
+            "so it computed in float32 there."
         )
     if any(
         n > len(t.by_op[op]) for t in diagnosis.recording.traces for op, n in t.executions.items()

@@ -81,6 +81,7 @@ class Diagnosis:
         compared = any(outcome.differences for outcome in ends)
         if self.having("unchecked") or self.all_doubts() or undecided or not compared:
             return "inconclusive", "No fault was found, but not everything could be checked."
+        right = "The export is right" + " at the sizes tried" * bool(self.recording.unvaried_axes())
         if any(outcome.bad for outcome in ends):
-            return "match", "The export is right; its outputs differ only as the warnings explain."
-        return "match", "The export is right."
+            return "match", f"{right}; its outputs differ only as the warnings explain."
+        return "match", f"{right}."

@@ -6,17 +6,18 @@ from dataclasses import dataclass, replace
 from typing import Concatenate, ParamSpec, TypeVar
 
 from opdiff.jobs.failure import NO_EVIDENCE
-from opdiff.judge.measure import Difference
+from opdiff.judge.measure import NEGLIGIBLE, Difference
 from opdiff.limits import MAX_ARRAY_ELEMENTS
 from opdiff.probe.prober import Prober
 from opdiff.probe.probes import Probe
 from opdiff.probe.recording import Recording
-from opdiff.probe.trial import Outcome, Trial
+from opdiff.probe.trial import Flaw, Outcome, Trial
 from opdiff.program.graph import Graph
 from opdiff.report.schema import CulpritKind, FindingStatus, Notice, WarningKind
 
 P = ParamSpec("P")
 T = TypeVar("T")
+_NEGLIGIBLE = f"Only elements below {NEGLIGIBLE:.0e} differ."
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Finding:
     note: str = ""
     subgraph: tuple[int, ...] = ()
     baked: bool = False
+    paired: bool = False
     causes: tuple[int, ...] = ()
     misdeclared: bool = False
     rule: str = ""
@@ -49,6 +51,14 @@ class Finding:
     @property
     def misshapen(self) -> bool:
         return self.outcome is not None and self.outcome.misshapen
+
+    @property
+    def flaw(self) -> Flaw | None:
+        return self.outcome.flaw if self.outcome else None
+
+    def converter_warnings(self, op_name: str) -> list[str]:
+        warnings = self.trial.export.warnings if self.trial else []
+        return [text for name, text in warnings if name.rstrip("_") == op_name.rstrip("_")]
 
     @property
     def only_values_differ(self) -> bool:
@@ -85,12 +95,15 @@ def summarise(recording: Recording, op: int, outcomes: Sequence[Outcome]) -> Fin
         if difference.issue != "shape" or difference.cosmetic
     ]
     passed = Finding(op, "passed", outcome, max(errors, default=None), note=outcome.note)
+    if outcome.flaw:
+        passed = replace(passed, note="")
     if outcome.bad:
         return replace(passed, status="culprit", kind=kind_of(outcome), message=outcome.problem)
     if outcome.status == "unknown":
         return replace(passed, status="unchecked", note=outcome.problem)
     if outcome.status == "cosmetic" or outcome.status == "approximation":
-        return replace(passed, status="warning", excuse=outcome.status, message=outcome.problem)
+        message = _NEGLIGIBLE if outcome.negligible else outcome.problem
+        return replace(passed, status="warning", excuse=outcome.status, message=message)
     if not recording.steps(op):
         return replace(passed, status="not_executed")
     if outcome.trial and outcome.trial.loose:
@@ -161,6 +174,8 @@ class Findings:
         for cause in self[op].causes or [op]:
             kind: CulpritKind = "shape" if self[cause].misdeclared else "mismatch"
             note = f"It would be excused, but {reason}"
+            if self[cause].message:
+                note = note.removesuffix(self[cause].message).strip()
             self.record(replace(self[cause], status="culprit", kind=kind, excuse=None, note=note))
             parent = self.graph.ops[cause].parent
             while parent is not None and parent >= op:

@@ -42,6 +42,7 @@ def investigate(request: Request, first: FirstPass, notes: tuple[str, ...]) -> D
         return investigate(request, again, notes)
     unstable = instability.find_unstable(prober, findings) if prober.options.repeat > 1 else []
     culprits = explain(prober, findings, request, whole, first.ends)
+    luck.mark_idle(prober, findings)
     return Diagnosis(
         request=request, first=first, whole=whole, findings=findings.all(), culprits=culprits,
         accumulated=findings.accumulated, tapped=tuple(findings.tapped),

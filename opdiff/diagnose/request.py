@@ -10,7 +10,10 @@ from opdiff.program.inputs import Source
 
 @dataclass(frozen=True)
 class Request:
-    """One check. ``name`` identifies the model from run to run; its path does by default."""
+    """One check. ``name`` identifies the model from run to run; its path does by default.
+
+    With ``redo``, all of its work is done again and replaces what was stored.
+    """
 
     model: Path
     options: Options
@@ -19,3 +22,4 @@ class Request:
     out: Path | None = None
     name: str | None = None
     keep_exports: Path | None = None
+    redo: bool = False

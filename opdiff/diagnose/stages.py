@@ -13,6 +13,7 @@ from opdiff.diagnose import strategies
 from opdiff.diagnose.diagnosis import Diagnosis
 from opdiff.diagnose.first_pass import FirstPass, measure_export, measure_file
 from opdiff.diagnose.investigate import investigate
+from opdiff.diagnose.remarks import remarks
 from opdiff.diagnose.request import Request
 from opdiff.engine.engine import Engine
 from opdiff.errors import OpdiffError
@@ -23,7 +24,7 @@ from opdiff.jobs.infer_paddle import InferShapes
 from opdiff.jobs.load import Index
 from opdiff.jobs.target import CPU, Target
 from opdiff.options import Options
-from opdiff.probe.exports import export_model
+from opdiff.probe.exports import export_model, require_opset
 from opdiff.probe.model import Model, load_model
 from opdiff.probe.onnx_file import open_file
 from opdiff.probe.prober import Prober
@@ -67,7 +68,7 @@ class Exported:
 def load(engine: Engine, request: Request) -> Intake:
     """Read the model and the inputs, and refuse whatever is wrong with the request."""
     options, inputs = request.options, request.inputs
-    engine.timeout = options.timeout
+    engine.timeout, engine.redo = options.timeout, request.redo
     model = load_model(engine, request.model)
     target = find_target(engine, options)
     if not model.graph.program.outputs:
@@ -126,17 +127,14 @@ def export(engine: Engine, cuts: Cuts) -> Exported:
         return engine.run(jobs, "exporting probes")
 
     whole = export_model(engine, intake.model, recipe)
-    found = export_cuts(recipe) if isinstance(whole, Failure) else [whole]
-    opsets = [export.opset for export in found if isinstance(export, Export)]
-    recipe = replace(recipe, opset=max(opsets, default=recipe.opset))
+    if isinstance(whole, Failure):
+        require_opset(engine, graph, recipe.opset)
+    found = [whole, *(export_cuts(recipe) if isinstance(whole, Failure) else ())]
+    recipe = replace(recipe, opset=max(export.opset or recipe.opset for export in found))
     if options.strategy == "all":
         export_cuts(recipe)
-    note = (
-        "The weights are too large for paddle2onnx to write itself, so they were exported as "
-        "inputs and attached as ONNX external data."
-    )
-    external = isinstance(whole, Export) and whole.objects[1:]
-    return Exported(cuts, whole, recipe, options, (note,) if external else ())
+    notes = remarks(engine, intake.model, whole, recipe, intake.request.out)
+    return Exported(cuts, whole, recipe, options, tuple(notes))
 
 
 def infer_paddle(engine: Engine, intake: Intake) -> Recording:

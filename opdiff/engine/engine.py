@@ -37,7 +37,10 @@ class _Tally(threading.local):
 
 
 class Engine:
-    """Runs the jobs of one check. ``fetch`` brings a missing entry from a remote."""
+    """Runs the jobs of one check. ``fetch`` brings a missing entry from a remote.
+
+    With ``redo`` set, nothing is taken from the store, and what it holds is replaced.
+    """
 
     def __init__(
         self,
@@ -51,6 +54,7 @@ class Engine:
         self.store, self.host, self.progress = store, host, progress
         self.fetch, self.workers = fetch, workers
         self.timeout = 60.0
+        self.redo = False
         self.log: Callable[[str], None] = lambda text: None
         self.ran: dict[str, Job[Any]] = {}
         self.cached: dict[str, Job[Any]] = {}
@@ -120,7 +124,7 @@ class Engine:
         return self._results.get(job.key)
 
     def accept(self, job: Job[Any], record: Json) -> None:
-        records.keep(self.store, job, record)
+        records.keep(self.store, job, record, self.redo)
         with self._lock:
             self._results[job.key] = job.read(record)
             self.ran[job.key] = job
@@ -188,6 +192,8 @@ class Engine:
         return waits + (self.workers.submit(self, away, label) if self.workers and away else [])
 
     def _recall(self, job: Job[Any]) -> bool:
+        if self.redo and job.key not in self.ran:
+            return False
         record = records.recall(self.store, job)
         if (
             record is None

@@ -11,7 +11,6 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable
-from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 from types import TracebackType
@@ -19,6 +18,7 @@ from typing import IO, Any, Self
 
 import msgspec
 
+from opdiff.engine.machine import explain_failure
 from opdiff.errors import OpdiffError
 from opdiff.jobs.failure import Failure
 from opdiff.jobs.job import Job, to_record
@@ -45,8 +45,9 @@ _ENVIRONMENT = {
     "ORT_DISABLE_TELEMETRY": "1",
     # Reuse freed buffers instead of mapping fresh pages for every tensor.
     "MALLOC_MMAP_THRESHOLD_": str(2**25),
-    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
     "MALLOC_TRIM_THRESHOLD_": str(2**27),
+    # Memory from the per-thread cache would escape a recipe's filler.
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.tcache_count=0",
 }
 
 
@@ -187,11 +188,9 @@ class Host:
             if failure and failure.kind in ("crash", "killed", "timeout") and child.calls > 1:
                 record, output = self._use(self._take(True), request, timeout, job.fresh)
         log(output)
-        if (failure := _failure(record)) and not failure.message:
-            logged = first_error(output)
-            text = logged or "It gave no reason."
-            return to_record(replace(failure, message=text, logged=bool(logged)))
-        return record
+        if failure := _failure(record):
+            record = to_record(explain_failure(failure, output))
+        return job.with_output(record, output)
 
     def close(self) -> None:
         """End every child, also those that are busy."""

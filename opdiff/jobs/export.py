@@ -3,12 +3,15 @@
 import functools
 import re
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from opdiff import limits
 from opdiff.jobs.builds import build
 from opdiff.jobs.failure import Failure
 from opdiff.jobs.job import Job, Result
+from opdiff.jobs.messages import chosen_opset, converter_warnings
+from opdiff.program.model import Json
 from opdiff.store.keys import digest, key
 
 _OPTIMIZER_LIBRARIES = {
@@ -16,6 +19,8 @@ _OPTIMIZER_LIBRARIES = {
     "onnxoptimizer": ("onnxoptimizer",),
 }
 _UNSUPPORTED = re.compile(r"unsupported operators|not supported yet", re.IGNORECASE)
+# As float32, these bytes read 3156.3 and -6328.7.
+FILLERS = (0x45, 0xC5)
 
 
 @dataclass(frozen=True)
@@ -23,7 +28,9 @@ class Recipe:
     """How to export. The converter raises the opset where an op needs that.
 
     ``narrowed`` are op types whose float64 attributes are rewritten as float32 beforehand.
-    Weights of over ``inline_bytes`` become external data.
+    Weights of over ``inline_bytes`` become external data. ``filler`` is the byte that the converter
+    finds in memory that it has not initialised. With ``paired``, a complex input or output is
+    declared as a real tensor with a last axis of 2, as the converter holds it in between.
     """
 
     opset: int
@@ -31,6 +38,8 @@ class Recipe:
     fp16: bool = False
     narrowed: tuple[str, ...] = ()
     inline_bytes: int = field(default_factory=lambda: limits.MAX_INLINE_WEIGHT_BYTES)
+    filler: int = FILLERS[0]
+    paired: bool = False
 
     @functools.cached_property
     def key(self) -> str:
@@ -41,6 +50,8 @@ class Recipe:
             "narrowed": self.narrowed,
             "inline_bytes": self.inline_bytes,
         }
+        later = {"filler": self.filler != FILLERS[0] and self.filler, "paired": self.paired}
+        parts |= {name: value for name, value in later.items() if value}
         libraries = ["paddle2onnx", "paddle", "onnx", *_OPTIMIZER_LIBRARIES.get(self.optimizer, ())]
         return key(parts, [build(library) for library in libraries])
 
@@ -49,7 +60,9 @@ class Export(Result, frozen=True):
     """An ONNX model in the store. ``objects`` holds its file, then any external data.
 
     ``values`` are the names that its nodes give, and ``inferred`` ONNX's own idea of the outputs'
-    shapes.
+    shapes. ``unread`` are the inputs that no node reads, ``optimized`` says whether the optimiser's
+    result was kept, and ``warnings`` pairs op types with the converter's words. Release 0.1.0
+    recorded none of these three.
     """
 
     objects: tuple[str, ...]
@@ -60,10 +73,18 @@ class Export(Result, frozen=True):
     values: list[str]
     float16: bool
     inferred: dict[str, list[int]]
+    unread: list[str] | None = None
+    optimized: bool | None = None
+    warnings: list[tuple[str, str]] = []
 
 
 class _Conversion(Job[Export], frozen=True):
     RESULT, COUNTED_AS = Export, "export"
+
+    def with_output(self, record: Json, output: str) -> Json:
+        if "failure" in record:
+            return {"failure": {**record["failure"], "opset": chosen_opset(output)}}
+        return {**record, "warnings": converter_warnings(output)}
 
     def interpret(self, failure: Failure) -> Failure:
         """The converter aborts both when it crashes and when it declines; its log tells which."""
@@ -113,6 +134,10 @@ class ExportModel(_Conversion, frozen=True):
     def key_parts(self) -> tuple[Any, ...]:
         return self.program, self.weights_digest, self.recipe.key
 
+    def is_outdated(self, record: Json) -> bool:
+        unknown = self.recipe.optimizer != "none" and not {"failure", "optimized"} & set(record)
+        return unknown or super().is_outdated(record)
+
     @property
     def objects(self) -> tuple[str, ...]:
         return (self.program,)
@@ -120,3 +145,43 @@ class ExportModel(_Conversion, frozen=True):
     @property
     def whole(self) -> bool:
         return True
+
+
+class Written(Result, frozen=True):
+    size: int
+
+
+class ExportFiles(Job[Written], frozen=True):
+    """Give the converter a user's files under their own names, and see how much it writes."""
+
+    KIND, RESULT = "export files", Written
+
+    program: str
+    weights: str | None
+    model_digest: str
+
+    def key_parts(self) -> tuple[Any, ...]:
+        return Path(self.program).suffix, self.model_digest, build("paddle2onnx")
+
+    @property
+    def whole(self) -> bool:
+        return True
+
+
+class Unread(Result, frozen=True):
+    names: list[str]
+
+
+class FindUnread(Job[Unread], frozen=True):
+    """The inputs that no node reads, for an export whose record does not list them."""
+
+    KIND, RESULT = "unread", Unread
+
+    export: str
+
+    def key_parts(self) -> tuple[Any, ...]:
+        return (self.export,)
+
+    @property
+    def objects(self) -> tuple[str, ...]:
+        return (self.export,)

@@ -18,6 +18,8 @@ class Failure:
     """The result of a job that did not succeed.
 
     ``at`` is the op that was running. ``logged`` says that the message is the library's own.
+    ``opset`` is the one that a failed export had chosen. Whatever the machine brings about, such as
+    a lack of memory, has the kind ``killed``.
     """
 
     kind: FailureKind
@@ -25,6 +27,7 @@ class Failure:
     signal: str | None = None
     at: int | None = None
     logged: bool = False
+    opset: int | None = None
 
     @property
     def is_undecided(self) -> bool:

@@ -20,7 +20,8 @@ class OnnxRun(msgspec.Struct, frozen=True):
     """ONNX's side of a trial. ``feeds`` and ``expect`` map ONNX names to the keys of values.
 
     ``loose`` outputs are compared by shape and dtype only. With ``carve``, only what lies between
-    the feeds and the outputs runs. No loop makes over ``bound`` trips.
+    the feeds and the outputs runs. No loop makes over ``bound`` trips. With ``floored``, errors
+    of negligible elements do not count.
     """
 
     export: tuple[str, ...]
@@ -32,6 +33,7 @@ class OnnxRun(msgspec.Struct, frozen=True):
     whole: bool = False
     bound: int | None = None
     count_trips: bool = False
+    floored: bool = False
 
     def key_parts(self) -> Json:
         return {
@@ -44,7 +46,7 @@ class OnnxRun(msgspec.Struct, frozen=True):
             "whole": self.whole,
             "bound": self.bound,
             "trips": self.count_trips,
-        }
+        } | ({"floored": True} if self.floored else {})
 
 
 class _OnnxJob(Job[R], frozen=True):

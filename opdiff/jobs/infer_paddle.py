@@ -5,11 +5,13 @@ from typing import Any, Literal
 import msgspec
 
 from opdiff.jobs.builds import build
-from opdiff.jobs.job import Job, Result
+from opdiff.jobs.job import Job, LocalJob, Result
 from opdiff.jobs.load import Weight
-from opdiff.judge.measure import Difference
+from opdiff.judge.measure import Difference, overflows_float16
+from opdiff.program.model import Json
 from opdiff.program.trace import Ref, Stop, TraceRecord
 from opdiff.store.keys import key
+from opdiff.store.store import Store
 
 
 class PaddleRun(msgspec.Struct, frozen=True):
@@ -41,7 +43,8 @@ class RecordTrace(Job[TraceRecord], frozen=True):
     """Run one sample, and store every op's operands and results.
 
     ``inputs`` gives each input's key. ``stop`` names an op that killed an earlier attempt; the run
-    ends before it, and is not stored.
+    ends before it, and is not stored. ``blank_inputs`` says that some input holds nothing but
+    zeros, or is not finite. Without ``reuse``, values that the store holds are computed anyway.
     """
 
     KIND, RESULT = "trace", TraceRecord
@@ -53,11 +56,19 @@ class RecordTrace(Job[TraceRecord], frozen=True):
     salt: str
     iterations: int
     stop: Stop | None = None
+    blank_inputs: bool = False
+    reuse: bool = True
 
     def key_parts(self) -> tuple[Any, ...]:
         weights = {name: weight.key for name, weight in self.weights.items()}
         stop = self.stop and {"op": self.stop.op, "message": self.stop.message, "incapable": True}
         return self.program, weights, self.inputs, self.salt, self.iterations, stop
+
+    def is_outdated(self, record: Json) -> bool:
+        """Release 0.1.0 noted no blank values, and may have stopped for lack of memory."""
+        if "failure" in record or "blank" in record:
+            return super().is_outdated(record)
+        return self.blank_inputs or record["stopped"] is not None
 
     @property
     def area(self) -> Literal["records"] | None:
@@ -113,6 +124,28 @@ class RunNatively(Job[Differences], frozen=True):
     @property
     def whole(self) -> bool:
         return True
+
+
+class Overflows(Result, frozen=True):
+    values: list[str]
+
+
+class FindOverflows(LocalJob[Overflows], frozen=True):
+    """Which of Paddle's values hold a finite number that float16 cannot."""
+
+    KIND, RESULT = "overflows", Overflows
+
+    keys: tuple[str, ...]
+
+    def key_parts(self) -> tuple[Any, ...]:
+        return self.keys
+
+    @property
+    def values(self) -> tuple[str, ...]:
+        return self.keys
+
+    def compute(self, store: Store) -> Overflows:
+        return Overflows([k for k in self.keys if overflows_float16(store.get_value(k)[0])])
 
 
 class DemoModels(Result, frozen=True):

@@ -87,6 +87,20 @@ class Job(msgspec.Struct, Generic[R], frozen=True, kw_only=True, eq=False, dict=
         result: R = msgspec.convert(record, self.RESULT)
         return result
 
+    def with_output(self, record: Json, output: str) -> Json:
+        """Add to a new record whatever only the libraries' printed output tells."""
+        return record
+
+    def is_outdated(self, record: Json) -> bool:
+        """Whether a record of an earlier release must be made again.
+
+        Release 0.1.0, whose failures have no ``logged``, stored failures of the machine too. Only
+        a missing converter cannot have been one.
+        """
+        if "failure" not in record or "logged" in record["failure"]:
+            return False
+        return self.interpret(Failure(**record["failure"])).kind != "unsupported"
+
     def interpret(self, failure: Failure) -> Failure:
         """Give a failure the kind that it has for this sort of job."""
         return failure

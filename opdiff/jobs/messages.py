@@ -12,6 +12,13 @@ _SOURCE = re.compile(
     r" ?\(at /[^)]*\)|/\S+\.(?:cc|h|cpp):\d+ "
     r"(?:[\w:<>,*& ]*::[\w<>~]+\((?:[^()]|\([^()]*\))*\)(?: const)?(?: \[with [^\]]*\])? )?"
 )
+_EXHAUSTED = re.compile(
+    r"bad_alloc|MemoryError|ResourceExhausted|[Oo]ut of memory|Cannot allocate memory"
+    r"|[Ff]ail(?:ed)? to alloc|Unable to allocate|failed to map segment|ALLOC_FAILED"
+    r"|can't start new thread|pthread_create failed|Too many open files|No space left on device"
+)
+_OPSET = re.compile(r"(?:Use opset_version =|[Oo]pset version will change to) (\d+)")
+_WARNING = re.compile(r"\[WARNING\]\s*\[Paddle2ONNX\] \[OP: ([\w.]+)\] (.*)")
 _ERROR = re.compile(r"\[ERROR\]|Error: |what\(\):|^F\d{4} |Assertion")
 
 
@@ -33,3 +40,20 @@ def first_error(output: str) -> str:
         if _ERROR.search(line) and not line.startswith("FatalError"):
             return tidy(line)
     return ""
+
+
+def exhaustion(text: str) -> str | None:
+    """The words with which a library says that the machine ran out of something."""
+    found = _EXHAUSTED.search(text)
+    return found and found[0]
+
+
+def chosen_opset(output: str) -> int | None:
+    """The opset that the converter settled on, which it prints before it can fail."""
+    return max(map(int, _OPSET.findall(output)), default=None)
+
+
+def converter_warnings(output: str) -> list[tuple[str, str]]:
+    """Each op type that the converter warned of, with its words."""
+    found = _WARNING.findall(_COLOUR.sub("", output))
+    return list(dict.fromkeys((name, tidy(text)) for name, text in found))

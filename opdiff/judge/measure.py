@@ -13,6 +13,9 @@ from opdiff.program.weights import Array
 _CHUNK = 2**15
 _MEDIAN_SAMPLE = 2**13
 _WORST = 8
+# Elements this far below a tensor's largest, and below 1, are negligible.
+NEGLIGIBLE = 1e-10
+FLOAT16_MAX = 65504
 # A histogram bin holds errors up to its edge; the last also holds all that are larger.
 HISTOGRAM_EDGES = (0.0, *(10.0**power for power in range(-8, 2)))
 
@@ -83,6 +86,19 @@ def magnitude(array: Array) -> float:
     return 2.0 ** min(math.frexp(largest)[1], 1023) if largest else 0.0
 
 
+def is_blank(array: Array) -> bool:
+    """Whether a float tensor holds nothing but zeros, NaN and infinities."""
+    if not is_float(array):
+        return False
+    flat = _flat(array)
+    return not any(np.any(np.isfinite(part) & (part != 0)) for part in (flat[:256], flat))
+
+
+def overflows_float16(array: Array) -> bool:
+    flat = _flat(array)
+    return is_float(array) and bool(np.any(np.isfinite(flat) & (np.abs(flat) > FLOAT16_MAX)))
+
+
 def typical(array: Array) -> float:
     """The median non-zero magnitude, from an even sample of a large tensor; 1 if there is none."""
     flat = _flat(array)
@@ -98,9 +114,11 @@ def typical(array: Array) -> float:
     return 1.0
 
 
-def _errors(expected: Array, got: Array) -> Iterator[tuple[Array, Array]]:
+def _errors(expected: Array, got: Array, floored: bool = False) -> Iterator[tuple[Array, Array]]:
     """Chunks of (absolute, relative) error. Unequal NaNs and infinities give NaN."""
     scale, flat, other = typical(expected), _flat(expected), _flat(got)
+    if floored:
+        scale = max(scale, NEGLIGIBLE * min(magnitude(expected), 1))
     wide = np.float32 if flat.dtype == other.dtype == np.float32 and scale < 1e30 else np.float64
     with np.errstate(all="ignore"):
         for start in range(0, flat.size, _CHUNK):
@@ -118,10 +136,13 @@ def _errors(expected: Array, got: Array) -> Iterator[tuple[Array, Array]]:
             yield absolute, relative
 
 
-def measure(expected: Array, got: Array, *, like: Array | None = None) -> Difference:
+def measure(
+    expected: Array, got: Array, *, like: Array | None = None, floored: bool = False
+) -> Difference:
     """Compare got with expected. A float's error is ``|got - x| / (|x| + median |x|)``.
 
     ``like`` is the operand that integer results may index, so that a tie can be recognised.
+    With ``floored``, the median counts as no less than what is negligible.
     """
     kinds = expected.dtype.name, expected.shape, got.dtype.name, got.shape
     if expected.shape != got.shape:
@@ -133,7 +154,7 @@ def measure(expected: Array, got: Array, *, like: Array | None = None) -> Differ
         return Difference(*kinds, "dtype")
     issue: Issue | None = None
     error = largest = squares = 0.0
-    for absolute, relative in _errors(expected, got):
+    for absolute, relative in _errors(expected, got, floored):
         worst = float(relative.max())
         if math.isnan(worst):
             issue, absolute = "nonfinite", np.nan_to_num(absolute)

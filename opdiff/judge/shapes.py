@@ -48,7 +48,10 @@ def broken_declarations(graph: Graph, traces: Iterable[Trace]) -> dict[int, Brok
             if wrong and not contradicted(graph, step.reads):
                 leaf = next(iter(wrong))
                 promised, actual = str(graph.types[leaf]), str(step.writes[leaf])
-                found[step.op] = Broken(step.op, "The result is declared as", promised, actual)
+                results = list(step.writes)
+                which = f"Result {results.index(leaf) + 1} of {len(results)}"
+                source = f"{which if results[1:] else 'The result'} is declared as"
+                found[step.op] = Broken(step.op, source, promised, actual)
     return found
 
 

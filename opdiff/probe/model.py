@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from opdiff.engine.engine import Engine
-from opdiff.errors import OpdiffError
+from opdiff.errors import MachineError, OpdiffError
 from opdiff.jobs.failure import Failure
 from opdiff.jobs.load import Label, Load, Translate, Weight
 from opdiff.program.graph import Graph, parse_graph
@@ -40,10 +40,8 @@ def load_model(engine: Engine, path: Path) -> Model:
         job = Translate(str(program.absolute()), _absolute(weights))
         translated = engine.one(job, "translating the legacy model")
         if isinstance(translated, Failure):
-            raise OpdiffError(
-                f"Paddle cannot translate {program}: {translated.message} It may be damaged: "
-                "copy or save it again."
-            )
+            error = MachineError if translated.is_undecided else OpdiffError
+            raise error(f"Paddle could not translate {program} to its new IR. {translated.message}")
         engine.provide("objects", translated.objects)
         program, *rest = map(store.object_path, translated.objects)
         weights, labels = next(iter(rest), None), translated.labels

@@ -117,9 +117,11 @@ class Prober:
         ]
         jobs: dict[tuple[int, str], ExportCut] = {}
         for number, (probe, steps) in enumerate(zip(wanted, cuts, strict=True)):
+            recipe = probe.recipe or self.recipe
+            recipe = replace(recipe, paired=True) if probe.paired else recipe
             for _, alone in steps:
                 if (number, alone.text) not in jobs:
-                    jobs[number, alone.text] = self.export_job(alone, (probe.op,), probe.recipe)
+                    jobs[number, alone.text] = self.export_job(alone, (probe.op,), recipe)
         results = self.engine.run(list(jobs.values()), "exporting probes")
         exports = dict(zip(jobs, results, strict=True))
         return [

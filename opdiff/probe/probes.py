@@ -22,7 +22,7 @@ class Probe:
 
     ``declared`` says which types stay as declared: an op must not fail for a false declaration
     upstream, so by default only its results do, and those only if its operands are true to theirs.
-    Without a recipe or a target, the prober's own applies.
+    Without a recipe or a target, the prober's own applies. ``paired`` is added to the recipe.
     """
 
     op: int
@@ -33,6 +33,7 @@ class Probe:
     target: Target | None = None
     only: Step | None = None
     reshaped: frozenset[int] = frozenset()
+    paired: bool = False
 
     @property
     def ops(self) -> tuple[int, ...]:
@@ -41,12 +42,7 @@ class Probe:
 
 def baked(graph: Graph, op: int) -> Probe:
     """The probe with every operand that is constant in the model built in."""
-    steady = [
-        graph.definer[leaf]
-        for leaf in graph.reads[op]
-        if graph.definer.get(leaf) in graph.constant_ops
-        if not graph.overwriters.get(graph.home(leaf))
-    ]
+    steady = [graph.definer[leaf] for leaf in graph.reads[op] if graph.is_constant(leaf)]
     chain = [k for k in graph.ancestors(steady) if graph.is_computation(graph.ops[k])]
     return Probe(op, tuple(sorted(chain)), "weights")
 

@@ -4,16 +4,22 @@ import functools
 from collections.abc import Iterable
 from dataclasses import replace
 
+import numpy as np
+
 from opdiff.engine.engine import Engine
-from opdiff.errors import OpdiffError
+from opdiff.errors import MachineError, OpdiffError
 from opdiff.jobs.failure import Failure
 from opdiff.jobs.infer_paddle import RecordTrace, value_salt
+from opdiff.judge.measure import is_blank, is_float
 from opdiff.options import Options
+from opdiff.probe import refusals
 from opdiff.probe.model import Model
 from opdiff.probe.recording import Recording
+from opdiff.probe.refusals import Refusal
 from opdiff.program import generate
 from opdiff.program.inputs import Sample
 from opdiff.program.trace import Stop, Trace
+from opdiff.program.weights import Array
 from opdiff.store.keys import array_key
 
 
@@ -24,10 +30,11 @@ def record(
     recording = Recording(model) if given else _record_generated(engine, model, options)
     for sample in given or ():
         added = add_sample(engine, recording, sample, options.iterations)
-        if isinstance(added, Stop):
+        if isinstance(added, Refusal):
+            advice = refusals.cause(model.graph, added) or _advice(engine, model, options)
             raise OpdiffError(
-                f"Paddle cannot run the model on {sample.source}. {_where(model, added)} The "
-                "export is not at fault: give inputs of sizes and values that the model accepts."
+                f"Paddle cannot run the model on {sample.source}. {added.where} "
+                f"The export is not at fault. {advice}"
             )
         recording = added
     if options.vary_shapes:
@@ -36,20 +43,27 @@ def record(
     return replace(recording, notes=(*recording.notes, *conversions))
 
 
-def _where(model: Model, stop: Stop) -> str:
-    return f"Op {stop.op} ({model.graph.ops[stop.op].name}): {stop.message}"
+def _advice(engine: Engine, model: Model, options: Options) -> str:
+    """Whether other inputs would help is found out by trying some."""
+    try:
+        _record_generated(engine, model, options)
+    except OpdiffError:
+        return "Paddle refuses generated inputs too, so the cause may lie in the model."
+    return "Paddle accepts generated inputs: give yours the sizes and values that the model takes."
 
 
 def _record_generated(engine: Engine, model: Model, options: Options) -> Recording:
-    refusals = []
+    messages = []
     for sample in generate.generate(model.graph, options):
         added = add_sample(engine, Recording(model), sample, options.iterations)
         if isinstance(added, Recording):
             return added
         shapes = ", ".join(f"{name} {list(a.shape)}" for name, a in sample.arrays.items())
-        refusals.append(f"({shapes}). {_where(model, added)}")
+        if cause := refusals.cause(model.graph, added):
+            raise OpdiffError(f"Paddle cannot run the model. {added.where} {cause}")
+        messages.append(f"({shapes}). {added.where}")
     raise OpdiffError(
-        f"Paddle cannot run the model on generated inputs {refusals[0]} Give real ones with "
+        f"Paddle cannot run the model on generated inputs {messages[0]} Try real ones with "
         "--inputs, or settle them with --shape and --range."
     )
 
@@ -59,9 +73,8 @@ def _add_other_sizes(engine: Engine, recording: Recording, iterations: int) -> R
     notes = [] if varied else ["No shape was varied: the inputs have no dynamic axis."]
     for sample in varied:
         added = add_sample(engine, recording, sample, iterations)
-        if isinstance(added, Stop):
-            where = _where(recording.model, added)
-            notes.append(f"Paddle refuses the inputs {sample.source}. {where}")
+        if isinstance(added, Refusal):
+            notes.append(f"Paddle refuses the inputs {sample.source}. {added.where}")
         else:
             recording = added
     return replace(recording, notes=(*recording.notes, *notes))
@@ -69,16 +82,21 @@ def _add_other_sizes(engine: Engine, recording: Recording, iterations: int) -> R
 
 def add_sample(
     engine: Engine, recording: Recording, sample: Sample, iterations: int
-) -> Recording | Stop:
+) -> Recording | Refusal:
     """The recording with one more sample, or where Paddle refuses that."""
     model, doubts = recording.model, recording.doubts
     trace = trace_sample(engine, model, sample, len(recording.samples), iterations)
     if stop := trace.stopped:
+        refusal = Refusal(model.graph.ops[stop.op], stop.message, trace)
         if sample.optional or not stop.incapable:
-            return stop
-        doubts = (*doubts, f"Paddle itself could not finish the model. {_where(model, stop)}")
+            return refusal
+        doubts = (*doubts, f"Paddle itself could not finish the model. {refusal.where}")
     samples, traces = (*recording.samples, sample), (*recording.traces, trace)
     return replace(recording, samples=samples, traces=traces, doubts=doubts)
+
+
+def _may_leave_idle(array: Array) -> bool:
+    return is_float(array) and (is_blank(array) or not np.isfinite(array).all())
 
 
 def trace_sample(
@@ -87,17 +105,20 @@ def trace_sample(
     keys = {name: array_key(array) for name, array in sample.arrays.items()}
     for name, key in keys.items():
         engine.supplies([key], functools.partial(engine.store.put_value, key, sample.arrays[name]))
+    blank = any(map(_may_leave_idle, sample.arrays.values()))
     stop: Stop | None = None
     while True:
         job = RecordTrace(
-            model.program, model.weights_file, model.weights, keys, value_salt(), iterations, stop
-        )
+            model.program, model.weights_file, model.weights, keys, value_salt(), iterations, stop,
+            blank, reuse=not engine.redo,
+        )  # fmt: skip
         result = engine.one(job, "running Paddle")
         if not isinstance(result, Failure):
             break
         # The process died. Record what comes before the op that it died in.
         if result.at is None or (stop and result.at >= stop.op):
-            raise OpdiffError(f"Paddle cannot run {model.files.program}: {result.message}")
+            error = MachineError if result.is_undecided else OpdiffError
+            raise error(f"Paddle cannot run {model.files.program}: {result.message}")
         stop = Stop(result.at, result.message, incapable=True)
     trace = Trace(result, number)
     engine.supplies({ref.key for ref in trace.refs} - set(keys.values()), job)

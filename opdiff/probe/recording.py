@@ -43,6 +43,16 @@ class Recording:
     def _has_loops(self) -> bool:
         return any(op.name == WHILE for op in self.graph.ops)
 
+    def unvaried_axes(self) -> dict[tuple[str, int], int]:
+        """Each dynamic axis of an input that has the same size in all samples, with that size."""
+        found = {}
+        for name, declared in self.graph.program.signature.items():
+            for axis in (axis for axis, size in enumerate(declared.shape) if size < 0):
+                sizes = {sample.arrays[name].shape[axis] for sample in self.samples}
+                if len(sizes) == 1:
+                    found[name, axis] = sizes.pop()
+        return found
+
     def steps(self, op: int) -> list[Step]:
         return [step for trace in self.traces for step in trace.by_op.get(op, ())]
 
@@ -98,12 +108,13 @@ class Recording:
             whole=trial.op is None,
             bound=self.loop_bound(trial),
             count_trips=trial.trips is not None and trial.target.provider != "reference",
+            floored=trial.floored,
         )
 
     def override(self, trial: Trial) -> Override | None:
-        """How to run a trial's export in its op's place. Tensor arrays cannot be passed so."""
-        ports = (*trial.inputs, *trial.outputs)
-        if not trial.outputs or trial.loose or any(port.item is not None for port in ports):
+        """How to run a trial's export in its op's place. Only real tensors can be passed so."""
+        types = (self.graph.types[port.leaf] for port in (*trial.inputs, *trial.outputs))
+        if not trial.outputs or trial.loose or not all(t.is_portable for t in types):
             return None
         inputs, outputs = ({p.name: p.leaf for p in side} for side in (trial.inputs, trial.outputs))
         return Override(trial.ops[-1], self.onnx_run(replace(trial, trips=None)), inputs, outputs)

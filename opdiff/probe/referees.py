@@ -13,11 +13,14 @@ from opdiff.probe.recording import Recording
 from opdiff.probe.trial import Outcome, Trial
 
 _NO_FLOAT64 = "Paddle has no float64 kernel for it, so rounding could not be ruled out."
+# Negligible elements are looked for where the absolute difference is within this many tolerances,
+# and the error is as large as that of an element which one side flushes to zero.
+_TINY, _FLUSHED = 25, 1e-3
 
 
 @dataclass(frozen=True)
 class Referees:
-    """The tolerance, then Paddle in float64, then ONNX's reference implementation."""
+    """The tolerance, Paddle in float64, ONNX's reference, and a look past negligible elements."""
 
     engine: Engine
     recording: Recording
@@ -38,6 +41,7 @@ class Referees:
             outcomes |= {t: self._read(t, found) for t, found in zip(live, wait(), strict=True)}
             refereed = self._ask_float64(outcomes)
             self._ask_reference(outcomes, refereed)
+            self._excuse_negligible(outcomes)
             return [self._check_trips(trial, outcomes[trial]) for trial in trials]
 
         return finish
@@ -118,6 +122,30 @@ class Referees:
                 for k in outcome.beyond
             ):
                 outcomes[trial] = replace(outcome, status="approximation" if tiny else "runtime")
+
+    def _excuse_negligible(self, outcomes: dict[Trial, Outcome]) -> None:
+        """Measure again without the elements that are too small to matter by themselves.
+
+        A later op may yet magnify them, so an op is only excused, as an approximation is.
+        """
+        asked = [
+            trial
+            for trial, outcome in outcomes.items()
+            if outcome.status == "mismatch" and not trial.floored
+            if all(
+                rules.is_tiny(outcome.differences[name], _TINY * self.tolerance(trial), 0)
+                for name in outcome.beyond
+            )
+            if any(outcome.differences[name].error > _FLUSHED for name in outcome.beyond)
+        ]
+        again = [replace(trial, floored=True) for trial in asked]
+        for trial, now in zip(
+            asked, self.start(again, "measuring again")() if again else (), strict=True
+        ):
+            if now.good and trial.op is None:
+                outcomes[trial] = replace(now, trial=trial)
+            elif now.good:
+                outcomes[trial] = replace(outcomes[trial], status="approximation", negligible=True)
 
     def _check_trips(self, trial: Trial, outcome: Outcome) -> Outcome:
         """A loop that only opdiff's bound stopped is wrong, whatever it has computed by then."""

@@ -34,12 +34,14 @@ class Trial:
     loose: tuple[str, ...] = ()
     trips: int | None = None
     cut: Cut | None = None
+    floored: bool = False
 
     @property
     def about(self) -> tuple[int, ...]:
         return () if self.op is None else (self.op,)
 
 
+Flaw = Literal["uninitialised_memory", "ignored_operand"]
 OutcomeStatus = Literal[
     "passed", "rounding", "approximation", "cosmetic", "runtime", "mismatch", "failed", "unknown"
 ]
@@ -51,6 +53,7 @@ class Outcome:
 
     ``runtime`` means that the export is right and the target is not; ``unknown``, that a transient
     failure or a limit kept it from being compared. ``beyond`` are the outputs that nothing excused.
+    A ``flaw`` makes an export wrong whatever it gave in this trial, and ``note`` then describes it.
     """
 
     status: OutcomeStatus
@@ -61,6 +64,8 @@ class Outcome:
     nodes: tuple[str, ...] = ()
     trips: int | None = None
     note: str = ""
+    flaw: Flaw | None = None
+    negligible: bool = False
 
     @classmethod
     def of_failure(cls, failure: Failure, trial: Trial | None = None) -> "Outcome":
@@ -83,15 +88,23 @@ class Outcome:
         return any(d.issue in ("shape", "dtype") for d in self.differences.values())
 
     @property
+    def worst(self) -> str | None:
+        """The output that differs most, of those that nothing excused."""
+        found = rules.worst(self.differences[name] for name in self.beyond)
+        return next((name for name in self.beyond if self.differences[name] is found), None)
+
+    @property
     def problem(self) -> str:
         """One sentence on what went wrong."""
-        if self.failure:
-            return self.failure.message
+        if self.flaw or self.failure:
+            return self.failure.message if self.failure and not self.flaw else self.note
         parts, trial = [], self.trial
         if trial and any(port.item == 0 and port.name in self.beyond for port in trial.outputs):
             parts.append("the tensor array ends up with another length than in Paddle")
-        elif worst := rules.worst(self.differences[name] for name in self.beyond):
-            parts.append(rules.describe(worst))
+        elif self.worst:
+            names = list(self.differences)
+            which = f"in result {names.index(self.worst) + 1} of {len(names)}, " * (len(names) > 1)
+            parts.append(which + rules.describe(self.differences[self.worst]))
         if trial and self.trips not in (None, trial.trips):
             parts.append(f"the loop makes {trial.trips} trips in Paddle, {self.trips} in ONNX")
         text = "; ".join(parts)

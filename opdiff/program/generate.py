@@ -91,7 +91,19 @@ def generate(graph: Graph, options: Options) -> Iterator[Sample]:
             arrays = {
                 n: _draw(rng, s, signature[n].dtype, ranges.get(n)) for n, s in chosen.items()
             }
-            yield Sample(f"generated with seed {options.seed}", arrays)
+            described = {n: a for n, a in _describing(arrays).items() if n not in ranges}
+            yield Sample(f"generated with seed {options.seed}", arrays | described)
+
+
+def _describing(arrays: Mapping[str, Array]) -> dict[str, Array]:
+    """PaddleDetection's inputs that describe the image. Noise in them gives boxes of no size."""
+    images = [array for array in arrays.values() if array.ndim == 4]
+    rows = {"im_shape": images[0].shape[2:], "scale_factor": (1, 1)} if len(images) == 1 else {}
+    return {
+        name: np.broadcast_to(row, arrays[name].shape).astype(arrays[name].dtype)
+        for name, row in rows.items()
+        if name in arrays and arrays[name].shape[1:] == (2,)
+    }
 
 
 def vary(sample: Sample, signature: Signature) -> Iterator[Sample]:

@@ -116,6 +116,22 @@ class Graph:
     def is_computation(self, op: Op) -> bool:
         return not (op.name in PLUMBING or op.is_weight or self.is_literal(op))
 
+    def is_constant(self, leaf: int) -> bool:
+        """Whether a leaf follows from literals and weights alone."""
+        overwritten = self.overwriters.get(self.home(leaf))
+        return self.definer.get(leaf) in self.constant_ops and not overwritten
+
+    def is_static_size(self, leaf: int) -> bool:
+        """Whether a leaf follows from the shapes of tensors that have no dynamic axis."""
+        source = self.definer.get(leaf)
+        if source not in self.from_shapes or source in self.constant_ops:
+            return False
+        upstream = reach(
+            [source], lambda k: [] if self.ops[k].name in _SHAPE_READERS else self.producers[k]
+        )
+        read = (x for k in upstream if self.ops[k].name in _SHAPE_READERS for x in self.reads[k])
+        return all(size >= 0 for x in read for size in self.types[x].shape)
+
     def inside(self, op: int) -> list[int]:
         """The ops nested in one, at any depth."""
         return [inner.id for inner in self.ops[op].walk() if inner.id != op]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from opdiff.errors import OpdiffError
 
-_SAVE = "Save an inference model with paddle.jit.save, and give that."
+SAVE = "Save an inference model with paddle.jit.save, and give that."
 
 
 @dataclass(frozen=True)
@@ -13,6 +13,11 @@ class ModelFiles:
     program: Path
     weights: Path | None
     legacy: bool
+
+    @property
+    def has_usual_name(self) -> bool:
+        """paddle2onnx tells a legacy model by its suffix alone."""
+        return not self.legacy or self.program.suffix == ".pdmodel"
 
 
 def head(path: Path, what: str) -> bytes:
@@ -57,7 +62,7 @@ def _in_folder(folder: Path) -> Path:
         for other in sorted(folder.glob(pattern)):
             if other.suffix != ".pdiparams":
                 return other
-    raise OpdiffError(f"{folder} holds no Paddle model (.json, .pdmodel or __model__). {_SAVE}")
+    raise OpdiffError(f"{folder} holds no Paddle model (.json, .pdmodel or __model__). {SAVE}")
 
 
 def _program_file(path: Path) -> Path:
@@ -82,7 +87,7 @@ def locate(path: Path) -> ModelFiles:
         raise OpdiffError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     start = head(program, "the model")
     if program.suffix in (".pdparams", ".pdopt") or start[:1] == b"\x80":
-        raise OpdiffError(f"{program} is a training checkpoint, which holds no program. {_SAVE}")
+        raise OpdiffError(f"{program} is a training checkpoint, which holds no program. {SAVE}")
     # Both formats are protobuf: ONNX opens with its IR version, Paddle with a block.
     if program.suffix == ".onnx" or start[:1] == b"\x08":
         raise OpdiffError(
@@ -91,12 +96,17 @@ def locate(path: Path) -> ModelFiles:
     is_pir = start.lstrip(b"\xef\xbb\xbf \t\r\n")[:1] == b"{"
     legacy = start[:1] == b"\n" and not (is_pir and b'"base_code"' in start)
     if not (legacy or is_pir):
-        raise OpdiffError(f"{program} is not a Paddle program. {_SAVE}")
+        raise OpdiffError(f"{program} is not a Paddle program. {SAVE}")
     candidates = [program.with_suffix(".pdiparams")]
     if legacy:
         candidates += [program.with_name(name) for name in ("__params__", "params")]
     weights = next((file for file in candidates if file.is_file()), None)
+    if weights is None and (parameters := program.with_suffix(".pdparams")).is_file():
+        raise OpdiffError(
+            f"{program} belongs to a training checkpoint: {parameters.name} lies beside it, and no "
+            f"{candidates[0].name}. {SAVE}"
+        )
     # A model without weights may come with an empty weights file.
     if weights and weights.stat().st_size and head(weights, "the weights")[:1] == b"\x80":
-        raise OpdiffError(f"{weights} is a training checkpoint, not inference weights. {_SAVE}")
+        raise OpdiffError(f"{weights} is a training checkpoint, not inference weights. {SAVE}")
     return ModelFiles(program, weights, legacy)

@@ -49,7 +49,10 @@ StepRow = tuple[int, tuple[int, ...], list[tuple[int, int]], list[tuple[int, int
 
 
 class TraceRecord(msgspec.Struct, frozen=True):
-    """A trace as it is stored. ``work`` counts the ops that were computed, not found."""
+    """A trace as it is stored. ``work`` counts the ops that were computed, not found.
+
+    ``blank`` numbers the float values that hold nothing but zeros, NaN and infinities.
+    """
 
     refs: list[RefRow]
     steps: list[StepRow]
@@ -58,6 +61,7 @@ class TraceRecord(msgspec.Struct, frozen=True):
     longest_loop: int
     stopped: Stop | None
     work: int = 0
+    blank: list[int] = []
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -83,6 +87,7 @@ class Trace:
             refs.append(Ref(key, dtype, shape, tuple(refs[k] for k in items)))
         self.sample = sample
         self.refs = refs
+        self.blank = {refs[k].key for k in record.blank}
         self.steps = [
             Step(
                 op, sample, iteration,

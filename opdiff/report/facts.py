@@ -1,10 +1,11 @@
 """What is said about a culprit or a run, in the same words on every surface."""
 
+import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from opdiff.report import text
-from opdiff.report.schema import Culprit, Report
+from opdiff.report.schema import Axis, Culprit, Report, Rerun
 
 COMPONENTS = {
     "paddle_shape": "Paddle's declared shape",
@@ -41,6 +42,7 @@ def culprit_facts(culprit: Culprit) -> Iterator[tuple[str, str]]:
         ("effect", reach[c.reaches_output] and f"{reach[c.reaches_output]}{share}."),
         ("fault of", COMPONENTS.get(c.component or "")),
         ("lost", c.behaves_as),
+        ("converter", " ".join(c.converter_warnings)),
         ("remedy", remedy),
         ("command", c.remedy and c.remedy.command),
     ]
@@ -51,11 +53,23 @@ def coverage(report: Report) -> str:
     counts = report.counts
     apart = {
         "could not be checked": counts.unchecked,
+        "left idle by the inputs": counts.idle,
         "not executed": counts.not_executed,
         "not chosen": counts.skipped,
     }
     parts = [f"Checked {text.count(counts.checked, 'op')}"]
     return ", ".join(parts + [f"{n} {what}" for what, n in apart.items() if n]) + "."
+
+
+def unvaried(axes: Sequence[Axis]) -> str:
+    listed = text.some((f"axis {a.axis} of {a.input} at {a.size}" for a in axes), 4)
+    return f"Dynamic, but tried at one size only: {listed}." if axes else ""
+
+
+def reasons(reruns: Sequence[Rerun]) -> str:
+    """A reason may list several changes, and reasons may share some."""
+    parts = (part for rerun in reruns for part in re.split(", |(?<=changed): ", rerun.reason))
+    return text.some(dict.fromkeys(parts), 3)
 
 
 def setting(report: Report) -> str:
@@ -64,6 +78,8 @@ def setting(report: Report) -> str:
         f" (raised from {export.opset_requested})" if export.opset != export.opset_requested else ""
     )
     optimiser = "optimiser off" if export.optimize == "none" else f"optimised by {export.optimize}"
+    if export.optimize != "none" and not export.optimized:
+        optimiser = f"{export.optimize} {'did not run' if export.optimized is None else 'skipped'}"
     source = (
         f"{export.onnx}, opset {export.opset}"
         if export.onnx

@@ -13,10 +13,20 @@ FORMAT = 1
 
 Verdict = Literal["match", "mismatch", "export_failure", "runtime_failure", "inconclusive"]
 CulpritKind = Literal[FaultKind, "mismatch", "context", "shape"]
-WarningKind = Literal["approximation", "cosmetic", "amplified", "shape", "misread", "trips"]
+WarningKind = Literal[
+    "approximation", "cosmetic", "amplified", "shape", "misread", "trips", "converter"
+]
+Cause = Literal["uninitialised_memory", "ignored_operand", "float16_overflow"]
 # What a rule can find of an op, and what else an op can be in a report.
 FindingStatus = Literal[
-    "passed", "warning", "culprit", "holds_culprit", "beside_culprit", "unchecked", "not_executed"
+    "passed",
+    "warning",
+    "culprit",
+    "holds_culprit",
+    "beside_culprit",
+    "unchecked",
+    "not_executed",
+    "idle",
 ]
 Status = Literal[FindingStatus, "constant", "plumbing", "tapped", "skipped"]
 Component = Literal[
@@ -111,6 +121,8 @@ class Culprit(OpName):
     onnx_nodes: list[str] = []
     constants_baked: bool = False
     component: Component | None = None
+    cause: Cause | None = None
+    converter_warnings: list[str] = []
     output_share: float | None = None
     remedy: Remedy | None = None
     behaves_as: str | None = None
@@ -145,6 +157,7 @@ class Counts(Record):
     plumbing: int = 0
     not_executed: int = 0
     skipped: int = 0
+    idle: int = 0
     exports_run: int = 0
     exports_cached: int = 0
     probes_run: int = 0
@@ -163,6 +176,14 @@ class Array(Record):
 class Input(Record):
     source: str
     arrays: dict[str, Array]
+
+
+class Axis(Record):
+    """A dynamic axis of an input, and the one size at which it was tried."""
+
+    input: str
+    axis: int
+    size: int
 
 
 class Output(Record):
@@ -223,6 +244,7 @@ class ExportInfo(Record):
     fp16: bool
     onnx: str | None = None
     failure: str | None = None
+    optimized: bool | None = None
 
 
 class RuntimeInfo(Record):
@@ -247,6 +269,7 @@ class Report(Document):
     runtime: RuntimeInfo
     versions: dict[str, str]
     options: dict[str, Any]
+    unvaried_axes: list[Axis] = []
     outputs: list[Output] = []
     proof: Proof | None = None
     roots: list[Root] = []

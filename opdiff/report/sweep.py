@@ -2,8 +2,8 @@
 
 from typing import Any, Literal
 
+from opdiff.report.facts import reasons
 from opdiff.report.schema import Counts, Document, Record, Report, Rerun, Verdict
-from opdiff.report.text import some
 
 SWEEP = "sweep.json"
 OWN_FILES = (SWEEP, "report.html", "junit.xml", "metrics.json", "opdiff.log")
@@ -65,7 +65,7 @@ class ModelResult(Record):
     @property
     def why(self) -> str:
         """Why work was redone, or why the model could not be read."""
-        return self.summary if self.verdict == "error" else some((r.reason for r in self.reruns), 3)
+        return self.summary if self.verdict == "error" else reasons(self.reruns)
 
     @property
     def conclusive(self) -> bool:

@@ -1,5 +1,6 @@
 """The short answer for one model, and the view of one op."""
 
+import shlex
 from collections import defaultdict
 from pathlib import Path
 
@@ -41,9 +42,12 @@ def _show_culprit(culprit: Culprit, twins: list[Culprit], brief: bool = False) -
 
 
 def show_culprits(report: Report) -> None:
-    """Culprits of one type, attributes and kind are shown once, and only the first in full."""
+    """Culprits of one type, attributes and kind are shown once, and only the first in full.
+
+    Those without a remedy come first, as they matter most.
+    """
     groups = defaultdict(list)
-    for culprit in report.culprits:
+    for culprit in sorted(report.culprits, key=lambda culprit: culprit.remedy is not None):
         groups[culprit.op, culprit.kind, repr(culprit.attributes)].append(culprit)
     for number, (first, *twins) in enumerate(list(groups.values())[: _IN_FULL + _IN_BRIEF]):
         if number == _IN_FULL:
@@ -77,7 +81,14 @@ def show_report(report: Report, out: Path | None) -> None:
         "paddle": "varies in Paddle",
         "onnx": "varies in ONNX",
     }
-    _listed("warning", [f"op {w.id} {w.op}: {w.message}" for w in report.warnings])
+    alike = defaultdict(list)
+    for warning in sorted(report.warnings, key=lambda warning: warning.kind != "converter"):
+        alike[warning.op, warning.message].append(warning.id)
+    lines = [
+        f"op{'s' * bool(ids[1:])} {text.some(ids)} {op}: {said}"
+        for (op, said), ids in alike.items()
+    ]
+    _listed("warning", lines)
     _listed("unchecked", [f"op {op.id} {op.op}: {op.reason}" for op in unchecked])
     _listed(
         "unstable",
@@ -87,14 +98,18 @@ def show_report(report: Report, out: Path | None) -> None:
         ],
     )
     _listed("note", report.notes)
+    if report.unvaried_axes and not report.culprits:
+        advice = "" if report.options["vary_shapes"] else " --vary-shapes tries others."
+        say(("note: ", "yellow"), facts.unvaried(report.unvaried_axes) + advice)
     say(" ".join(filter(None, [facts.coverage(report), facts.matching(report)])))
     say((facts.setting(report), "dim"))
-    reasons = f" Why: {text.some((r.reason for r in report.reruns), 2)}." if report.reruns else ""
+    reasons = f" Why: {facts.reasons(report.reruns)}." if report.reruns else ""
     say((facts.work(report) + reasons, "dim"))
     if out:
-        more = (
-            f"; `opdiff why {out} {report.culprits[0].id}` shows one op" if report.culprits else ""
+        why = report.culprits and shlex.join(
+            ["opdiff", "why", str(out), str(report.culprits[0].id)]
         )
+        more = f"; `{why}` shows one op" if why else ""
         say((f"The full report is {out / 'report.html'}{more}.", "dim"))
 
 

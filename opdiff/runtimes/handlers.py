@@ -15,6 +15,8 @@ _PAIRS: list[tuple[type[Job[Any]], Callable[[Workspace, Any], Any]]] = [
     load.ImportOnnx.performed_by(converter.import_onnx),
     export.ExportCut.performed_by(converter.export_cut),
     export.ExportModel.performed_by(converter.export_model),
+    export.ExportFiles.performed_by(converter.export_files),
+    export.FindUnread.performed_by(converter.find_unread),
     infer_paddle.RecordTrace.performed_by(record.trace),
     infer_paddle.InferShapes.performed_by(record.symbolic_shapes),
     infer_paddle.RunNatively.performed_by(replay.native),

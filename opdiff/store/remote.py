@@ -21,7 +21,7 @@ from opdiff.errors import StoreError
 from opdiff.program.model import Json
 from opdiff.store.dvc_repo import DvcRepo
 from opdiff.store.keys import digest, is_key
-from opdiff.store.store import FORMAT, Area, Store
+from opdiff.store.store import FORMAT, REDONE, Area, Store
 
 PUBLISHED = "published"
 MANIFESTS = "manifests"
@@ -44,6 +44,7 @@ def _parse(name: str, content: bytes) -> Json | None:
         manifest: Json = json.loads(content)
         hashes = [manifest["dvc"]["md5"], *manifest["files"].values()]
         keys = [manifest["batch"], manifest["pack"], *manifest["records"], *manifest["latest"]]
+        keys += [key for key, when in manifest.get(REDONE, {}).items() if when > 0]
         sound = digest(content) == name and manifest["format"] <= FORMAT and manifest["time"] > 0
         if sound and all(map(_MD5.fullmatch, hashes)) and all(map(is_key, keys)):
             return manifest
@@ -78,7 +79,10 @@ class Remote:
             )
 
     def connect(self) -> None:
-        """Read the manifests, and take over what the latest run elsewhere saw."""
+        """Read the manifests, and take over what the latest run elsewhere saw.
+
+        Records that were redone elsewhere are dropped, to be fetched anew.
+        """
         folder = self.store.root / MANIFESTS
         names = [path.stem for path in folder.glob("*.json")]
         with self._tolerating("read"):
@@ -92,6 +96,10 @@ class Remote:
             own = (self.store.get("latest", key) or {}).get("time", 0)
             if self._places[name][0]["latest"][key] > own:
                 self.fetch("latest", key)
+        for manifest in manifests:
+            for key, when in manifest.get(REDONE, {}).items():
+                if (self.store.get("records", key) or {}).get(REDONE, 0) < when:
+                    self.store.discard("records", key)
 
     def _manifest(self, name: str) -> Json | None:
         path = self.store.root / MANIFESTS / f"{name}.json"
@@ -188,6 +196,8 @@ class Remote:
         if not self._reachable:
             return
         pack: Json = {"records": {}, "latest": {}}
+        redone = list((self.store.root / REDONE).glob("*"))
+        recomputed = {*recomputed, *(path.name for path in redone)}
         for key in sorted(self.store.entries("records")):
             lacking = key in recomputed or not self._places.get(f"records/{key}")
             if lacking and (record := self.store.get("records", key)) is not None:
@@ -199,6 +209,8 @@ class Remote:
         if pack["records"] or pack["latest"]:
             with self._tolerating("push to"):
                 self._push(pack)
+                for path in redone:
+                    path.unlink(missing_ok=True)
 
     def _files(self, records: Json) -> Iterator[tuple[Area, str]]:
         for key, record in records.items():
@@ -222,6 +234,7 @@ class Remote:
                 "format": FORMAT, "time": time.time(), "batch": folder.name, "dvc": entry,
                 "pack": digest(content), "files": files, "records": list(pack["records"]),
                 "latest": {key: record["time"] for key, record in pack["latest"].items()},
+                REDONE: {k: r[REDONE] for k, r in pack["records"].items() if REDONE in r},
             }  # fmt: skip
             text = json.dumps(manifest).encode()
             path = self.store.root / MANIFESTS / f"{digest(text)}.json"

@@ -29,6 +29,8 @@ from opdiff.store.keys import DIGEST_BYTES, digest, digest_file, is_key
 FORMAT = 1
 MARKER = "opdiff-store.json"
 DOWNLOADS = "downloads"
+# The time at which a record replaced another, and the folder that lists those not yet shared.
+REDONE = "redone"
 
 Area = Literal["records", "private", "latest", "objects", "values"]
 _CHECKSUM = 2 * DIGEST_BYTES

@@ -34,6 +34,7 @@ class Member:
     options: Options
     accept: tuple[Accepted, ...]
     problem: str | None = None
+    redo: bool = False
 
     def request(self, store: Store, out: Path) -> Request:
         """Its check, with whatever lies at a URL or in an archive brought into the store."""
@@ -41,7 +42,7 @@ class Member:
             raise OpdiffError(self.problem)
         model, *inputs = (fetch.localise(store, source) for source in (self.path, *self.inputs))
         onnx = fetch.localise(store, self.onnx) if self.onnx else None
-        return Request(model, self.options, inputs, onnx, out, self.name)
+        return Request(model, self.options, inputs, onnx, out, self.name, redo=self.redo)
 
     def excuse(self, fault: Fault) -> str | None:
         """The reason for which the config accepts a fault, if it does."""

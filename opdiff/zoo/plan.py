@@ -1,9 +1,13 @@
 """Everything about a sweep that can be validated before anything runs."""
 
-from dataclasses import dataclass
+import fnmatch
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from opdiff import defaults
+from opdiff.errors import OpdiffError
+from opdiff.options import suggest
 from opdiff.program.model import Json
 from opdiff.store.dvc_repo import resolve_remote
 from opdiff.zoo.config import Config, read_config
@@ -21,9 +25,17 @@ class Plan:
     remote: Json | None
 
 
-def make_plan(path: Path, store: Path | None, provider: str | None = None) -> Plan:
+def make_plan(
+    path: Path, store: Path | None, provider: str | None = None, redo: Sequence[str] = ()
+) -> Plan:
+    """``redo`` holds shell-style patterns for the names of models whose work is done again."""
     config, base, store = read_config(path), path.absolute().parent, store or defaults.store()
     members = expand(config, base, provider)
+    names = [member.name for member in members]
+    for pattern in (pattern for pattern in redo if not fnmatch.filter(names, pattern)):
+        raise OpdiffError(f"--redo: no model is named {pattern!r}.{suggest(pattern, names)}")
+    chosen = {name for pattern in redo for name in fnmatch.filter(names, pattern)}
+    members = [replace(member, redo=member.name in chosen) for member in members]
     remote = None
     if config.remote != "none":
         remote = resolve_remote(config.remote, config.remote_options, base.resolve(), store)

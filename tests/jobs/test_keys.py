@@ -27,6 +27,9 @@ RELEASED = {
     "replay.repeat": "cbce2ee78c9555ace961851804442d96a6547ce2",
     "align.align": "943d26acd73eccbc60b9336ba3b36625c14f282e",
     "gpu": "51462ab2809ecb4ee6548a3e3d6571a94e8d69ac",
+    "export files": "4510bbc46ce7ec4fc2c5fd4dca238df57ad9ed59",
+    "unread": "d0d3dae5fb5553b9dd6db2c622988a2792867572",
+    "overflows": "dad9cc8f479a2352ef2ce74661ab248f69165905",
 }
 
 
@@ -59,6 +62,9 @@ def examples(file):
         infer_onnx.Repeat(onnx, paddle, 3),
         infer_onnx.Align(onnx, "p", {1: ref}, {"x": 1}, 1e-4),
         infer_onnx.FindGpu(),
+        export.ExportFiles("a/__model__", None, "d"),
+        export.FindUnread("e"),
+        infer_paddle.FindOverflows(("a",)),
     ]
 
 

@@ -6,6 +6,7 @@ import shutil
 import pytest
 from helpers import ROOT, read_json
 
+from opdiff.engine import records
 from opdiff.errors import OpdiffError
 from opdiff.jobs import builds
 from opdiff.report.changes import diff_runs
@@ -61,7 +62,17 @@ def released_work(folder, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("place", ["store", "remote"])
 @pytest.mark.parametrize("folder", RELEASED, ids=lambda folder: folder.name)
-def test_released_work_is_not_done_again(check, released_work, place):
+def test_released_work_is_not_done_again(check, released_work, place, monkeypatch):
+    """Later rules may ask for more. Failures are doubted, as the machine may have caused them."""
+    old, found, recall = Store(released_work / "store"), set(), records.recall
+    released = {key for key in old.entries("records") if "failure" not in old.get("records", key)}
+
+    def noting(store, job):
+        if record := recall(store, job):
+            found.add(job.key)
+        return record
+
+    monkeypatch.setattr(records, "recall", noting)
     models, store, remote = released_work / "models", released_work / "store", None
     if place == "remote":
         store = released_work / "empty"
@@ -71,9 +82,9 @@ def test_released_work_is_not_done_again(check, released_work, place):
     runs = [(model, None) for model in sorted(models.glob("*/"))]
     for model, onnx in [*runs, (models / "two_faults", models / "two_faults.onnx")]:
         report = check(model, store=store, remote=remote, onnx=onnx)
-        counts = report.counts
-        assert (counts.exports_run, counts.probes_run, counts.paddle_ops_run) == (0, 0, 0), model
         assert report.culprits
+    # The one exception is a culprit's share of outputs that agree, which is no longer asked for.
+    assert len(released - found) == 1
 
 
 def test_a_newer_report_is_refused(tmp_path):

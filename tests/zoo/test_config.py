@@ -203,3 +203,11 @@ def test_unsafe_or_oversized_archives_are_refused(published, tmp_path, monkeypat
     monkeypatch.setattr(unpack, "MAX_UNPACKED_BYTES", 100)
     with pytest.raises(OpdiffError, match="limit"):
         localise(store, str(published / "det.zip"))
+
+
+def test_models_to_redo_are_chosen_by_name(tmp_path):
+    (tmp_path / "zoo.yaml").write_text("{remote: none, models: [{path: det}, {path: rec}]}")
+    plan = make_plan(tmp_path / "zoo.yaml", tmp_path, redo=["d*"])
+    assert [member.redo for member in plan.members] == [True, False]
+    with pytest.raises(OpdiffError, match="Did you mean 'rec'"):
+        make_plan(tmp_path / "zoo.yaml", tmp_path, redo=["recc"])

@@ -1,18 +1,23 @@
 """Rerun a culprit with one thing changed."""
 
+import functools
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from opdiff.diagnose.findings import Finding, retry
+from opdiff.diagnose.findings import Finding, retry, summarise
 from opdiff.jobs.export import Recipe
 from opdiff.jobs.target import CPU, Target
 from opdiff.probe.exports import export_whole
+from opdiff.probe.luck import try_without_luck
 from opdiff.probe.prober import Prober
 from opdiff.probe.probes import Probe, baked
 from opdiff.probe.recording import Recording
+from opdiff.probe.trial import Outcome
 from opdiff.probe.whole import Whole
 from opdiff.report.schema import Component, Culprit
+
+_MAIN_OPSETS = (11, 13, 17)
 
 
 @dataclass(frozen=True)
@@ -57,32 +62,52 @@ def probe_of(recording: Recording, finding: Finding) -> Probe:
             probe = Probe(last, tuple(others), declared="everything")
         else:
             probe = Probe(last, tuple(others), "weights")
+    elif finding.paired:
+        probe = replace(probe, paired=True)
     trial = finding.trial
     step = recording.traces[trial.sample].step(probe.op, trial.iteration) if trial else None
     return replace(probe, only=step or next(iter(recording.steps(probe.op)), None))
 
 
 def cures(prober: Prober, finding: Finding, changes: Sequence[Change]) -> list[Change]:
-    """The changes under which the culprit passes."""
-    trial = finding.trial
+    """The changes under which the culprit passes, and not by luck."""
+    probe, trial = probe_of(prober.recording, finding), finding.trial
     if trial is None or not trial.carve:
-        probe = probe_of(prober.recording, finding)
-        found = retry(prober, [replace(probe, recipe=c.recipe, target=c.target) for c in changes])
-        return [
-            change
-            for change, now in zip(changes, found, strict=True)
-            if now.status in ("passed", "not_executed") and now.trial
-            if change.recipe.opset in (now.trial.export.opset, prober.recipe.opset)
-        ]
-    curing = []
+        return _cure_probe(prober, probe, changes)
+    # An export of the whole model is dear. Where a cut shows the fault, it stands in for one.
+    of_converter = [change for change in changes if change.component == "converter"]
+    cut_shows_it = bool(of_converter) and retry(prober, [probe])[0].status == "culprit"
+    curing = _cure_probe(prober, probe, of_converter) if cut_shows_it else []
     for change in changes:
+        worth_an_export = change.recipe.narrowed or change.recipe.opset in _MAIN_OPSETS
+        if change in of_converter and (cut_shows_it or not worth_an_export):
+            continue
         again = replace(trial, target=change.target)
         if change.recipe != prober.recipe:
-            whole = export_whole(prober, change.recipe) if change.component != "converter" else None
-            if not isinstance(whole, Whole):
+            if not isinstance(whole := export_whole(prober, change.recipe), Whole):
                 continue
             *others, last = sorted(finding.subgraph or [finding.op])
             again = whole.alone(trial.sample, last, others)
         if again.expect and prober.assess_one(again, "changing one thing").good:
             curing.append(change)
     return curing
+
+
+def _cure_probe(prober: Prober, probe: Probe, changes: Sequence[Change]) -> list[Change]:
+    probes = {
+        change: replace(probe, recipe=change.recipe, target=change.target) for change in changes
+    }
+
+    def passing(
+        tried: Sequence[Change], attempt: Callable[..., list[list[Outcome]]]
+    ) -> list[Change]:
+        found = attempt([probes[change] for change in tried])
+        return [
+            change
+            for change, outcomes in zip(tried, found, strict=True)
+            if (now := summarise(prober.recording, probe.op, outcomes)).trial
+            if now.status in ("passed", "not_executed")
+            if change.recipe.opset in (now.trial.export.opset, prober.recipe.opset)
+        ]
+
+    return passing(passing(changes, prober.try_probes), functools.partial(try_without_luck, prober))

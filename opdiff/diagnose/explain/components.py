@@ -6,6 +6,7 @@ from dataclasses import replace
 from opdiff.diagnose.explain.changes import cures, groups, switches
 from opdiff.diagnose.findings import Finding, Findings, retry
 from opdiff.jobs.target import REFERENCE
+from opdiff.judge.shapes import contradicted
 from opdiff.probe.prober import Prober
 from opdiff.probe.probes import baked
 from opdiff.report.schema import Component, Culprit
@@ -24,6 +25,8 @@ def name_components(
 def _component(prober: Prober, finding: Finding, in_file: bool) -> Component:
     if finding.kind == "shape":
         return "paddle_shape"
+    if finding.flaw:
+        return "converter"
     outcome, trial = finding.outcome, finding.trial
     changes = [
         change
@@ -32,7 +35,11 @@ def _component(prober: Prober, finding: Finding, in_file: bool) -> Component:
         if trial or change.target == prober.target
     ]
     if curing := cures(prober, finding, changes):
-        return curing[0].component
+        # The runtime's optimiser believes declarations, so a false one is the deeper cause.
+        steps = prober.recording.steps(finding.op)
+        misdeclared = any(contradicted(prober.graph, step.reads | step.writes) for step in steps)
+        believed = misdeclared and curing[0].component == "runtime_optimizer"
+        return "paddle_shape" if believed else curing[0].component
     if outcome and trial and trial.expect:
         refused = outcome.failure is not None and outcome.failure.kind != "invalid_graph"
         elsewhere = replace(trial, target=REFERENCE)

@@ -29,12 +29,14 @@ def explain(
         impact.weigh(prober, findings, whole, ends, culprits)
     lasting = {op: c for op, c in culprits.items() if c.kind != "timeout" and c.op != FETCH}
     components.name_components(prober, findings, lasting, in_file=request.onnx is not None)
+    impact.name_overflows(prober, findings, lasting)
     if prober.options.remedies and recording.complete:
         if request.onnx:
             remedies.try_fresh_export(prober, findings, lasting)
         else:
             remedies.find_remedies(prober, findings, lasting, request.out)
-        dropped_attributes.find_dropped(prober, findings, lasting)
+        steady = {op: c for op, c in lasting.items() if not findings[op].flaw}
+        dropped_attributes.find_dropped(prober, findings, steady)
     return list(culprits.values())
 
 
@@ -53,7 +55,8 @@ def _describe(recording: Recording, findings: Findings, op_id: int) -> Culprit:
         error=finding.error, signal=outcome.failure.signal if outcome.failure else None,
         sample=trial.sample if trial else None, iteration=list(trial.iteration) if trial else [],
         trips=_trips(findings, op), subgraph=list(finding.subgraph),
-        onnx_nodes=list(outcome.nodes), constants_baked=finding.baked,
+        onnx_nodes=list(outcome.nodes), constants_baked=finding.baked, cause=finding.flaw,
+        converter_warnings=finding.converter_warnings(op.name),
     )  # fmt: skip
 
 

@@ -7,7 +7,9 @@ from opdiff.diagnose.findings import Findings
 from opdiff.diagnose.rules.outputs import run_ends
 from opdiff.jobs.failure import Failure
 from opdiff.jobs.infer_onnx import Alter, Measure
+from opdiff.jobs.infer_paddle import FindOverflows
 from opdiff.judge import rules
+from opdiff.judge.measure import FLOAT16_MAX
 from opdiff.limits import MAX_SHARES
 from opdiff.probe.prober import Prober
 from opdiff.probe.trial import Outcome
@@ -34,17 +36,17 @@ def weigh(
     unseen = [
         f for f, name in whole.outputs.items() if any(name not in o.differences for o in ends)
     ]
-    inexact = {name for o in ends for name, d in o.differences.items() if d.error or d.issue}
-    touched = unseen + [fetch for fetch, name in whole.outputs.items() if name in inexact]
     wrong = unseen + [f for f, name in whole.outputs.items() if any(name in o.beyond for o in ends)]
     jobs: dict[int, Alter] = {}
     for op, culprit in culprits.items():
+        if findings[op].flaw == "ignored_operand":
+            continue  # What stands in for the operand differs from export to export.
         downstream = graph.descendants([op])
         culprit.reaches_output = not downstream.isdisjoint(wrong)
         outcome = findings[op].outcome
         trial = outcome.trial if outcome and not outcome.failure else None
         override = recording.override(trial) if trial else None
-        if downstream.isdisjoint(touched):
+        if not culprit.reaches_output:
             culprit.output_share = 0.0
         elif trial and override and len(jobs) < MAX_SHARES and not recording.random_ops:
             outputs = whole.ends(trial.sample, ())
@@ -87,8 +89,8 @@ def detail(prober: Prober, findings: Findings, culprits: Mapping[int, Culprit]) 
     """Add each culprit's histogram and worst elements."""
     names, jobs = {}, []
     for op in culprits:
-        if (outcome := findings[op].outcome) and outcome.beyond and (trial := outcome.trial):
-            names[op] = outcome.beyond[0]
+        if (outcome := findings[op].outcome) and outcome.worst and (trial := outcome.trial):
+            names[op] = outcome.worst
             jobs.append(Measure(prober.recording.onnx_run(trial), detail=True, ops=trial.about))
     for (op, name), result in zip(names.items(), prober.engine.run(jobs, "detailing"), strict=True):
         if not isinstance(result, Failure):
@@ -96,3 +98,22 @@ def detail(prober: Prober, findings: Findings, culprits: Mapping[int, Culprit]) 
             culprits[op].worst_elements = [
                 Element(**asdict(e)) for e in result.private.get(name, [])
             ]
+
+
+def name_overflows(prober: Prober, findings: Findings, culprits: Mapping[int, Culprit]) -> None:
+    """Where the conversion to float16 is at fault, see whether Paddle's values fit that type."""
+    for op, culprit in culprits.items():
+        trial = findings[op].trial
+        if culprit.component != "float16" or trial is None:
+            continue
+        step = prober.recording.traces[trial.sample].step(op, trial.iteration)
+        sides = {"An operand": step.reads, "Its result": step.writes} if step else {}
+        for what, refs in sides.items():
+            keys = tuple(item.key for ref in refs.values() for item in ref.tensors())
+            found = prober.engine.one(FindOverflows(keys), "looking for overflows")
+            if not isinstance(found, Failure) and found.values:
+                culprit.cause = "float16_overflow"
+                culprit.message += (
+                    f" {what} overflows float16, whose largest value is {FLOAT16_MAX}."
+                )
+                break

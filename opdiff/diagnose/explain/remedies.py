@@ -1,13 +1,12 @@
 """Find a setting under which paddle2onnx itself gets a culprit right, and print its command."""
 
-import shlex
-import shutil
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from opdiff.diagnose.explain.changes import Change, cures, groups, switches
+from opdiff.diagnose.explain.commands import paddle2onnx_command
 from opdiff.diagnose.findings import Findings
 from opdiff.diagnose.rules import context, unexportable
 from opdiff.jobs.export import Recipe
@@ -16,13 +15,8 @@ from opdiff.options import OPSETS
 from opdiff.probe.exports import export_whole, removable, stand_in
 from opdiff.probe.prober import Prober
 from opdiff.probe.whole import Whole
-from opdiff.program.narrow import has_doubles, narrow
+from opdiff.program.narrow import has_doubles
 from opdiff.report.schema import Culprit, Remedy
-
-_TO_FLOAT16 = (
-    "import paddle2onnx.paddle2onnx_cpp2py_export as c; "
-    'c.convert_to_fp16("model.onnx", "model_fp16.onnx", False)'
-)
 
 
 def _other_opsets(prober: Prober) -> Iterator[Change]:
@@ -56,6 +50,9 @@ def find_remedies(
                 group[0],
                 *(k for k in group[1:] if cures(prober, findings[k], [change])),
             ]
+    if narrowable:
+        cured |= _combined(_narrowing(prober, narrowable), cured)
+    changes += [change for change in cured if change not in changes]
     ranked = sorted(cured, key=lambda change: (-len(cured[change]), changes.index(change)))
     attempts = 0
     for change in ranked:
@@ -66,10 +63,24 @@ def find_remedies(
         if _passes_whole(prober, findings, change, set(cured[change])):
             complete = len(cured[change]) == len(culprits)
             remedy = Remedy(
-                change=change.text, command=command(prober, change.recipe, out), complete=complete
+                change=change.text, command=_command(prober, change.recipe, out), complete=complete
             )
             for op in waiting:
                 culprits[op].remedy = remedy
+
+
+def _combined(narrowing: Change, cured: Mapping[Change, list[int]]) -> dict[Change, list[int]]:
+    """Narrowing together with each other change that cures what narrowing does not."""
+    own, names = cured.get(narrowing, []), narrowing.recipe.narrowed
+    return {
+        replace(
+            change,
+            text=f"{change.text} {narrowing.text}",
+            recipe=replace(change.recipe, narrowed=names),
+        ): sorted({*ops, *own})
+        for change, ops in cured.items()
+        if set(ops) - set(own) and set(own) - set(ops)
+    }
 
 
 def _narrowing(prober: Prober, names: Sequence[str]) -> Change:
@@ -104,24 +115,9 @@ def try_fresh_export(prober: Prober, findings: Findings, culprits: Mapping[int, 
         change = replace(change, recipe=replace(prober.recipe, opset=whole.export.opset))
         if _passes_whole(prober, findings, change, set(culprits)):
             for culprit in culprits.values():
-                text = command(prober, change.recipe, None)
+                text = _command(prober, change.recipe, None)
                 culprit.remedy = Remedy(change=change.text, command=text, complete=True)
 
 
-def command(prober: Prober, recipe: Recipe, out: Path | None) -> str:
-    """The paddle2onnx command for this recipe. A rewritten program is saved under out."""
-    model = prober.recording.model
-    program, weights = model.files.program, model.files.weights
-    if out and (recipe.narrowed or program.suffix not in (".json", ".pdmodel")):
-        program = out / "remedy" / "inference.json"
-        program.parent.mkdir(parents=True, exist_ok=True)
-        program.write_text(narrow(prober.engine.store.get_object(model.program), recipe.narrowed))
-        weights = program.with_suffix(".pdiparams") if model.weights_file else None
-        if model.weights_file and weights:
-            shutil.copyfile(model.weights_file, weights)
-    words = ["paddle2onnx", "--model_dir", str(program.parent), "--model_filename", program.name]
-    words += ["--params_filename", weights.name] if weights else []
-    optimizer = "None" if recipe.optimizer == "none" else recipe.optimizer
-    words += ["--save_file", "model.onnx", "--opset_version", str(recipe.opset)]
-    then = f" && python -c {shlex.quote(_TO_FLOAT16)}" if recipe.fp16 else ""
-    return shlex.join([*words, "--optimize_tool", optimizer]) + then
+def _command(prober: Prober, recipe: Recipe, out: Path | None) -> str:
+    return paddle2onnx_command(prober.engine.store, prober.recording.model, recipe, out)

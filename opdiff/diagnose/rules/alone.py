@@ -44,7 +44,10 @@ def _check_onnx_inference(findings: Findings, op: int, outcomes: Sequence[Outcom
 
 @rule
 def join_complex(prober: Prober, findings: Findings, suspects: list[int]) -> None:
-    """Complex values cannot enter or leave an export, so the ops between reals are tried as one."""
+    """Complex values cannot enter or leave an export, so the ops between reals are tried as one.
+
+    If they fail, each is tried alone, with its complex values passed as the converter holds them.
+    """
     graph = prober.graph
 
     def carriers(op: int) -> list[int]:
@@ -59,12 +62,16 @@ def join_complex(prober: Prober, findings: Findings, suspects: list[int]) -> Non
         if any(graph.ops[k].parent != graph.ops[end].parent for k in chain):
             continue
         (joint,) = retry(prober, [Probe(end, tuple(chain[:-1]))])
-        refused = [k for k in chain if findings.is_refused(k)]
-        for op in (k for k in chain if k in findings and k not in refused):
-            if refused:
-                note = f"It shares complex values with op {refused[0]}, which does not export."
-                findings.record(Finding(op, "unchecked", note=note))
-            elif op == end:
+        own = [k for k in chain if k in findings]
+        apart = (
+            retry(prober, [Probe(k, paired=True) for k in own]) if joint.status == "culprit" else []
+        )
+        if any(finding.status == "culprit" for finding in apart):
+            for finding in apart:
+                findings.record(replace(finding, paired=True))
+            continue
+        for op in own:
+            if op == end:
                 findings.record(replace(joint, subgraph=tuple(chain)))
             else:
                 status = "beside_culprit" if joint.status == "culprit" else joint.status
@@ -75,10 +82,15 @@ def join_complex(prober: Prober, findings: Findings, suspects: list[int]) -> Non
 @rule
 def bake_constants(prober: Prober, findings: Findings, suspects: list[int]) -> None:
     """Some converters need a constant where the probe has an input."""
-    probes = [baked(prober.graph, op) for op in suspects if not findings[op].subgraph]
     probes = [
-        probe for probe in probes if not any(findings.has(k, "culprit") for k in probe.others)
+        baked(prober.graph, op)
+        for op in suspects
+        if not (findings[op].subgraph or findings[op].paired)
     ]
+    wrong = {
+        k for k, found in findings.all().items() if found.status == "culprit" or found.misshapen
+    }
+    probes = [probe for probe in probes if wrong.isdisjoint(probe.others)]
     for finding in retry(prober, [probe for probe in probes if can_bake(prober.recording, probe)]):
         findings.record(replace(finding, baked=True))
 
@@ -114,7 +126,8 @@ def add_producers(prober: Prober, findings: Findings, suspects: list[int]) -> No
     graph, probes = prober.graph, []
     for op in suspects:
         outcome = findings[op].outcome
-        if outcome is None or outcome.failure is None or outcome.failure.kind == "unsupported":
+        failure = outcome.failure if outcome and not findings[op].paired else None
+        if failure is None or failure.kind == "unsupported":
             continue
         company = [
             k

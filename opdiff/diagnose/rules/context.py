@@ -47,6 +47,7 @@ def confirm_in_whole(prober: Prober, findings: Findings, whole: Whole) -> None:
         op
         for op in sorted(culprits)
         if whole.taps(op) and whole.can_replace(op) and findings[op].kind != "shape"
+        if not (findings[op].flaw or findings[op].paired)
         if whole.region([op]).isdisjoint(culprits - {op})
     ]
     for finding in own_nodes(prober, whole, suspects, "confirming in the whole export"):

@@ -7,6 +7,8 @@ from opdiff.jobs.infer_onnx import Alter
 from opdiff.judge.rules import WHOLE_FACTOR
 from opdiff.probe.prober import Prober
 from opdiff.probe.probes import Probe, baked
+from opdiff.program.graph import reach
+from opdiff.program.origins import origins
 
 # Before a sampled loop is blamed, every iteration is checked, up to this many steps in all.
 _MAX_FULL_STEPS = 50_000
@@ -89,10 +91,18 @@ def _wrong_ranks(prober: Prober, findings: Findings, op: int) -> tuple[int, ...]
 
     if not suspects or not cured_by(suspects):
         return ()
-    for suspect in list(suspects):
-        if len(suspects) > 1 and cured_by(fewer := [k for k in suspects if k != suspect]):
-            suspects = fewer
-    return tuple(suspects)
+    needed = suspects
+    for suspect in suspects:
+        if len(needed) > 1 and cured_by(fewer := [k for k in needed if k != suspect]):
+            needed = fewer
+
+    # A reshape also hides a wrong rank that arrives from upstream, and would pass through.
+    def feeding(k: int) -> set[int]:
+        declared = {graph.types[leaf].shape for leaf in graph.used(graph.ops[k])}
+        alike = [leaf for leaf in graph.reads[k] if graph.types[leaf].shape in declared]
+        return {source for leaf in alike for source in origins(graph, leaf)} & set(suspects)
+
+    return tuple(sorted(reach(needed, feeding)))
 
 
 def _wrong_values(findings: Findings, op: int) -> tuple[int, ...]:

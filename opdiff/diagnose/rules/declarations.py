@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from opdiff.diagnose.findings import Finding, Findings, retry, rule
 from opdiff.diagnose.rules.alone import judge_probes
+from opdiff.diagnose.rules.luck import blame_flaws
 from opdiff.judge.shapes import Broken, broken_declarations, contradicted
 from opdiff.probe.prober import Prober
 from opdiff.probe.probes import Probe
@@ -19,6 +20,7 @@ from opdiff.program.graph import reach
 def judge_ops(prober: Prober, findings: Findings, tried: Mapping[int, Sequence[Outcome]]) -> None:
     """Add a finding for each op that was tried, with false declarations taken into account."""
     judge_probes(prober, findings, tried)
+    blame_flaws(prober, findings, tried)
     weigh_declarations(prober, findings, set(tried))
 
 
@@ -34,7 +36,10 @@ def weigh_declarations(prober: Prober, findings: Findings, probed: set[int]) -> 
             continue
         finding = findings[op]
         if finding.status == "culprit":
-            if retry(prober, [Probe(op, declared="nothing")])[0].status != "culprit":
+            if (
+                not finding.flaw
+                and retry(prober, [Probe(op, declared="nothing")])[0].status != "culprit"
+            ):
                 _charge(findings, broken, finding)
         elif harm := _harm(prober, findings, op):
             _charge(findings, broken, harm)

@@ -1,11 +1,38 @@
 """Find exports that passed their probe only by luck."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from opdiff.diagnose.findings import Findings, rule
+from opdiff.diagnose.findings import Findings, rule, summarise
 from opdiff.jobs.export import Export, ExportCut
+from opdiff.probe.idle import activity
+from opdiff.probe.luck import find_flaws, try_without_luck
 from opdiff.probe.prober import Prober
+from opdiff.probe.probes import Probe, baked, can_bake
+from opdiff.probe.trial import Outcome
 from opdiff.program.narrow import has_doubles
+from opdiff.report.text import count
+
+
+@rule
+def blame_flaws(prober: Prober, findings: Findings, tried: Mapping[int, Sequence[Outcome]]) -> None:
+    """An export that ignores an operand, or reads uninitialised memory, is always wrong."""
+    plain = [
+        op
+        for op, outcomes in tried.items()
+        if findings[op].status in ("passed", "warning", "culprit")
+        and findings[op].outcome in outcomes
+    ]
+    flaws = find_flaws(prober, [Probe(op) for op in plain], [tried[op] for op in plain])
+    doubted = {op for op, flaw in zip(plain, flaws, strict=True) if flaw}
+    doubted |= {op for op in tried if findings[op].baked}
+    # The converter may need the constants that it has in the model.
+    probes = [baked(prober.graph, op) for op in sorted(doubted)]
+    probes = [probe if can_bake(prober.recording, probe) else Probe(probe.op) for probe in probes]
+    for probe, outcomes in zip(probes, try_without_luck(prober, probes), strict=True):
+        if any(outcome.flaw for outcome in outcomes):
+            finding = summarise(prober.recording, probe.op, outcomes)
+            findings.record(replace(finding, baked=probe.bake == "weights"))
 
 
 @rule
@@ -29,3 +56,18 @@ def warn_of_misread_attributes(prober: Prober, findings: Findings) -> None:
                 "harm in this export, but another export of the model may be wrong."
             )
             findings.warn(first, "misread", text)
+
+
+@rule
+def mark_idle(prober: Prober, findings: Findings) -> None:
+    """An op that saw only zeros or NaN was not tested. If most were not, nothing is known."""
+    active = {op: tested for op, tested in activity(prober.recording).items() if op in findings}
+    idle = [op for op, tested in active.items() if not tested and findings.has(op, "passed")]
+    for op in idle:
+        note = "It saw nothing but zeros, NaN or empty tensors, so it was not tested."
+        findings.record(replace(findings[op], status="idle", note=note))
+    if 2 * len(idle) > len(active):
+        findings.doubts.append(
+            f"On these inputs {len(idle)} of {count(len(active), 'op')} saw nothing but zeros, NaN "
+            "or empty tensors, on which a wrong export agrees too. Give inputs with real values."
+        )

@@ -26,7 +26,11 @@ def account_for_outputs(
     """``ends`` are the outcomes of the untouched export. A healthy one needs no proof."""
     agree = bool(ends) and all(o.good for o in ends) and not prober.recording.random_ops
     if not agree or findings.having("culprit"):
+        known = len(findings.warnings)
         ends, aside = bisect_remaining(prober, findings, whole, may_search=may_search)
+        if agree:
+            # Only the values that were put in can have been amplified.
+            del findings.warnings[known:]
         if not agree and all(outcome.good for outcome in ends):
             weigh_warnings(prober, findings, whole, aside)
     rounded = (d for o in ends if o.status == "rounding" for d in o.differences.values())
@@ -129,3 +133,14 @@ def weigh_warnings(prober: Prober, findings: Findings, whole: Whole, aside: set[
         for k in sorted(feeding.intersection(pending)):
             if k == op or findings[k].excuse == "cosmetic":
                 findings.revoke_excuse(k, f"it changes the outputs. {outcome.problem}")
+    # Paddle's value at one op can also hide the harm of another. Then the earlier is to blame.
+    rest = [op for op in pending if findings.has(op, "warning") and op not in harmful]
+    while rest[1:] and (joint := harm(rest)):
+        needed = rest
+        for op in rest:
+            if needed[1:] and harm(fewer := [k for k in needed if k != op]):
+                needed = fewer
+        first = [op for op in needed if graph.ancestors([op]).isdisjoint(set(needed) - {op})]
+        for op in first or needed:
+            findings.revoke_excuse(op, f"it changes the outputs. {joint.problem}")
+        rest = [op for op in rest if findings.has(op, "warning") and op not in (first or needed)]

@@ -1,13 +1,26 @@
 """Export a program with paddle2onnx."""
 
 import contextlib
+import ctypes
 import importlib
+from collections.abc import Iterator
 from pathlib import Path
+from unittest import mock
 
 import onnx
 import paddle2onnx
+from msgspec import structs
 
-from opdiff.jobs.export import Export, ExportCut, ExportModel, Recipe
+from opdiff.jobs.export import (
+    Export,
+    ExportCut,
+    ExportFiles,
+    ExportModel,
+    FindUnread,
+    Recipe,
+    Unread,
+    Written,
+)
 from opdiff.jobs.failure import FailedError
 from opdiff.jobs.load import ImportOnnx
 from opdiff.jobs.messages import tidy
@@ -15,6 +28,9 @@ from opdiff.program.narrow import narrow
 from opdiff.program.weights import write_weights
 from opdiff.runtimes.onnx import graphs, large
 from opdiff.runtimes.workspace import Workspace
+
+_M_PERTURB = -6
+_ANY_OPSET = 17
 
 
 def export_cut(workspace: Workspace, job: ExportCut) -> Export:
@@ -33,37 +49,71 @@ def export_model(workspace: Workspace, job: ExportModel) -> Export:
 
 
 def _export(workspace: Workspace, program: Path, weights: Path | None, recipe: Recipe) -> Export:
-    optimizer = recipe.optimizer
     if recipe.narrowed:
         program.write_text(narrow(program.read_bytes(), recipe.narrowed))
-    if optimizer == "polygraphy":
-        # paddle2onnx tells Polygraphy to run pip, unless its settings were read beforehand.
-        importlib.import_module("polygraphy.config")
-    saved, rest, detached = workspace.file("model.onnx"), weights, {}
+    rest, detached = weights, {}
     if weights and weights.stat().st_size > recipe.inline_bytes:
         detached = large.detach(program, weights, rest := workspace.file("rest.pdiparams"))
-    try:
-        content = paddle2onnx.export(
-            str(program),
-            str(rest or ""),
-            None if optimizer == "none" else str(saved),
-            opset_version=recipe.opset,
-            optimize_tool=optimizer,
-        )
-    except (SystemExit, UnboundLocalError):
-        content = None
-    content = saved.read_bytes() if optimizer != "none" and saved.exists() else content
-    saved.unlink(missing_ok=True)
+    content, optimized = _convert(workspace, program, rest, recipe)
     if not content:
         raise FailedError("export_error")
     content = _to_float16(workspace, content) if recipe.fp16 else content
     model, external = onnx.load_from_string(content), []
+    if recipe.paired:
+        graphs.declare_pairs(model.graph)
+        content = model.SerializeToString()
     if weights and detached:
         external.append(workspace.store.put_object(weights))
         large.attach(model, detached, external[0])
         content = model.SerializeToString()
     objects = [workspace.store.put_object(content), *external]
-    return graphs.describe(model, objects, holds_weights=weights is not None)
+    export = graphs.describe(model, objects, holds_weights=weights is not None)
+    return structs.replace(export, optimized=optimized)
+
+
+@contextlib.contextmanager
+def _filling_memory(filler: int) -> Iterator[None]:
+    """Have glibc fill all new memory, so that a read of uninitialised memory is never lucky."""
+    set_option = getattr(ctypes.CDLL(None), "mallopt", lambda *_: None)
+    set_option(_M_PERTURB, filler ^ 0xFF)
+    try:
+        yield
+    finally:
+        set_option(_M_PERTURB, 0)
+
+
+def _convert(
+    workspace: Workspace, program: Path, weights: Path | None, recipe: Recipe
+) -> tuple[bytes, bool | None]:
+    """The export, and whether the optimiser's result was kept, if there is an optimiser."""
+    saved, plain = workspace.file("model.onnx"), recipe.optimizer == "none"
+    saved.unlink(missing_ok=True)
+    if recipe.optimizer == "polygraphy":
+        # paddle2onnx tells Polygraphy to run pip, unless its settings were read beforehand.
+        importlib.import_module("polygraphy.config")
+    # paddle2onnx calls onnx.save only for an optimised model, and else writes the plain one.
+    with _filling_memory(recipe.filler), mock.patch("onnx.save", wraps=onnx.save) as save:
+        try:
+            content = paddle2onnx.export(
+                str(program),
+                str(weights or ""),
+                None if plain else str(saved),
+                opset_version=recipe.opset,
+                optimize_tool=recipe.optimizer,
+            )
+        except (SystemExit, UnboundLocalError):
+            return b"", None
+    return (content, None) if plain else (saved.read_bytes(), save.called)
+
+
+def export_files(workspace: Workspace, job: ExportFiles) -> Written:
+    weights = Path(job.weights) if job.weights else None
+    return Written(len(_convert(workspace, Path(job.program), weights, Recipe(_ANY_OPSET))[0]))
+
+
+def find_unread(workspace: Workspace, job: FindUnread) -> Unread:
+    model = onnx.load_from_string(workspace.store.get_object(job.export))
+    return Unread(graphs.unread_inputs(model.graph))
 
 
 def _to_float16(workspace: Workspace, content: bytes) -> bytes:

@@ -16,6 +16,10 @@ from opdiff.program.weights import Array
 Feed = Array | list[Array]
 
 TRIPS = "opdiff.trips"
+_PARTS: dict[int, int] = {
+    TensorProto.COMPLEX64: TensorProto.FLOAT,
+    TensorProto.COMPLEX128: TensorProto.DOUBLE,
+}
 
 
 def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
@@ -65,7 +69,26 @@ def describe(model: ModelProto, objects: Sequence[str], holds_weights: bool) -> 
         values=[name for node in graph.node for name in node.output],
         float16=has_float16(model),
         inferred={} if holds_weights else dict(_inferred_shapes(model)),
+        unread=unread_inputs(graph),
     )
+
+
+def unread_inputs(graph: GraphProto) -> list[str]:
+    """The inputs on which no output depends."""
+    needed = {value.name for value in graph.output}
+    for node in reversed(graph.node):
+        if not needed.isdisjoint(node.output):
+            needed.update(node_inputs(node))
+    return [value.name for value in graph.input if value.name not in needed]
+
+
+def declare_pairs(graph: GraphProto) -> None:
+    """Declare complex inputs and outputs as real tensors with a last axis of 2."""
+    for value in (*graph.input, *graph.output):
+        tensor = value.type.tensor_type
+        if tensor.elem_type in _PARTS:
+            tensor.elem_type = _PARTS[tensor.elem_type]
+            tensor.shape.dim.add(dim_value=2)
 
 
 def _inferred_shapes(model: onnx.ModelProto) -> Iterator[tuple[str, list[int]]]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import onnx
 
 from opdiff.jobs.failure import FailedError
@@ -68,7 +69,14 @@ class LoadedRun:
     def run(self, feeds: Mapping[str, Feed]) -> dict[str, Any]:
         if not self.outputs:
             return {}
-        return dict(zip(self.outputs, self.runner.run(self.names, feeds), strict=True))
+        real = {name: _as_pairs(feed) for name, feed in feeds.items()}
+        return dict(zip(self.outputs, self.runner.run(self.names, real), strict=True))
+
+
+def _as_pairs(feed: Feed) -> Feed:
+    if isinstance(feed, list) or feed.dtype.kind != "c":
+        return feed
+    return np.stack([feed.real, feed.imag], -1)
 
 
 def load(workspace: Workspace, run: OnnxRun, feeds: Mapping[str, Feed]) -> LoadedRun:
@@ -88,18 +96,24 @@ def outputs_of(workspace: Workspace, run: OnnxRun) -> dict[str, Any]:
 
 
 def widen(expected: Array, got: Any) -> Any:
-    """Inside a model converted to float16, that type stands for Paddle's float32."""
+    """In an export, pairs stand for complex numbers, and float16 may stand for float32."""
+    if expected.dtype.kind == "c" and np.shape(got)[-1:] == (2,) and got.dtype.kind == "f":
+        return np.asarray(got[..., 0] + 1j * got[..., 1])
     converted = expected.dtype == "float32" and getattr(got, "dtype", None) == "float16"
     return got.astype("float32") if converted else got
 
 
 def compare(
-    expected: Array, got: Any, loose: bool = False, like: Array | None = None
+    expected: Array, got: Any, loose: bool = False, like: Array | None = None, floored: bool = False
 ) -> Difference:
     if not hasattr(got, "shape"):
         raise FailedError("invalid_graph", "The export yields a sequence in place of a tensor.")
     got = widen(expected, got)
-    return measure_layout(expected, got) if loose else measure(expected, got, like=like)
+    return (
+        measure_layout(expected, got)
+        if loose
+        else measure(expected, got, like=like, floored=floored)
+    )
 
 
 def measure_run(workspace: Workspace, job: Measure) -> Measured:
@@ -110,9 +124,9 @@ def measure_run(workspace: Workspace, job: Measure) -> Measured:
     differences, histograms, elements = {}, {}, {}
     for name, value in run.expect.items():
         expected = workspace.value(value)
-        differences[name] = compare(expected, got[name], name in run.loose, like)
+        differences[name] = compare(expected, got[name], name in run.loose, like, run.floored)
         if job.detail:
-            histograms[name], elements[name] = details(expected, got[name])
+            histograms[name], elements[name] = details(expected, widen(expected, got[name]))
     trips = len(got[graphs.TRIPS]) if graphs.TRIPS in got else None
     return Measured(differences, loaded.runner.providers, loaded.nodes, trips, histograms, elements)
 

@@ -9,7 +9,7 @@ import numpy as np
 import paddle
 from paddle.base import core
 
-from opdiff.jobs.messages import paddle_message
+from opdiff.jobs.messages import exhaustion, paddle_message
 from opdiff.program.cut import Facts, cut
 from opdiff.program.dtypes import BFLOAT16, is_bfloat16, numpy_type
 from opdiff.program.graph import Graph
@@ -108,13 +108,14 @@ class Kernels:
     def run(self, op: Op, operands: Mapping[int, Data], seed: int, exact: bool = False) -> Results:
         """Where Paddle has no kernel for a type, float32 stands in and the results say so."""
         attempts = ["float64", "float32"] if exact else [None, "float32"]
+        halves = any(self.graph.types[leaf].dtype in FLOATS[:2] for leaf in operands)
         for dtype in attempts:
             if dtype != attempts[-1] and (op.id, dtype) in self._incapable:
                 continue
             try:
                 results = self._run(op, operands, seed, dtype)
             except PaddleError as error:
-                if dtype == attempts[-1] or not (exact or error.incapable):
+                if dtype == attempts[-1] or not (exact or halves or error.incapable):
                     raise
                 self._incapable.add((op.id, dtype))
                 continue
@@ -153,6 +154,8 @@ class Kernels:
             if isinstance(error, OSError) and error.errno:
                 raise
             text = paddle_message(error)
+            if exhaustion(text):
+                raise MemoryError from None
             missing = "kernel" in text and ("not registered" in text or "NotFound" in text)
             raise PaddleError(op.id, text, missing or "Unimplemented" in text) from None
         tensors = [*feeds.values(), *(r for r in results if not isinstance(r, tuple))]

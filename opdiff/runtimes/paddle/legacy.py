@@ -1,5 +1,6 @@
 """Translate a legacy .pdmodel to PIR, the way paddle2onnx does before it exports one."""
 
+import re
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -11,22 +12,25 @@ from paddle2onnx.convert import load_parameter, save_program
 from opdiff.errors import OpdiffError
 from opdiff.jobs.load import Label, Translate, Translated
 from opdiff.jobs.messages import paddle_message
+from opdiff.program.locate import SAVE
 from opdiff.program.model import Type
 from opdiff.program.weights import match_weights
 from opdiff.runtimes.workspace import Workspace
 
 paddle.enable_static()
+_UNTRANSLATED = re.compile(r"Op (\w+) should have corresponding OpInfo")
 
 
 def translate(workspace: Workspace, job: Translate) -> Translated:
     program, weights = job.program, job.weights
     saved = workspace.file("translated.json"), workspace.file("translated.pdiparams")
     saved[1].unlink(missing_ok=True)
+    _refuse_foreign_ops(Path(program))
     try:
         with paddle.static.scope_guard(paddle.static.Scope()):
             with paddle.pir_utils.OldIrGuard():
                 old = _load(workspace, Path(program), Path(weights) if weights else None)
-            new, values = paddle.pir.translate_to_pir_with_param_map(old.desc)
+            new, values = _to_pir(old, program)
             labels = _legacy_names(new, values)
             if weights or any(map(paddle.static.io.is_persistable, old.list_vars())):
                 load_parameter(new)
@@ -38,11 +42,45 @@ def translate(workspace: Workspace, job: Translate) -> Translated:
         raise
     except Exception as error:
         raise OpdiffError(
-            f"Paddle cannot read {program}: {paddle_message(error)} It may be truncated or "
-            "damaged: copy or save it again."
+            f"Paddle reads {program}, but cannot translate it to its new IR, as paddle2onnx 2 "
+            f"must. {paddle_message(error)}"
         ) from None
     objects = [workspace.store.put_object(path) for path in saved if path.exists()]
     return Translated(objects, labels)
+
+
+def _refuse_foreign_ops(program: Path) -> None:
+    """Refuse a file that does not parse, one for training, and one with ops that Paddle lacks."""
+    try:
+        description = paddle.base.core.ProgramDesc(program.read_bytes())
+    except (ValueError, RuntimeError) as error:
+        raise OpdiffError(
+            f"Paddle cannot read {program}: {paddle_message(error)} It may be truncated or "
+            "damaged: copy or save it again."
+        ) from None
+    blocks = map(description.block, range(description.num_blocks()))
+    types = {block.op(k).type() for block in blocks for k in range(block.op_size())}
+    if gradients := sorted(name for name in types if name.endswith("_grad")):
+        raise OpdiffError(f"{program} is a training program: it holds {gradients[0]}. {SAVE}")
+    if unknown := sorted(types - set(paddle.base.core.get_all_op_names())):
+        raise OpdiffError(
+            f"{program} holds {', '.join(unknown)}, which this Paddle does not have: a custom op, "
+            "or one that Paddle has dropped. Write that part with Paddle's own ops, and save the "
+            "model again."
+        )
+
+
+def _to_pir(old: Any, program: str) -> tuple[Any, Any]:
+    try:
+        new, values = paddle.pir.translate_to_pir_with_param_map(old.desc)
+    except (ValueError, RuntimeError, SystemError) as error:
+        if not (found := _UNTRANSLATED.search(str(error))):
+            raise
+        raise OpdiffError(
+            f"{program} holds the old op {found[1]}, which Paddle's new IR lacks, so paddle2onnx 2 "
+            "cannot export it. Build the model with a current Paddle, and save it again."
+        ) from None
+    return new, values
 
 
 def _load(workspace: Workspace, program: Path, weights: Path | None) -> Any:

@@ -12,6 +12,7 @@ from paddle.static import Program as PaddleProgram
 
 from opdiff.errors import LostError, OpdiffError
 from opdiff.jobs.infer_paddle import InferShapes, RecordTrace, SymbolicShapes
+from opdiff.judge.measure import is_blank
 from opdiff.limits import SAMPLES_PER_DOUBLING
 from opdiff.program.dtypes import numpy_type
 from opdiff.program.graph import Graph
@@ -39,6 +40,7 @@ class _Recorder(Interpreter):
         self.refs: list[RefRow] = []
         self.numbers: dict[str, int] = {}
         self.stored: set[str] = set()
+        self.blank: list[int] = []
         self.executions: Counter[int] = Counter()
         self.block_runs: Counter[tuple[int | None, int]] = Counter()
         self.longest_loop = 0
@@ -80,6 +82,8 @@ class _Recorder(Interpreter):
         return self.finish(op, {}, {leaf: value}, None)[leaf]
 
     def compute(self, op: Op, reads: Values) -> Values:
+        if not self.job.reuse:
+            return super().compute(op, reads)
         keys = self.result_keys(op)
         try:
             found = {leaf: self.workspace.store.get_value(name) for leaf, name in keys.items()}
@@ -122,6 +126,8 @@ class _Recorder(Interpreter):
         else:
             if value.key not in self.stored:
                 self.workspace.store.put_value(value.key, value.content, notes)
+            if is_blank(value.content):
+                self.blank.append(len(self.refs))
             self.refs.append((value.key, value.content.dtype.name, value.content.shape, []))
         self.numbers[value.key] = len(self.refs) - 1
         return len(self.refs) - 1
@@ -155,7 +161,7 @@ def trace(workspace: Workspace, job: RecordTrace) -> TraceRecord:
         stop = Stop(error.op, str(error), error.incapable)
     return TraceRecord(
         recorder.refs, recorder.steps, list(recorder.executions.items()), sorted(recorder.widened),
-        recorder.longest_loop, stop, recorder.ops_run,
+        recorder.longest_loop, stop, recorder.ops_run, recorder.blank,
     )  # fmt: skip
 
 

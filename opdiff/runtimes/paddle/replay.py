@@ -54,11 +54,12 @@ def _play(
         raise FailedError("paddle", str(error)) from None
 
 
-def _error(exact: Array, got: Any) -> float | None:
+def _error(exact: Array, got: Any, floored: bool = False) -> float | None:
     """The error against a float64 result, or None where the two are not comparable."""
     if not hasattr(got, "shape"):
         return None
-    difference = measure(exact, got.astype(exact.dtype) if is_float(got) else got)
+    got = runs.widen(exact, got)
+    difference = measure(exact, got.astype(exact.dtype) if is_float(got) else got, floored=floored)
     return difference.error if difference.issue is None else None
 
 
@@ -66,8 +67,9 @@ def referee(workspace: Workspace, job: Referee) -> Refereed:
     graph, expect = workspace.graph(job.paddle.program), job.onnx.expect
     precise, plain = Interpreter(workspace, graph, exact=True), Interpreter(workspace, graph)
     exact, got = _play(precise, job.paddle), runs.outputs_of(workspace, job.onnx)
-    theirs = {name: _error(exact[name], got[name]) for name in expect}
-    own = {name: _error(exact[name], workspace.value(expect[name])) or 0.0 for name in expect}
+    against = functools.partial(_error, floored=job.onnx.floored)
+    theirs = {name: against(exact[name], got[name]) for name in expect}
+    own = {name: against(exact[name], workspace.value(expect[name])) or 0.0 for name in expect}
     spread = dict.fromkeys(expect, 0.0)
     operands = [] if job.onnx.whole else list(workspace.values(job.onnx.feeds).values())
     beyond = any((theirs[name] or 0) > own[name] for name in expect)

@@ -5,11 +5,9 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from opdiff.jobs.failure import FailedError, FailureKind
-from opdiff.jobs.messages import tidy
+from opdiff.jobs.messages import exhaustion, tidy
 from opdiff.jobs.target import Target
 from opdiff.runtimes.onnx.graphs import Feed
-
-_OUT_OF_MEMORY = ("bad_alloc", "Failed to allocate memory", "out of memory")
 
 
 class Runner(Protocol):
@@ -28,6 +26,5 @@ class Runner(Protocol):
 
 
 def refusal(error: Exception, kind: FailureKind = "refused") -> FailedError:
-    """A runtime's error as a job's failure. Lack of memory is no fault of the graph."""
-    text = tidy(str(error))
-    return FailedError("killed" if any(s in text for s in _OUT_OF_MEMORY) else kind, text)
+    """A runtime's error as a job's failure."""
+    return FailedError("killed" if exhaustion(str(error)) else kind, tidy(str(error)))

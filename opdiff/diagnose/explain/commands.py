@@ -1,0 +1,34 @@
+"""The paddle2onnx command that makes the export of a recipe."""
+
+import shlex
+import shutil
+from pathlib import Path
+
+from opdiff.jobs.export import Recipe
+from opdiff.probe.model import Model
+from opdiff.program.narrow import narrow
+from opdiff.report.files import writing_to
+from opdiff.store.store import Store
+
+_TO_FLOAT16 = (
+    "import paddle2onnx.paddle2onnx_cpp2py_export as c; "
+    'c.convert_to_fp16("model.onnx", "model_fp16.onnx", False)'
+)
+
+
+def paddle2onnx_command(store: Store, model: Model, recipe: Recipe, out: Path | None) -> str:
+    """A program that had to be rewritten or translated is saved under out, for it to read."""
+    program, weights = model.files.program, model.files.weights
+    if out and (recipe.narrowed or not model.files.has_usual_name):
+        program = out / ("remedy" if recipe.narrowed else "translated") / "inference.json"
+        weights = program.with_suffix(".pdiparams") if model.weights_file else None
+        with writing_to(program.parent):
+            program.write_text(narrow(store.get_object(model.program), recipe.narrowed))
+            if model.weights_file and weights:
+                shutil.copyfile(model.weights_file, weights)
+    words = ["paddle2onnx", "--model_dir", str(program.parent), "--model_filename", program.name]
+    words += ["--params_filename", weights.name] if weights else []
+    optimizer = "None" if recipe.optimizer == "none" else recipe.optimizer
+    words += ["--save_file", "model.onnx", "--opset_version", str(recipe.opset)]
+    then = f" && python -c {shlex.quote(_TO_FLOAT16)}" if recipe.fp16 else ""
+    return shlex.join([*words, "--optimize_tool", optimizer]) + then

@@ -1,0 +1,29 @@
+"""Find the ops that the inputs left idle: on zeros or NaN, a wrong export agrees as well."""
+
+from opdiff.probe.recording import Recording
+from opdiff.program.trace import Ref
+
+
+def _is_float(ref: Ref) -> bool:
+    return "float" in ref.dtype or "complex" in ref.dtype
+
+
+def activity(recording: Recording) -> dict[int, bool]:
+    """For each op that computes on floats from the inputs, whether any step really tested it."""
+    graph, active = recording.graph, dict[int, bool]()
+    fixed = graph.constant_ops | graph.from_shapes
+    for trace in recording.traces:
+        for step in trace.steps:
+            op = graph.ops[step.op]
+            if active.get(op.id) or op.id in fixed or op.blocks or not graph.is_computation(op):
+                continue
+            operands = [
+                ref.key in trace.blank
+                for leaf, ref in step.reads.items()
+                if _is_float(ref) and 0 not in graph.types[leaf].shape
+                if graph.sources[op.id].get(leaf) not in fixed
+            ]
+            results = [ref.key in trace.blank for ref in step.writes.values()]
+            if operands:
+                active[op.id] = not (all(operands) or (any(operands) and all(results)))
+    return active
