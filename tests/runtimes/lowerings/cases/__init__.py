@@ -1,0 +1,35 @@
+"""The tables of op cases, one file a family. Each has a list CASES. They import Paddle."""
+
+import numpy as np
+
+
+class Tensor:
+    """An input. A size given as a pair is a dynamic axis, and is tried at both.
+
+    ``values(rng, shape)`` draws it; by default floats are standard normal, and others 0 or 1.
+    """
+
+    def __init__(self, *sizes, dtype="float32", values=None):
+        self.sizes, self.dtype, self.values = sizes, dtype, values
+        self.declared = [-1 if isinstance(size, tuple) else size for size in sizes]
+
+    def draw(self, rng, which):
+        shape = tuple(size[which] if isinstance(size, tuple) else size for size in self.sizes)
+        if self.values:
+            drawn = self.values(rng, shape)
+        elif np.dtype(self.dtype).kind == "f":
+            drawn = rng.standard_normal(shape)
+        else:
+            drawn = rng.integers(0, 2, shape)
+        return np.array(drawn, self.dtype, order="C")
+
+
+class Case:
+    """A Paddle call that makes an op of this type.
+
+    ``opset`` is the lowest that its lowering can do, and ``declined`` part of its reason to refuse.
+    """
+
+    def __init__(self, op, what, call, *inputs, opset=13, tolerance=2e-5, declined=None):
+        self.op, self.name, self.call, self.inputs = op, f"{op}: {what}", call, inputs
+        self.opset, self.tolerance, self.declined = opset, tolerance, declined
