@@ -1,0 +1,54 @@
+import numpy as np
+from cases import Case, Tensor
+from cases.boxes import proper
+from cases.proposals import ONE_IMAGE, with_lod
+from cases.suppression import counts
+from paddle import _C_ops
+from paddle.vision import ops
+
+
+def astray(rng, shape):
+    """Boxes that also reach past each edge of the image, or lie outside it."""
+    return proper(rng, shape, 24) - 10
+
+
+def small(rng, shape):
+    """Boxes of less than a cell, some of them without area."""
+    corner = rng.integers(0, 20, (shape[0], 2))
+    return np.concatenate([corner, corner + rng.integers(0, 3, corner.shape) / 2], -1)
+
+
+def pooled(op, what, boxes=astray, *, lists=([9], [4, 0, 7]), dtype="float32", x=None, **options):
+    def call(*inputs):
+        return getattr(ops, op)(*inputs, **{"output_size": (2, 3), "spatial_scale": 0.5} | options)
+
+    images = tuple(map(len, lists))
+    return Case(
+        op,
+        what,
+        call,
+        Tensor(images, 12, (11, 8), (9, 14), dtype=dtype, values=x),
+        Tensor(tuple(map(sum, lists)), 4, dtype=dtype, values=boxes),
+        Tensor(images, dtype="int32", values=counts(*lists)),
+        opset=16 if op == "roi_align" and options.get("aligned", True) else 13,
+    )
+
+
+def align_by_lod(x, boxes, rois_num):
+    return _C_ops.roi_align(x, with_lod(boxes, rois_num), None, 2, 2, 0.25, 2, False)
+
+
+NO_BOXES = [0], [0, 1]
+
+CASES = [
+    pooled("roi_align", "adaptive"),
+    pooled("roi_align", "adaptive, not aligned", aligned=False),
+    pooled("roi_align", "two samples", sampling_ratio=2),
+    pooled("roi_align", "small", small),
+    pooled("roi_align", "small, three samples", small, sampling_ratio=3),
+    pooled("roi_align", "small, not aligned", small, aligned=False),
+    pooled("roi_align", "float64", dtype="float64", spatial_scale=0.3),
+    pooled("roi_align", "no boxes", lists=NO_BOXES),
+    Case("roi_align", "one image by LoD", align_by_lod, Tensor(1, 2, 9, 9), *ONE_IMAGE),
+    Case("roi_align", "by LoD", align_by_lod, Tensor((1, 1), 2, 9, 9), *ONE_IMAGE, declined="LoD"),
+]
