@@ -92,7 +92,7 @@ def _interpolation(antialias: bool) -> Lowering:
         out_d: int,
         out_h: int,
         out_w: int,
-        scale: list[float] | float,
+        scale: list[float],
         interp_method: str,
         align_corners: bool,
         align_mode: int,
@@ -102,8 +102,6 @@ def _interpolation(antialias: bool) -> Lowering:
             raise DeclinedError(
                 "It blends integers, which one rounding can change by a whole unit."
             )
-        if not isinstance(scale, list):
-            scale = [scale] * count if scale > 0 else []
         factors = scale[:count] if len(scale) >= count else []
         centred = not (align_corners or nearest) and (cubic or align_mode == 0)
         plain = not (out_size or size_list or scale_operand or antialias or cubic or align_corners)
@@ -133,7 +131,11 @@ def _interpolation(antialias: bool) -> Lowering:
             elif nearest:
                 x = _nearest(b, x, first + k, ratio * steps, align_corners)
             else:
+                # Paddle rounds a cubic's position once, and a linear one's at each step.
+                exact = "float64" if cubic else "float32"
+                ratio, steps = ratio.to(exact), steps.to(exact)
                 positions = ratio * (steps + 0.5) - 0.5 if centred else ratio * steps
+                positions = positions.to("float32")
                 x = _blend(b, x, first + k, rank, positions, cubic)
         return x
 

@@ -62,6 +62,7 @@ CASES = [
     *images("bicubic_interp", "bicubic", CORNERS),
     *images("interp_antialias", "bilinear", CORNERS, antialias=True),
     *images("interp_antialias", "bicubic", CORNERS, antialias=True),
+    resize("bicubic_interp", "bicubic", "wide", Tensor(1, 2, 7, 678), size=[6, 489]),
     Case("nearest_interp", "corners", nearest_corners, WIDE),
     resize("nearest_interp", "nearest", "uint8", INTEGERS, scale_factor=2),
     resize("bilinear_interp", "bilinear", "uint8", INTEGERS, "integers", scale_factor=2),
