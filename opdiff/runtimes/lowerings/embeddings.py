@@ -1,0 +1,22 @@
+"""Layers over labels and pairs of feature vectors."""
+
+from opdiff.runtimes.lowerings.builder import Builder, Value
+from opdiff.runtimes.lowerings.registry import lowers
+
+
+@lowers("one_hot")
+def one_hot(b: Builder, ids: Value, classes: Value) -> Value:
+    every = b.arange(b.Reshape(classes.to("int64"), []))
+    return b.Equal(b.Unsqueeze(ids.to("int64"), [-1]), every).to("float32")
+
+
+@lowers("label_smooth")
+def label_smooth(b: Builder, labels: Value, prior: Value | None, *, epsilon: float) -> Value:
+    spread = b.Reshape(prior, [-1]) if prior else 1 / b.size(labels, -1).to(labels.dtype)
+    return (1 - epsilon) * labels + epsilon * spread
+
+
+@lowers("bilinear")
+def bilinear(b: Builder, x: Value, y: Value, weight: Value, bias: Value | None) -> Value:
+    forms = b.Transpose(b.reduce("Sum", b.MatMul(x, weight) * y, [2]))
+    return forms + bias if bias else forms
