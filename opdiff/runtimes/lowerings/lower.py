@@ -3,6 +3,7 @@
 import inspect
 from typing import Any
 
+import numpy as np
 import onnx
 from onnx import helper
 
@@ -10,7 +11,7 @@ from opdiff.program.graph import Graph
 from opdiff.program.literals import literal_value, number
 from opdiff.program.model import FETCH, INPUTS, LIST_OPS, Op, Type
 from opdiff.runtimes.lowerings.builder import Builder, DeclinedError, Value, declare
-from opdiff.runtimes.lowerings.registry import lowering_for
+from opdiff.runtimes.lowerings.registry import Complex, Lowering, lowering_for
 
 _PARTS = {"complex64": "float32", "complex128": "float64"}
 
@@ -20,6 +21,15 @@ def as_real(declared: Type) -> Type:
     if declared.dtype not in _PARTS:
         return declared
     return Type(declared.kind, _PARTS[declared.dtype], (*declared.shape, 2))
+
+
+def lowering_of(graph: Graph, op: Op) -> Lowering | None:
+    """The lowering that suits the types of this op's tensors."""
+    return lowering_for(op.name, _is_complex(graph, op))
+
+
+def _is_complex(graph: Graph, op: Op) -> bool:
+    return any(graph.types[k].dtype in _PARTS for k in graph.flat([*op.operands, *op.results]))
 
 
 def lower(graph: Graph, opset: int) -> onnx.ModelProto:
@@ -38,7 +48,7 @@ def lower(graph: Graph, opset: int) -> onnx.ModelProto:
             b.nodes.append(helper.make_node("Identity", [values[leaf].name], [name]))
             outputs.append(declare(name, values[leaf].dtype))
         elif graph.is_literal(op):
-            values[op.results[0]] = b.constant(literal_value(op))
+            values[op.results[0]] = _literal(b, op)
         elif op.name not in LIST_OPS:
             values |= _apply(b, graph, op, values)
     opsets = [helper.make_opsetid("", opset)]
@@ -49,30 +59,34 @@ def lower(graph: Graph, opset: int) -> onnx.ModelProto:
     )
 
 
+def _literal(b: Builder, op: Op) -> Value:
+    array = literal_value(op)
+    return b.constant(np.stack([array.real, array.imag], -1) if array.dtype.kind == "c" else array)
+
+
+def _operand(value: Value, declared: Type) -> Value:
+    if declared.dtype not in _PARTS:
+        return value
+    return Complex(value.builder, value.name, value.dtype, value.declared, value.constant)
+
+
 def _apply(b: Builder, graph: Graph, op: Op, values: dict[int, Value]) -> dict[int, Value]:
-    function = lowering_for(op.name)
+    function = lowering_of(graph, op)
     if function is None:
-        raise DeclinedError(f"opdiff has no lowering of {op.name}.")
+        kind = " for complex tensors" if _is_complex(graph, op) else ""
+        raise DeclinedError(f"opdiff has no lowering of {op.name}{kind}.")
     parameters = list(inspect.signature(function).parameters.values())[1:]
     operands: list[Any] = []
     for operand in op.operands:
-        items = [values[leaf] for leaf in graph.leaves[operand]]
+        items = [_operand(values[leaf], graph.types[leaf]) for leaf in graph.leaves[operand]]
         operands.append(items if graph.types[operand].kind == "list" else next(iter(items), None))
     named = sum(p.kind == p.POSITIONAL_OR_KEYWORD for p in parameters)
     if any(operand is not None for operand in operands[named:]):
         raise DeclinedError("It has an operand that the lowering does not know.")
     operands = (operands + [None] * named)[:named]
-    complex_operands = [
-        any(graph.types[leaf].dtype in _PARTS for leaf in graph.leaves[k]) for k in op.operands
-    ]
     offered = {name: number(value) for name, value in op.attributes.items()}
-    offered |= {
-        "results": [graph.types[k] for k in op.results],
-        "complex_operands": complex_operands,
-    }
+    offered["results"] = [graph.types[k] for k in op.results]
     keywords = [p for p in parameters if p.kind == p.KEYWORD_ONLY]
-    if any(complex_operands) and "complex_operands" not in (p.name for p in keywords):
-        raise DeclinedError("It has a complex operand.")
     for missing in (p for p in keywords if p.name not in offered and p.default is p.empty):
         raise DeclinedError(f"It lacks the attribute {missing.name}.")
     made = function(

@@ -24,8 +24,7 @@ from opdiff.program.graph import parse_graph
 from opdiff.program.narrow import narrow
 from opdiff.runtimes.kernels import Executor
 from opdiff.runtimes.lowerings.builder import DeclinedError, OpsetError
-from opdiff.runtimes.lowerings.lower import lower
-from opdiff.runtimes.lowerings.registry import lowering_for
+from opdiff.runtimes.lowerings.lower import lower, lowering_of
 from opdiff.runtimes.workspace import Workspace
 
 OPSETS = (13, 17, 21)
@@ -120,7 +119,7 @@ def attempt(case, folder, survey):
             rng = np.random.default_rng(size)
             arrays = {f"input{k}": tensor.draw(rng, size) for k, tensor in enumerate(case.inputs)}
             samples.append(paddle_values(workspace, graph, op, probe, arrays))
-        if survey or not lowering_for(op.name):
+        if survey or not lowering_of(graph, op):
             outcome = converted(probe.text, probe, samples, case, folder)
             narrowed = narrow(probe.text, [op.name])
             if outcome != "right" and converted(narrowed, probe, samples, case, folder) == "right":
