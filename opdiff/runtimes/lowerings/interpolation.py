@@ -153,14 +153,6 @@ def _resize(b: Builder, x: Value, factors: Sequence[float], nearest: bool, centr
     )
 
 
-_METHODS = (
-    "nearest",
-    "linear",
-    "bilinear",
-    "bicubic",
-    "trilinear",
-    "legacy_nearest",
-    "legacy_bilinear",
-)
+_METHODS = "nearest", "linear", "bilinear", "bicubic", "trilinear"
 lowers(*(f"{method}_interp" for method in _METHODS))(_interpolation(antialias=False))
 lowers("interp_antialias")(_interpolation(antialias=True))
