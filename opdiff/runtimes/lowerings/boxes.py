@@ -7,6 +7,7 @@ import numpy as np
 from opdiff.runtimes.lowerings import rows
 from opdiff.runtimes.lowerings.builder import Builder, Value
 from opdiff.runtimes.lowerings.registry import lowers
+from opdiff.runtimes.lowerings.rounding import round_away
 
 _SAME_RATIO = 1e-6
 
@@ -149,3 +150,13 @@ def yolo_box(
     scores = b.Where(faint, 0, confidence * _sigmoid(b, logits))
     listed = b.sizes(-1, count * area)
     return b.Reshape(boxes, b.sizes(listed, 4)), b.Reshape(scores, b.sizes(listed, class_num))
+
+
+@lowers("box_clip")
+def box_clip(b: Builder, boxes: Value, image_info: Value) -> Value:
+    """An image's info is its height and width after scaling, and the scale."""
+    if image_info.shape[0] != 1:
+        raise rows.lod_declined()
+    size, scale = b.node("Split", image_info, [2, 1], results=2, axis=1)
+    clipped = clip_to(b, b.Reshape(boxes, [-1, 4]), round_away(b, size / scale) - 1)
+    return b.Reshape(clipped, b.Shape(boxes))
