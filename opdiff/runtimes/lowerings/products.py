@@ -1,0 +1,55 @@
+"""Products of vectors and matrices."""
+
+import functools
+
+from opdiff.runtimes.lowerings.builder import Builder, DeclinedError, Value
+from opdiff.runtimes.lowerings.idioms import exact_sum, reshaped, swapped, unsqueezed
+from opdiff.runtimes.lowerings.registry import lowers
+
+# The axis of a cross product for which none was given.
+_FIRST_AXIS_OF_THREE = 9
+
+
+@lowers("matmul")
+def matmul(b: Builder, x: Value, y: Value, *, transpose_x: bool, transpose_y: bool) -> Value:
+    left = swapped(b, x, x.rank) if transpose_x and x.rank > 1 else x
+    right = swapped(b, y, y.rank) if transpose_y and y.rank > 1 else y
+    return b.MatMul(left, right)
+
+
+@lowers("dot")
+def dot(b: Builder, x: Value, y: Value) -> Value:
+    return exact_sum(b, x * y, [x.rank - 1])
+
+
+@lowers("addmm", "baddbmm")
+def addmm(b: Builder, term: Value, x: Value, y: Value, *, beta: float, alpha: float) -> Value:
+    """With a beta of 0 the term is not read, NaN or not."""
+    product = b.MatMul(x, y) * alpha
+    return product + term * beta if beta else product
+
+
+@lowers("multi_dot")
+def multi_dot(b: Builder, factors: list[Value]) -> Value:
+    return functools.reduce(b.MatMul, factors)
+
+
+@lowers("cross")
+def cross(b: Builder, x: Value, y: Value, *, axis: int) -> Value:
+    if axis == _FIRST_AXIS_OF_THREE:
+        axis, *others = [k for k, size in enumerate(x.shape) if size in (3, -1)]
+        if others and x.shape[axis] < 0:
+            raise DeclinedError("Its axis is the first of size 3, which depends on a dynamic one.")
+
+    def term(first: list[int], second: list[int]) -> Value:
+        return b.Gather(x, first, axis=axis) * b.Gather(y, second, axis=axis)
+
+    return term([1, 2, 0], [2, 0, 1]) - term([2, 0, 1], [1, 2, 0])
+
+
+@lowers("kron")
+def kron(b: Builder, x: Value, y: Value) -> Value:
+    rank = max(x.rank, y.rank)
+    x, y = (unsqueezed(b, factor, range(rank - factor.rank)) for factor in (x, y))
+    blocks = unsqueezed(b, x, range(1, 2 * rank, 2)) * unsqueezed(b, y, range(0, 2 * rank, 2))
+    return reshaped(b, blocks, b.Shape(x) * b.Shape(y))

@@ -1,0 +1,187 @@
+"""Logarithms, inverse and higher functions, accurate for tiny and for huge operands."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from statistics import NormalDist
+
+import numpy as np
+
+from opdiff.runtimes.lowerings.arithmetic import copysign, has_minus
+from opdiff.runtimes.lowerings.builder import Builder, Value
+from opdiff.runtimes.lowerings.idioms import is_float
+from opdiff.runtimes.lowerings.registry import lowers
+
+Function = Callable[[Builder, Value], Value]
+
+# B2, B4 and so on: enough for a double's precision in Stirling's series from _SHIFT up.
+_BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
+_SHIFT = 10
+_BESSEL_SERIES_LIMIT = 20
+# The square root of -log(1 - x * x) stays below this for every double between -1 and 1.
+_ERFINV_REACH = 6.1
+
+
+def _computed_in(least: str) -> Callable[[Function], Function]:
+    """Widen the operand to this type at least. Integers give float32, as in Paddle."""
+
+    def wrap(function: Function) -> Function:
+        def widening(b: Builder, x: Value) -> Value:
+            y = function(b, x if x.dtype == "float64" else x.to(least))
+            return y.to(x.dtype if is_float(x) else "float32")
+
+        return widening
+
+    return wrap
+
+
+def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    """The constant term comes first."""
+    total = x * coefficients[-1] + coefficients[-2]
+    for coefficient in reversed(coefficients[:-2]):
+        total = total * x + coefficient
+    return total
+
+
+@lowers("log1p")
+@_computed_in("float32")
+def log1p(b: Builder, x: Value) -> Value:
+    """Kahan's way: the quotient undoes the rounding of 1 + x."""
+    rounded = 1 + x
+    unchanged = b.Equal(rounded, 1) | b.Equal(x, math.inf)
+    return b.Where(unchanged, x, b.Log(rounded) * (x / (rounded - 1)))
+
+
+@lowers("expm1")
+@_computed_in("float32")
+def expm1(b: Builder, x: Value) -> Value:
+    power = b.Exp(x)
+    small = b.Where(b.Equal(power, 1), x, (power - 1) * (x / b.Log(power)))
+    return b.Where(b.Abs(x) < 1, small, power - 1)
+
+
+@lowers("log2")
+@_computed_in("float64")
+def log2(b: Builder, x: Value) -> Value:
+    """In float64, so that a power of two gives a whole number for a floor to follow."""
+    return b.Log(x) / math.log(2)
+
+
+@lowers("log10")
+@_computed_in("float64")
+def log10(b: Builder, x: Value) -> Value:
+    return b.Log(x) / math.log(10)
+
+
+@lowers("logit")
+def logit(b: Builder, x: Value, *, eps: float) -> Value:
+    if eps:
+        x = b.Max(b.Min(x, 1 - eps), eps)
+    return b.Log(x / (1 - x))
+
+
+# ONNX Runtime has the inverse functions for float32 only.
+@lowers("asinh")
+def asinh(b: Builder, x: Value) -> Value:
+    if x.dtype != "float64":
+        return b.Asinh(x)
+    size = b.Abs(x)
+    moderate = log1p(b, size + x * x / (1 + b.Sqrt(1 + x * x)))
+    return b.Sign(x) * b.Where(size > 1e9, b.Log(size) + math.log(2), moderate)
+
+
+@lowers("acosh")
+def acosh(b: Builder, x: Value) -> Value:
+    if x.dtype != "float64":
+        return b.Acosh(x)
+    moderate = log1p(b, x - 1 + b.Sqrt(x - 1) * b.Sqrt(x + 1))
+    return b.Where(x > 1e9, b.Log(x) + math.log(2), moderate)
+
+
+@lowers("atanh")
+def atanh(b: Builder, x: Value) -> Value:
+    return (log1p(b, x) - log1p(b, -x)) / 2 if x.dtype == "float64" else b.Atanh(x)
+
+
+@lowers("atan2")
+def atan2(b: Builder, y: Value, x: Value) -> Value:
+    dtype = y.dtype if is_float(y) else "float64"
+    if y.dtype != "float64":
+        y, x = y.to("float32"), x.to("float32")
+    rise, run = b.Abs(y), b.Abs(x)
+    steep = rise > run
+    # Two zeros or two infinities have an angle, but no quotient.
+    slope = b.Where(b.Equal(rise, run), b.Sign(run), b.Where(steep, run / rise, rise / run))
+    angle = b.Atan(slope.to("float32")).to(slope.dtype)
+    if slope.dtype == "float64":
+        sine, cosine = b.Sin(angle), b.Cos(angle)
+        angle = angle + (slope * cosine - sine) / (cosine + slope * sine)
+    angle = b.Where(steep, math.pi / 2 - angle, angle)
+    return copysign(b, b.Where(has_minus(x), math.pi - angle, angle), y).to(dtype)
+
+
+@lowers("lgamma")
+@_computed_in("float64")
+def lgamma(b: Builder, x: Value) -> Value:
+    z = b.Where(x < 0, 1 - x, x)
+    small = z < _SHIFT
+    rising = functools.reduce(b.Mul, [z + k for k in range(_SHIFT)])
+    z = b.Where(small, z + _SHIFT, z)
+    terms = [number / (2 * k * (2 * k - 1)) for k, number in enumerate(_BERNOULLI, 1)]
+    y = (z - 0.5) * b.Log(z) - z + math.log(2 * math.pi) / 2 + _polynomial(1 / (z * z), terms) / z
+    y = b.Where(small, y - b.Log(rising), y)
+    sine = b.Abs(b.Sin(math.pi * (x - b.Round(x))))
+    y = b.Where(x < 0, math.log(math.pi) - b.Log(sine) - y, y)
+    return b.Where(b.IsInf(x), math.inf, b.Where(b.Equal(x, 1) | b.Equal(x, 2), 0, y))
+
+
+@lowers("digamma")
+@_computed_in("float64")
+def digamma(b: Builder, x: Value) -> Value:
+    z = b.Where(x < 0, 1 - x, x)
+    steps = functools.reduce(b.Add, [1 / (z + k) for k in range(1, _SHIFT)], 1 / z)
+    z = z + _SHIFT
+    terms = [0, *(number / (2 * k) for k, number in enumerate(_BERNOULLI, 1))]
+    y = b.Log(z) - 0.5 / z - _polynomial(1 / (z * z), terms) - steps
+    turn = math.pi * (x - b.Round(x))
+    reflected = b.Where(b.Equal(turn, 0), math.nan, y - math.pi * b.Cos(turn) / b.Sin(turn))
+    return b.Where(x < 0, reflected, y)
+
+
+@lowers("i0")
+@_computed_in("float32")
+def i0(b: Builder, x: Value) -> Value:
+    """The power series near 0 and the asymptotic one beyond, scaled to fit float32."""
+    limit, size = _BESSEL_SERIES_LIMIT, b.Abs(x)
+    near = [((limit / 2) ** k / math.factorial(k)) ** 2 for k in range(36)]
+    far = [math.comb(2 * k, k) ** 2 * math.factorial(k) / (32 * limit) ** k for k in range(20)]
+    ratio = size / limit
+    asymptotic = b.Exp(size) * _polynomial(1 / ratio, far) / b.Sqrt(2 * math.pi * size)
+    return b.Where(ratio < 1, _polynomial(ratio * ratio, near), asymptotic)
+
+
+def _erfinv_over_x(position: float) -> float:
+    """At a position from -1 to 1 along the reach."""
+    exponent = ((position + 1) / 2 * _ERFINV_REACH) ** 2
+    x = math.sqrt(-math.expm1(-exponent))
+    return -NormalDist().inv_cdf(math.exp(-exponent) / (1 + x) / 2) / math.sqrt(2) / x
+
+
+@lowers("erfinv")
+def erfinv(b: Builder, x: Value) -> Value:
+    """A Chebyshev series in the square root of -log(1 - x * x), summed by Clenshaw's rule."""
+    degree = 56 if x.dtype == "float64" else 26
+    series = np.polynomial.Chebyshev.interpolate(np.vectorize(_erfinv_over_x), degree).coef
+    # Paddle goes by way of a probability, which it rounds to the type of x.
+    z = 2 * (x * 0.5 + 0.5).to("float64") - 1
+    exponent = -b.Where(b.Abs(z) < 0.5, log1p(b, -z * z), b.Log((1 - z) * (1 + z)))
+    position = b.Sqrt(exponent) * (2 / _ERFINV_REACH) - 1
+    twice, last, previous = (
+        2 * position,
+        b.constant(series[-1], "float64"),
+        b.constant(0, "float64"),
+    )
+    for coefficient in series[-2:0:-1]:
+        last, previous = twice * last - previous + coefficient, last
+    y = z * (position * last - previous + series[0])
+    return b.Where(b.Abs(z) >= 1, z * math.inf, y).to(x.dtype)
