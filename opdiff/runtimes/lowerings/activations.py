@@ -3,8 +3,11 @@
 import math
 
 from opdiff.runtimes.lowerings.builder import Builder, DeclinedError, Value
+from opdiff.runtimes.lowerings.elementary import erf
+from opdiff.runtimes.lowerings.idioms import scalar
 from opdiff.runtimes.lowerings.registry import lowers
 from opdiff.runtimes.lowerings.spatial import along, is_channels_last
+from opdiff.runtimes.lowerings.special_functions import computed_in
 
 # Paddle's softmax raises scores to this far below the largest.
 _SOFTMAX_FLOOR = -64
@@ -14,10 +17,8 @@ _SOFTMAX_FLOOR = -64
 def gelu(b: Builder, x: Value, *, approximate: bool) -> Value:
     if approximate:
         gate = b.Tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * (x * x * x)))
-    elif x.dtype == "float64":
-        raise DeclinedError("It is in float64, for which ONNX Runtime has no Erf.")
     else:
-        gate = b.Erf(x / math.sqrt(2))
+        gate = erf(b, x / math.sqrt(2))
     return 0.5 * x * (1 + gate)
 
 
@@ -51,6 +52,60 @@ def prelu(b: Builder, x: Value, slopes: Value, *, data_format: str, mode: str) -
 def softplus(b: Builder, x: Value, *, beta: float, threshold: float) -> Value:
     scaled = x * beta
     return b.Where(scaled > threshold, x, b.Log(1 + b.Exp(scaled)) / beta)
+
+
+@lowers("sigmoid")
+@computed_in("float32")
+def sigmoid(b: Builder, x: Value) -> Value:
+    """ONNX Runtime's Sigmoid is an approximation whose error, near 0, is as large as its value."""
+    return 1 / (1 + b.Exp(-x))
+
+
+@lowers("silu", "swish")
+@computed_in("float32")
+def silu(b: Builder, x: Value) -> Value:
+    return x / (1 + b.Exp(-x))
+
+
+@lowers("mish")
+def mish(b: Builder, x: Value) -> Value:
+    """Paddle's threshold only saves work: beyond 20 the gate is 1 either way."""
+    return x * b.Tanh(b.Log(1 + b.Exp(x)))
+
+
+@lowers("tanh_shrink")
+def tanh_shrink(b: Builder, x: Value) -> Value:
+    return x - b.Tanh(x)
+
+
+@lowers("relu")
+def relu(b: Builder, x: Value) -> Value:
+    """In Paddle, NaN gives 0."""
+    return b.Where(x > 0, x, 0)
+
+
+@lowers("relu6")
+def relu6(b: Builder, x: Value) -> Value:
+    return b.Clip(x, 0, 6)
+
+
+@lowers("dropout")
+def dropout(
+    b: Builder,
+    x: Value,
+    _seed: Value | None,
+    rate: Value | None,
+    *,
+    is_test: bool,
+    mode: str,
+    p: float = 0,
+) -> Value:
+    """Older programs have the rate as the attribute p."""
+    if not is_test:
+        raise DeclinedError("It is in training mode, where it drops elements at random.")
+    if mode == "upscale_in_train":
+        return x
+    return x * (1 - (scalar(b, rate, "float32") if rate else b.constant(float(p)))).to(x.dtype)
 
 
 @lowers("logsigmoid")
@@ -129,7 +184,7 @@ def swiglu(b: Builder, x: Value, y: Value | None) -> Value:
     if y is None:
         half = b.sizes(b.size(x, -1) / 2)
         x, y = b.Slice(x, [0], half, [-1]), b.Slice(x, half, half * 2, [-1])
-    return x / (1 + b.Exp(-x)) * y
+    return silu(b, x) * y
 
 
 def _below_largest(b: Builder, x: Value, axis: int) -> Value:
@@ -145,3 +200,8 @@ def softmax(b: Builder, x: Value, *, axis: int) -> Value:
 @lowers("log_softmax")
 def log_softmax(b: Builder, x: Value, *, axis: int) -> Value:
     return b.LogSoftmax(_below_largest(b, x, axis), axis=axis) if x.rank else b.constant(0, x.dtype)
+
+
+@lowers("fused_softmax_mask")
+def masked_softmax(b: Builder, x: Value, mask: Value) -> Value:
+    return softmax(b, Value(b, (x + mask).name, x.dtype, x.shape), axis=-1)

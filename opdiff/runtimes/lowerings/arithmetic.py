@@ -3,6 +3,7 @@
 import functools
 import operator
 
+from opdiff.program.model import Type
 from opdiff.runtimes.lowerings.builder import Builder, DeclinedError, Value
 from opdiff.runtimes.lowerings.idioms import is_float, repeated, scalar, where, widened
 from opdiff.runtimes.lowerings.registry import lowers
@@ -17,6 +18,26 @@ def scale(b: Builder, x: Value, factor: Value, *, bias: float, bias_after_scale:
     if factor.constant is None or factor.constant.item() != 1:
         y = y * widened(scalar(b, factor, x.dtype))
     return (y + shift if bias and bias_after_scale else y).to(x.dtype)
+
+
+@lowers("cast")
+def cast(b: Builder, x: Value, *, dtype: str) -> Value:
+    return x.to(dtype)
+
+
+@lowers("add")
+def add(b: Builder, x: Value, y: Value) -> Value:
+    return (widened(x) + widened(y)).to(x.dtype)
+
+
+@lowers("subtract")
+def subtract(b: Builder, x: Value, y: Value) -> Value:
+    return (widened(x) - widened(y)).to(x.dtype)
+
+
+@lowers("multiply")
+def multiply(b: Builder, x: Value, y: Value) -> Value:
+    return (widened(x) * widened(y)).to(x.dtype)
 
 
 @lowers("increment")
@@ -143,3 +164,19 @@ def floor_divide(b: Builder, x: Value, y: Value) -> Value:
     return b.Where(b.Equal(y, 0), quotient, whole + (nearly_whole - whole > 0.5).to(x.dtype)).to(
         dtype
     )
+
+
+@lowers("remainder")
+def remainder(b: Builder, x: Value, y: Value) -> Value:
+    """It has the sign of the divisor."""
+    dtype, x, y = x.dtype, widened(x), widened(y)
+    if not is_float(x):
+        return b.Mod(x, y).to(dtype)
+    rest = b.Mod(x, y, fmod=1)
+    return b.Where(~b.Equal(rest, 0) & b.Xor(rest < 0, y < 0), rest + y, rest).to(dtype)
+
+
+@lowers("divide")
+def divide(b: Builder, x: Value, y: Value, *, results: list[Type]) -> Value:
+    dtype = results[0].dtype
+    return (widened(x.to(dtype)) / widened(y.to(dtype))).to(dtype)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from opdiff.program.model import Type
+from opdiff.runtimes.lowerings.arithmetic import copysign
 from opdiff.runtimes.lowerings.builder import Builder, DeclinedError, Value
 from opdiff.runtimes.lowerings.registry import Complex, lowers_complex
 from opdiff.runtimes.lowerings.spatial import padded
@@ -16,17 +17,17 @@ def _parts(b: Builder, x: Value) -> tuple[Value, Value]:
     return x, b.full(b.Shape(x), 0, x.dtype)
 
 
-def _join(b: Builder, real: Value, imag: Value) -> Value:
+def join(b: Builder, real: Value, imag: Value) -> Value:
     return b.Concat(b.Unsqueeze(real, [-1]), b.Unsqueeze(imag, [-1]), axis=-1)
 
 
 def _pairs(b: Builder, x: Value) -> Value:
-    return x if isinstance(x, Complex) else _join(b, *_parts(b, x))
+    return x if isinstance(x, Complex) else join(b, *_parts(b, x))
 
 
 @lowers_complex("complex")
 def complex_(b: Builder, real: Value, imag: Value) -> Value:
-    return _join(b, b.Expand(real, b.Shape(imag)), b.Expand(imag, b.Shape(real)))
+    return join(b, b.Expand(real, b.Shape(imag)), b.Expand(imag, b.Shape(real)))
 
 
 @lowers_complex("as_real", "as_complex", "assign")
@@ -84,7 +85,47 @@ def angle(b: Builder, x: Value) -> Value:
 @lowers_complex("exp")
 def exp(b: Builder, x: Value) -> Value:
     re, im = _parts(b, x)
-    return b.Unsqueeze(b.Exp(re), [-1]) * _join(b, b.Cos(im), b.Sin(im))
+    return b.Unsqueeze(b.Exp(re), [-1]) * join(b, b.Cos(im), b.Sin(im))
+
+
+def _logarithm(b: Builder, x: Value) -> tuple[Value, Value]:
+    return b.Log(magnitude(b, x)), angle(b, x)
+
+
+@lowers_complex("log")
+def log(b: Builder, x: Value) -> Value:
+    return join(b, *_logarithm(b, x))
+
+
+@lowers_complex("square")
+def square(b: Builder, x: Value) -> Value:
+    return multiply(b, x, x)
+
+
+@lowers_complex("sqrt")
+def sqrt(b: Builder, x: Value) -> Value:
+    """The larger part comes first, since it has no cancellation."""
+    re, im = _parts(b, x)
+    large = b.Sqrt(magnitude(b, x) / 2 + b.Abs(re) / 2)
+    small = b.Where(b.Equal(large, 0), 0, b.Abs(im) / (2 * large))
+    rise = copysign(b, b.Where(re < 0, large, small), im)
+    return join(b, b.Where(re < 0, small, large), rise)
+
+
+@lowers_complex("elementwise_pow")
+def power(b: Builder, x: Value, y: Value) -> Value:
+    (p, q), (r, s) = _logarithm(b, x), _parts(b, y)
+    turn = p * s + q * r
+    z = b.Unsqueeze(b.Exp(p * r - q * s), [-1]) * join(b, b.Cos(turn), b.Sin(turn))
+    of_zero = b.Unsqueeze(b.Equal(p, -np.inf) & (r > 0), [-1])
+    return b.Where(of_zero, 0, z)
+
+
+@lowers_complex("full_like")
+def full_like(b: Builder, x: Value, value: Value, *, results: list[Type]) -> Value:
+    dtype, sizes = results[0].dtype, b.Shape(_parts(b, x)[0])
+    re, im = (b.Expand(b.Reshape(part, []), sizes) for part in _parts(b, value))
+    return join(b, re, im).to(_PART_DTYPES[dtype]) if dtype in _PART_DTYPES else re.to(dtype)
 
 
 @lowers_complex("scale")
@@ -109,7 +150,7 @@ def subtract(b: Builder, x: Value, y: Value) -> Value:
 @lowers_complex("multiply")
 def multiply(b: Builder, x: Value, y: Value) -> Value:
     (p, q), (r, s) = _parts(b, x), _parts(b, y)
-    return _join(b, p * r - q * s, p * s + q * r)
+    return join(b, p * r - q * s, p * s + q * r)
 
 
 @lowers_complex("divide")
@@ -119,7 +160,7 @@ def divide(b: Builder, x: Value, y: Value) -> Value:
     large = b.Max(b.Abs(r), b.Abs(s))
     u, v = r / large, s / large
     divisor = r * u + s * v
-    return _join(b, (p * u + q * v) / divisor, (q * u - p * v) / divisor)
+    return join(b, (p * u + q * v) / divisor, (q * u - p * v) / divisor)
 
 
 @lowers_complex("matmul")
@@ -131,7 +172,7 @@ def matmul(b: Builder, x: Value, y: Value, *, transpose_x: bool, transpose_y: bo
         return [b.Transpose(part, perm=order) if swap else part for part in _parts(b, operand)]
 
     (p, q), (r, s) = factors(x, transpose_x), factors(y, transpose_y)
-    return _join(b, b.MatMul(p, r) - b.MatMul(q, s), b.MatMul(p, s) + b.MatMul(q, r))
+    return join(b, b.MatMul(p, r) - b.MatMul(q, s), b.MatMul(p, s) + b.MatMul(q, r))
 
 
 def _vector(b: Builder, given: Value | list[Value]) -> Value:
@@ -212,4 +253,4 @@ def stack(b: Builder, parts: list[Value], *, axis: int) -> Value:
 def pad(b: Builder, x: Value, value: Value, *, paddings: list[int]) -> Value:
     pairs = list(zip(paddings[::2], paddings[1::2], strict=True))
     parts = zip(_parts(b, x), _parts(b, value), strict=True)
-    return _join(b, *(padded(b, p, pairs, b.Reshape(fill.to(x.dtype), [])) for p, fill in parts))
+    return join(b, *(padded(b, p, pairs, b.Reshape(fill.to(x.dtype), [])) for p, fill in parts))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from opdiff.program.model import Type
-from opdiff.runtimes.lowerings.builder import Builder, Value
+from opdiff.runtimes.lowerings.builder import Builder, DeclinedError, Value
 from opdiff.runtimes.lowerings.idioms import (
     Integers,
     appended,
@@ -18,6 +18,7 @@ from opdiff.runtimes.lowerings.idioms import (
     where,
     widened,
 )
+from opdiff.runtimes.lowerings.indexing import written
 from opdiff.runtimes.lowerings.registry import lowers
 
 
@@ -28,6 +29,13 @@ def arange(b: Builder, start: Value, end: Value, step: Value, *, dtype: str) -> 
         return (start + b.Range(b.constant(0, start.dtype), end - start, step)).to(dtype)
     # Range rounds the length in another type than Paddle. Both add step upon step.
     length = b.Max(b.Ceil((end - start) / step).to("int64"), 0)
+    return b.CumSum(b.Where(b.Equal(b.arange(length), 0), start, step), 0).to(dtype)
+
+
+@lowers("range_v2")
+def inclusive_range(b: Builder, start: Value, end: Value, step: Value, *, dtype: str) -> Value:
+    start, end, step = (widened(scalar(b, x, dtype)) for x in (start, end, step))
+    length = ((end - start) / step + 1).to("int64")
     return b.CumSum(b.Where(b.Equal(b.arange(length), 0), start, step), 0).to(dtype)
 
 
@@ -67,6 +75,24 @@ def full_with_tensor(b: Builder, value: Value, shape: Integers, *, dtype: str) -
     return b.Expand(scalar(b, value, dtype), integers(b, shape))
 
 
+@lowers("full_batch_size_like")
+def full_batch_size_like(
+    b: Builder,
+    x: Value,
+    *,
+    shape: list[int],
+    dtype: str,
+    value: float,
+    input_dim_idx: int,
+    output_dim_idx: int,
+) -> Value:
+    sizes: list[int | Value] = [*shape]
+    sizes[output_dim_idx] = b.size(x, input_dim_idx)
+    if any(isinstance(size, int) and size < 0 for size in sizes):
+        raise DeclinedError("Its shape has a second dynamic axis, which Paddle cannot fill.")
+    return b.full(b.sizes(*sizes), value, dtype)
+
+
 def diagonal_numbers(b: Builder, rows: Value, columns: Value) -> Value:
     """For each element of a matrix, how far it lies above the main diagonal."""
     return b.arange(columns) - b.Unsqueeze(b.arange(rows), [1])
@@ -76,6 +102,18 @@ def diagonal_numbers(b: Builder, rows: Value, columns: Value) -> Value:
 def eye(b: Builder, num_rows: Value, num_columns: Value, *, dtype: str) -> Value:
     rows, columns = scalar(b, num_rows), scalar(b, num_columns)
     return b.Equal(diagonal_numbers(b, rows, b.Where(columns < 0, rows, columns)), 0).to(dtype)
+
+
+@lowers("tril")
+def tril(b: Builder, x: Value, *, diagonal: int) -> Value:
+    kept = diagonal_numbers(b, b.size(x, -2), b.size(x, -1)) <= diagonal
+    return where(b, kept, x, b.constant(0, x.dtype))
+
+
+@lowers("triu")
+def triu(b: Builder, x: Value, *, diagonal: int) -> Value:
+    kept = diagonal_numbers(b, b.size(x, -2), b.size(x, -1)) >= diagonal
+    return where(b, kept, x, b.constant(0, x.dtype))
 
 
 @lowers("tril_indices")
@@ -123,6 +161,14 @@ def diagonal(b: Builder, x: Value, *, offset: int, axis1: int, axis2: int) -> Va
     steps = b.arange(b.Min(rows - top, columns - left))
     matrices = as_rows(b, x, [axis1 % x.rank, axis2 % x.rank])
     return b.Gather(matrices, (steps + top) * columns + steps + left, axis=-1)
+
+
+@lowers("fill_diagonal_tensor")
+def fill_diagonal_tensor(
+    b: Builder, x: Value, y: Value, *, offset: int, dim1: int, dim2: int
+) -> Value:
+    places = Value(b, reshaped(b, b.arange(b.Size(x)), b.Shape(x)).name, "int64", x.shape)
+    return written(b, x, diagonal(b, places, offset=offset, axis1=dim1, axis2=dim2), y)
 
 
 @lowers("diag")

@@ -20,3 +20,18 @@ def label_smooth(b: Builder, labels: Value, prior: Value | None, *, epsilon: flo
 def bilinear(b: Builder, x: Value, y: Value, weight: Value, bias: Value | None) -> Value:
     forms = b.Transpose(b.reduce("Sum", b.MatMul(x, weight) * y, [2]))
     return forms + bias if bias else forms
+
+
+@lowers("embedding")
+def embedding(b: Builder, ids: Value, table: Value, *, padding_idx: int) -> Value:
+    if padding_idx == -1:
+        return b.Gather(table, ids)
+    return b.Where(b.Unsqueeze(b.Equal(ids, padding_idx), [-1]), 0, b.Gather(table, ids))
+
+
+@lowers("shard_index")
+def shard_index(
+    b: Builder, ids: Value, *, index_num: int, nshards: int, shard_id: int, ignore_value: int
+) -> Value:
+    size = -(-index_num // nshards)
+    return b.Where(b.Equal(ids / size, shard_id), ids - shard_id * size, ignore_value)

@@ -6,7 +6,15 @@ indices wins as in Paddle. Its ScatterND shares them out among threads.
 
 from opdiff.runtimes.lowerings.arithmetic import floor_divide
 from opdiff.runtimes.lowerings.builder import Builder, DeclinedError, Value
-from opdiff.runtimes.lowerings.idioms import flat, is_float, part, reshaped, true_at, unsqueezed
+from opdiff.runtimes.lowerings.idioms import (
+    flat,
+    is_float,
+    known_axis,
+    part,
+    reshaped,
+    true_at,
+    unsqueezed,
+)
 from opdiff.runtimes.lowerings.registry import lowers
 
 # Paddle's name of a reduction: ONNX's, and the opset that brought it.
@@ -38,6 +46,73 @@ def written(b: Builder, x: Value, offsets: Value, value: Value, reduce: str = "a
 def _spread(b: Builder, index: Value, updates: Value, axis: int, rank: int) -> Value:
     """One index for each slice along the axis, repeated for each element of that slice."""
     return b.Expand(unsqueezed(b, flat(b, index), range(1, rank - axis)), b.Shape(updates))
+
+
+@lowers("gather")
+def gather(b: Builder, x: Value, index: Value, axis: Value) -> Value:
+    """A column of indices counts as a vector."""
+    return b.Gather(
+        x, flat(b, index) if index.rank > 1 else index, axis=known_axis(b, axis, x.rank)
+    )
+
+
+@lowers("index_select")
+def index_select(b: Builder, x: Value, index: Value, *, axis: int) -> Value:
+    return b.Gather(x, flat(b, index), axis=axis)
+
+
+@lowers("take_along_axis")
+def take_along_axis(b: Builder, x: Value, at: Value, *, axis: int) -> Value:
+    return b.GatherElements(x, at, axis=axis)
+
+
+@lowers("index_sample")
+def index_sample(b: Builder, x: Value, at: Value) -> Value:
+    return b.GatherElements(x, at, axis=1)
+
+
+def _coordinates(b: Builder, index: Value) -> list[Value]:
+    if index.shape[-1] < 0:
+        raise DeclinedError("The number of coordinates in an index is only known at run time.")
+    return [b.Gather(index, k, axis=-1).to("int64") for k in range(index.shape[-1])]
+
+
+def _offsets(b: Builder, x: Value, coordinates: list[Value], start: Value) -> Value:
+    """Into the flattened x, of the whole blocks at these coordinates of its first axes."""
+    offsets = start
+    for axis in range(x.rank):
+        size = b.size(x, axis)
+        if axis < len(coordinates):
+            at = coordinates[axis]
+            offsets = offsets * size + b.Where(at < 0, at + size, at)
+        else:
+            offsets = b.Unsqueeze(offsets * size, [-1]) + b.arange(size)
+    return offsets
+
+
+def _indexed(b: Builder, x: Value, index: Value) -> Value:
+    zeros = b.full(part(b, b.Shape(index), 0, -1), 0, "int64")
+    return _offsets(b, x, _coordinates(b, index), zeros)
+
+
+@lowers("gather_nd")
+def gather_nd(b: Builder, x: Value, index: Value) -> Value:
+    if index.shape[-1]:
+        return b.GatherND(x, index.to("int64"))
+    return b.Gather(flat(b, x), _indexed(b, x, index))
+
+
+@lowers("scatter_nd_add")
+def scatter_nd_add(b: Builder, x: Value, index: Value, updates: Value) -> Value:
+    return written(b, x, _indexed(b, x, index), updates, "add")
+
+
+@lowers("multiplex")
+def multiplex(b: Builder, candidates: list[Value], index: Value) -> Value:
+    stacked = b.Concat(*(b.Unsqueeze(x, [0]) for x in candidates), axis=0)
+    choices = b.Reshape(index.to("int64"), [-1, 1])
+    rows = b.Unsqueeze(b.arange(b.size(choices, 0)), [1])
+    return b.GatherND(stacked, b.Concat(choices, rows, axis=1))
 
 
 @lowers("masked_select")
@@ -72,14 +147,7 @@ def index_put(
     coordinates: list[Value] = []
     for index in indices:
         coordinates += true_at(b, index) if index.dtype == "bool" else [index.to("int64")]
-    offsets = b.constant(0, "int64")
-    for axis in range(x.rank):
-        size = b.size(x, axis)
-        if axis < len(coordinates):
-            at = coordinates[axis]
-            offsets = offsets * size + b.Where(at < 0, at + size, at)
-        else:
-            offsets = b.Unsqueeze(offsets * size, [-1]) + b.arange(size)
+    offsets = _offsets(b, x, coordinates, b.constant(0, "int64"))
     return written(b, x, offsets, value, "add" if accumulate else "assign")
 
 

@@ -41,6 +41,11 @@ def less_equal(b: Builder, x: Value, y: Value) -> Value:
     return widened(x) <= widened(y)
 
 
+@lowers("greater_than")
+def greater_than(b: Builder, x: Value, y: Value) -> Value:
+    return widened(x) > widened(y)
+
+
 @lowers("greater_equal")
 def greater_equal(b: Builder, x: Value, y: Value) -> Value:
     return widened(x) >= widened(y)

@@ -15,6 +15,7 @@ from opdiff.runtimes.lowerings.idioms import (
     as_rows,
     bit_length,
     flat,
+    integers,
     is_float,
     is_nan,
     positive_axes,
@@ -46,6 +47,17 @@ def _picked(b: Builder, rows: Value, at: Value, axes: list[int], keepdim: bool) 
 @lowers("argsort")
 def argsort(b: Builder, x: Value, *, axis: int, descending: bool) -> tuple[Value, ...]:
     return tuple(_sorted(b, x, axis, descending)) if x.rank else (x, b.constant(0, "int64"))
+
+
+@lowers("topk")
+def topk(b: Builder, x: Value, k: Value, *, axis: int, largest: bool) -> tuple[Value, ...]:
+    """Always sorted, which is one of the orders that an unsorted one may have."""
+    if not x.rank:
+        return x, b.constant(0, "int64")
+    values, indices = b.node(
+        "TopK", widened(x), integers(b, k), results=2, axis=axis, largest=int(largest)
+    )
+    return values.to(x.dtype), indices
 
 
 @lowers("kthvalue")

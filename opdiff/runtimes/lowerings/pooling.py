@@ -40,9 +40,12 @@ class _Windows:
     width: Size
     stride: int | None = None
     before: Size = 0
+    given_bounds: tuple[Value, Value] | None = None
 
     def bounds(self, b: Builder) -> tuple[Value, Value]:
         """Where each starts and stops, which may be in the padding."""
+        if self.given_bounds:
+            return self.given_bounds
         k = b.arange(self.count)
         if self.stride is None:
             return k * self.size / self.count, ((k + 1) * self.size + self.count - 1) / self.count
@@ -75,6 +78,23 @@ def _adaptive(size: Size, count: Size) -> _Windows:
     if isinstance(size, int) and isinstance(count, int) and size and size % count == 0:
         return _Windows(size, count, size // count, size // count)
     return _Windows(size, count, quotient(size + count - 1, count) + 1)
+
+
+def _fractional(b: Builder, size: Size, count: int, width: int, phase: float) -> _Windows:
+    """Their starts are a fraction apart, in float32. Without a width, each ends at the next."""
+    length = b.sizes(size)
+    spacing = (length - width).to("float32") / max(count - bool(width), 1)
+    shift = b.constant(float(phase))
+    if not width:
+        least = length / count
+        first = (least + 2).to("float32") / spacing - 1
+        last = (length + 1 - least).to("float32") / spacing - (count - 1)
+        shift = shift * b.Min(first, last)
+    edges = ((b.arange(count + 1, "float32") + shift) * spacing).to("int64")
+    edges = edges - (shift * spacing).to("int64")
+    starts = b.Slice(edges, [0], [count])
+    stops = starts + width if width else b.Slice(edges, [1], [count + 1])
+    return _Windows(size, count, width or quotient(size, count) + 2, given_bounds=(starts, stops))
 
 
 def _windows(
@@ -189,9 +209,23 @@ def max_pool_with_index(
     adaptive: bool,
     ceil_mode: bool = False,
 ) -> tuple[Value, Value]:
-    """An index counts within one plane. The first maximum wins, NaN never, and none gives -1."""
     options = strides, paddings, "EXPLICIT", ceil_mode, global_pooling, adaptive
-    windows, axes = _windows(b, x, kernel_size, *options), x.rank - 2
+    return _maximum_and_index(b, x, _windows(b, x, kernel_size, *options))
+
+
+@lowers("fractional_max_pool2d", "fractional_max_pool3d")
+def fractional_max_pool(
+    b: Builder, x: Value, *, output_size: list[int], kernel_size: list[int], random_u: float
+) -> tuple[Value, Value]:
+    if not random_u:
+        raise DeclinedError("Without random_u its windows are random.")
+    axes = zip(extents(b, x), output_size, kernel_size, strict=True)
+    return _maximum_and_index(b, x, [_fractional(b, *axis, random_u) for axis in axes])
+
+
+def _maximum_and_index(b: Builder, x: Value, windows: Sequence[_Windows]) -> tuple[Value, Value]:
+    """An index counts within one plane. The first maximum wins, NaN never, and none gives -1."""
+    axes = x.rank - 2
     sizes = [each.size for each in windows]
     area = b.reduce("Prod", b.sizes(*sizes))
     places = b.Reshape(b.arange(area), b.sizes(*sizes))

@@ -17,6 +17,18 @@ def matmul(b: Builder, x: Value, y: Value, *, transpose_x: bool, transpose_y: bo
     return b.MatMul(left, right)
 
 
+@lowers("bmm", "mv")
+def plain_product(b: Builder, x: Value, y: Value) -> Value:
+    return b.MatMul(x, y)
+
+
+@lowers("linear_v2")
+def linear(
+    b: Builder, x: Value, weight: Value, bias: Value, *, transpose_weight: bool = False
+) -> Value:
+    return matmul(b, x, weight, transpose_x=False, transpose_y=transpose_weight) + bias
+
+
 @lowers("dot")
 def dot(b: Builder, x: Value, y: Value) -> Value:
     return exact_sum(b, x * y, [x.rank - 1])

@@ -27,7 +27,7 @@ from opdiff.runtimes.lowerings.registry import lowers
 _MOST_FACTORS_UNROLLED = 8
 
 
-def _axes(
+def reduced_axes(
     b: Builder, x: Value, axis: Integers | Sequence[int], everything: bool = False
 ) -> list[int]:
     """From an operand or from an attribute."""
@@ -41,7 +41,7 @@ def _axes(
 
 @lowers("sum")
 def total(b: Builder, x: Value, axis: Integers, *, keepdim: bool, results: list[Type]) -> Value:
-    dtype, axes = results[0].dtype, _axes(b, x, axis)
+    dtype, axes = results[0].dtype, reduced_axes(b, x, axis)
     if x.dtype == "bool" and dtype == "int64":
         return b.reduce("Sum", x.to(dtype), axes, keepdim)
     return exact_sum(b, x.to(dtype), axes, keepdim)
@@ -50,7 +50,7 @@ def total(b: Builder, x: Value, axis: Integers, *, keepdim: bool, results: list[
 @lowers("nansum")
 def nansum(b: Builder, x: Value, *, axis: list[int], keepdim: bool, results: list[Type]) -> Value:
     numbers = b.Where(b.IsNaN(x), 0, x) if is_float(x) else x
-    return exact_sum(b, numbers.to(results[0].dtype), _axes(b, x, axis), keepdim)
+    return exact_sum(b, numbers.to(results[0].dtype), reduced_axes(b, x, axis), keepdim)
 
 
 def _mean(b: Builder, x: Value, axes: list[int], keepdim: bool) -> Value:
@@ -62,17 +62,17 @@ def _mean(b: Builder, x: Value, axes: list[int], keepdim: bool) -> Value:
 
 @lowers("mean")
 def mean(b: Builder, x: Value, axis: Integers, *, keepdim: bool) -> Value:
-    return _mean(b, x, _axes(b, x, axis), keepdim)
+    return _mean(b, x, reduced_axes(b, x, axis), keepdim)
 
 
 @lowers("mean_all")
 def mean_all(b: Builder, x: Value) -> Value:
-    return _mean(b, x, _axes(b, x, []), False)
+    return _mean(b, x, reduced_axes(b, x, []), False)
 
 
 @lowers("var")
 def var(b: Builder, x: Value, *, axis: list[int], keepdim: bool, correction: float) -> Value:
-    axes, wide = _axes(b, x, axis), widened(x)
+    axes, wide = reduced_axes(b, x, axis), widened(x)
     squares = b.reduce("SumSquare", wide - _mean(b, wide, axes, True), axes, keepdim)
     freedom = count_along(b, x, axes).to(wide.dtype) - correction
     return b.Where(freedom < 0, 0, squares / freedom).to(x.dtype)
@@ -85,7 +85,7 @@ def std(b: Builder, x: Value, *, axis: list[int], keepdim: bool, correction: flo
 
 @lowers("prod")
 def prod(b: Builder, x: Value, axis: Integers, *, keepdim: bool, reduce_all: bool) -> Value:
-    axes = _axes(b, x, axis, reduce_all)
+    axes = reduced_axes(b, x, axis, reduce_all)
     if is_float(x):
         return b.reduce("Prod", x, axes, keepdim)
     # ONNX Runtime's ReduceProd multiplies integers as doubles.
@@ -112,38 +112,38 @@ def _extreme(b: Builder, kind: str, x: Value, axes: list[int], keepdim: bool) ->
 
 @lowers("max")
 def largest(b: Builder, x: Value, axis: Integers, *, keepdim: bool) -> Value:
-    return _extreme(b, "Max", x, _axes(b, x, axis), keepdim)
+    return _extreme(b, "Max", x, reduced_axes(b, x, axis), keepdim)
 
 
 @lowers("min")
 def smallest(b: Builder, x: Value, axis: Integers, *, keepdim: bool) -> Value:
-    return _extreme(b, "Min", x, _axes(b, x, axis), keepdim)
+    return _extreme(b, "Min", x, reduced_axes(b, x, axis), keepdim)
 
 
 @lowers("amax")
 def amax(b: Builder, x: Value, *, axis: list[int], keepdim: bool) -> Value:
-    return _extreme(b, "Max", x, _axes(b, x, axis), keepdim)
+    return _extreme(b, "Max", x, reduced_axes(b, x, axis), keepdim)
 
 
 @lowers("amin")
 def amin(b: Builder, x: Value, *, axis: list[int], keepdim: bool) -> Value:
-    return _extreme(b, "Min", x, _axes(b, x, axis), keepdim)
+    return _extreme(b, "Min", x, reduced_axes(b, x, axis), keepdim)
 
 
 @lowers("any")
 def any_true(b: Builder, x: Value, *, axis: list[int], keepdim: bool) -> Value:
-    return any_along(b, x.to("bool"), _axes(b, x, axis), keepdim)
+    return any_along(b, x.to("bool"), reduced_axes(b, x, axis), keepdim)
 
 
 @lowers("all")
 def all_true(b: Builder, x: Value, *, axis: list[int], keepdim: bool) -> Value:
-    return ~any_along(b, ~x.to("bool"), _axes(b, x, axis), keepdim)
+    return ~any_along(b, ~x.to("bool"), reduced_axes(b, x, axis), keepdim)
 
 
 @lowers("logsumexp")
 def logsumexp(b: Builder, x: Value, *, axis: list[int], keepdim: bool, reduce_all: bool) -> Value:
     """As in Paddle, an infinite maximum gives NaN."""
-    axes = _axes(b, x, axis, reduce_all)
+    axes = reduced_axes(b, x, axis, reduce_all)
     top = b.reduce("Max", x, axes, True)
     y = top + b.Log(b.reduce("Sum", b.Exp(x - top), axes, True))
     return y if keepdim or not axes else b.Squeeze(y, axes)
@@ -169,14 +169,14 @@ def _norm(b: Builder, x: Value, order: float, axes: list[int], keepdim: bool) ->
 def p_norm(
     b: Builder, x: Value, *, porder: float, axis: int, keepdim: bool, asvector: bool
 ) -> Value:
-    return _norm(b, x, porder, _axes(b, x, [axis], asvector), keepdim)
+    return _norm(b, x, porder, reduced_axes(b, x, [axis], asvector), keepdim)
 
 
 @lowers("frobenius_norm")
 def frobenius_norm(
     b: Builder, x: Value, axis: Integers, *, keep_dim: bool, reduce_all: bool
 ) -> Value:
-    return _norm(b, x, 2, _axes(b, x, axis, reduce_all), keep_dim)
+    return _norm(b, x, 2, reduced_axes(b, x, axis, reduce_all), keep_dim)
 
 
 @lowers("dist")
@@ -187,6 +187,40 @@ def dist(b: Builder, x: Value, y: Value, *, p: float) -> Value:
 @lowers("squared_l2_norm")
 def squared_l2_norm(b: Builder, x: Value) -> Value:
     return b.reduce("SumSquare", flat(b, x), [0], True)
+
+
+@lowers("l1_norm")
+def l1_norm(b: Builder, x: Value) -> Value:
+    return _norm(b, x, 1, [], False)
+
+
+@lowers("renorm")
+def renorm(b: Builder, x: Value, *, p: float, axis: int, max_norm: float) -> Value:
+    others = [k for k in range(x.rank) if k != axis % x.rank]
+    norms = _norm(b, x, p, others, True) if others else b.Abs(x)
+    return b.Where(norms > max_norm, x * (max_norm / norms), x)
+
+
+@lowers("clip_by_norm")
+def clip_by_norm(b: Builder, x: Value, *, max_norm: float) -> Value:
+    norm = _norm(b, x, 2, [], False)
+    return x * b.Where(norm <= max_norm, 1, max_norm / norm)
+
+
+@lowers("reduce_as")
+def reduce_as(b: Builder, x: Value, target: Value, *, results: list[Type]) -> Value:
+    """An axis is summed where the target's size is 1, which may show only at run time."""
+    extra, y = x.rank - target.rank, x.to(results[0].dtype)
+    if extra:
+        y = exact_sum(b, y, range(extra))
+
+    def summed(y: Value, axis: int) -> Value:
+        single = b.Equal(b.size(target, axis), 1)
+        return b.branch(single, lambda: [exact_sum(b, y, [axis], True)], lambda: [y])[0]
+
+    for axis, size in enumerate(target.shape):
+        y = exact_sum(b, y, [axis], True) if size == 1 else summed(y, axis) if size < 0 else y
+    return y
 
 
 def _position(b: Builder, kind: str, x: Value, axis: Value, keepdims: bool, flatten: bool) -> Value:

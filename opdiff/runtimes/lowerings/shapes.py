@@ -170,3 +170,28 @@ def repeat_each(b: Builder, x: Value, repeats: Value, *, axis: int) -> Value:
     counts = b.Expand(repeats.to("int64"), b.sizes(b.size(x, axis)))
     sources = bisect(b, b.CumSum(counts, 0), b.arange(b.reduce("Sum", counts)), right=True)
     return b.Gather(x, sources, axis=axis)
+
+
+@lowers("reverse")
+def reverse(b: Builder, x: Value, axis: Integers) -> Value:
+    return flip(b, x, axis=integers(b, axis).known("axis"))
+
+
+@lowers("unbind", "unstack")
+def unbind(b: Builder, x: Value, *, axis: int, results: list[Type]) -> list[Value]:
+    return [b.Gather(x, k, axis=axis) for k in range(len(results[0].items))]
+
+
+@lowers("assign", "share_data", "memcpy", "memcpy_d2h", "memcpy_h2d")
+def copy(b: Builder, x: Value) -> Value:
+    return b.Identity(x)
+
+
+@lowers("shape", "shape64")
+def shape_of(b: Builder, x: Value, *, results: list[Type]) -> Value:
+    return b.Shape(x).to(results[0].dtype)
+
+
+@lowers("numel")
+def numel(b: Builder, x: Value) -> Value:
+    return b.Size(x)

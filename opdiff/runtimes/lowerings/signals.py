@@ -42,7 +42,8 @@ def overlap_add(b: Builder, x: Value, *, hop_length: int, axis: int) -> Value:
 
 
 def _length(b: Builder, x: Value, axis: int) -> Size:
-    return x.shape[axis] if x.shape[axis] >= 0 else b.size(x, axis)
+    """Paddle declares the half spectrum of a dynamic axis to have one element."""
+    return x.shape[axis] if x.shape[axis] > 1 else b.size(x, axis)
 
 
 def _product(b: Builder, x: Value, length: int, kept: int, parts: int, forward: bool) -> Value:

@@ -71,6 +71,12 @@ def slogdet(b: Builder, x: Value) -> Value:
     return b.Concat(sign, b.Log(b.Abs(determinant)), axis=0)
 
 
+@lowers("slogdet_v2")
+def slogdet_apart(b: Builder, x: Value) -> tuple[Value, Value]:
+    both = slogdet(b, x)
+    return b.Gather(both, 0), b.Gather(both, 1)
+
+
 @lowers("matrix_power")
 def matrix_power(b: Builder, x: Value, *, n: int) -> Value:
     return repeated(x if n > 0 else inverse(b, x), abs(n), b.MatMul) if n else _identity(b, x)

@@ -18,11 +18,13 @@ Function = Callable[[Builder, Value], Value]
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
 _SHIFT = 10
 _BESSEL_SERIES_LIMIT = 20
+# The terms of an incomplete gamma function grow with the root of its shape. Beyond, it gives NaN.
+_MOST_GAMMA_SPREAD = 10**5
 # The square root of -log(1 - x * x) stays below this for every double between -1 and 1.
 _ERFINV_REACH = 6.1
 
 
-def _computed_in(least: str) -> Callable[[Function], Function]:
+def computed_in(least: str) -> Callable[[Function], Function]:
     """Widen the operand to this type at least. Integers give float32, as in Paddle."""
 
     def wrap(function: Function) -> Function:
@@ -44,7 +46,7 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
 
 
 @lowers("log1p")
-@_computed_in("float32")
+@computed_in("float32")
 def log1p(b: Builder, x: Value) -> Value:
     """Kahan's way: the quotient undoes the rounding of 1 + x."""
     rounded = 1 + x
@@ -53,7 +55,7 @@ def log1p(b: Builder, x: Value) -> Value:
 
 
 @lowers("expm1")
-@_computed_in("float32")
+@computed_in("float32")
 def expm1(b: Builder, x: Value) -> Value:
     power = b.Exp(x)
     small = b.Where(b.Equal(power, 1), x, (power - 1) * (x / b.Log(power)))
@@ -61,14 +63,14 @@ def expm1(b: Builder, x: Value) -> Value:
 
 
 @lowers("log2")
-@_computed_in("float64")
+@computed_in("float64")
 def log2(b: Builder, x: Value) -> Value:
     """In float64, so that a power of two gives a whole number for a floor to follow."""
     return b.Log(x) / math.log(2)
 
 
 @lowers("log10")
-@_computed_in("float64")
+@computed_in("float64")
 def log10(b: Builder, x: Value) -> Value:
     return b.Log(x) / math.log(10)
 
@@ -120,8 +122,8 @@ def atan2(b: Builder, y: Value, x: Value) -> Value:
     return copysign(b, b.Where(has_minus(x), math.pi - angle, angle), y).to(dtype)
 
 
-@lowers("lgamma")
-@_computed_in("float64")
+@lowers("lgamma", "gammaln")
+@computed_in("float64")
 def lgamma(b: Builder, x: Value) -> Value:
     z = b.Where(x < 0, 1 - x, x)
     small = z < _SHIFT
@@ -136,7 +138,7 @@ def lgamma(b: Builder, x: Value) -> Value:
 
 
 @lowers("digamma")
-@_computed_in("float64")
+@computed_in("float64")
 def digamma(b: Builder, x: Value) -> Value:
     z = b.Where(x < 0, 1 - x, x)
     steps = functools.reduce(b.Add, [1 / (z + k) for k in range(1, _SHIFT)], 1 / z)
@@ -148,16 +150,78 @@ def digamma(b: Builder, x: Value) -> Value:
     return b.Where(x < 0, reflected, y)
 
 
-@lowers("i0")
-@_computed_in("float32")
-def i0(b: Builder, x: Value) -> Value:
+@lowers("polygamma")
+def polygamma(b: Builder, x: Value, *, n: int) -> Value:
+    """By Hurwitz's zeta function, which is a sum of three for a negative x."""
+    power, shift, z = n + 1, _SHIFT + 2 * n, x.to("float64")
+
+    def zeta(start: Value) -> Value:
+        exponent = b.constant(-power, "float64")
+        head = b.reduce(
+            "Sum", b.Pow(b.Unsqueeze(start, [-1]) + list(range(shift)), exponent), [x.rank]
+        )
+        far = start + shift
+        terms = [
+            number * math.comb(n + 2 * k - 1, n) / (2 * k) for k, number in enumerate(_BERNOULLI, 1)
+        ]
+        tail = _polynomial(1 / (far * far), [1 / n, *terms]) + 0.5 / far
+        return head + tail * b.Pow(far, exponent + 1)
+
+    fraction, sign = z - b.Floor(z), -1 if power % 2 else 1
+    direct = zeta(b.Where(z < 0, 1 - z, z))
+    reflected = zeta(fraction) + sign * (zeta(b.Floor(z) + 1 - z) - direct)
+    return (sign * float(math.factorial(n)) * b.Where(z < 0, reflected, direct)).to(x.dtype)
+
+
+@lowers("gammaincc")
+def gammaincc(b: Builder, shape: Value, x: Value) -> Value:
+    """A series below the mode and a continued fraction above it, both summed from their ends."""
+    a, z = shape.to("float64"), x.to("float64")
+    largest = b.reduce("Max", b.sizes(0, b.Where(a < math.inf, b.Sqrt(b.Abs(a)), 0)))
+    trips = 100 + 9 * b.Min(largest, _MOST_GAMMA_SPREAD)
+
+    def add_term(trip: Value, series: Value, fraction: Value) -> list[Value]:
+        k = (trips - trip).to("float64")
+        return [1 + series * z / (a + k), k * (a - k) / (z + 2 * k + 1 - a + fraction)]
+
+    zeros = b.full(b.Shape(a + z), 0, "float64")
+    series, fraction = b.loop(trips, [zeros, zeros], add_term)
+    density = b.Exp(a * b.Log(z) - z - lgamma(b, a))
+    y = b.Where(z < a + 1, 1 - density * series / a, density / (z + 1 - a + fraction))
+    y = b.Where((a > 0) & (z >= 0) & (a <= _MOST_GAMMA_SPREAD**2), y, math.nan)
+    return b.Where(b.Equal(z, math.inf) & (a > 0), 0, y).to(x.dtype)
+
+
+def _bessel(order: int, scaled: bool) -> Function:
     """The power series near 0 and the asymptotic one beyond, scaled to fit float32."""
-    limit, size = _BESSEL_SERIES_LIMIT, b.Abs(x)
-    near = [((limit / 2) ** k / math.factorial(k)) ** 2 for k in range(36)]
-    far = [math.comb(2 * k, k) ** 2 * math.factorial(k) / (32 * limit) ** k for k in range(20)]
-    ratio = size / limit
-    asymptotic = b.Exp(size) * _polynomial(1 / ratio, far) / b.Sqrt(2 * math.pi * size)
-    return b.Where(ratio < 1, _polynomial(ratio * ratio, near), asymptotic)
+    limit = _BESSEL_SERIES_LIMIT
+    near = [
+        (limit / 2) ** (2 * k) / math.factorial(k) / math.factorial(k + order) for k in range(36)
+    ]
+    far = [
+        math.prod(((2 * j + 1) ** 2 - 4 * order) / (8 * limit * (j + 1)) for j in range(k))
+        for k in range(20)
+    ]
+
+    @computed_in("float32")
+    def lowering(b: Builder, x: Value) -> Value:
+        size = b.Abs(x)
+        ratio = size / limit
+        small = _polynomial(ratio * ratio, near)
+        large = _polynomial(1 / ratio, far) / (math.sqrt(2 * math.pi) * b.Sqrt(size))
+        if order:
+            small, large = small * (x / 2), large * b.Sign(x)
+        if scaled:
+            return b.Where(ratio < 1, small * b.Exp(-size), large)
+        return b.Where(ratio < 1, small, large * b.Exp(size))
+
+    return lowering
+
+
+lowers("i0")(_bessel(0, scaled=False))
+lowers("i0e")(_bessel(0, scaled=True))
+lowers("i1")(_bessel(1, scaled=False))
+lowers("i1e")(_bessel(1, scaled=True))
 
 
 def _erfinv_over_x(position: float) -> float:

@@ -9,6 +9,7 @@ from paddle import _C_ops
 EDGES = [0, 1e-6, 0.5, 1, 2, 3, 6, 15, 25, 100, 1e4, 1e30]
 ROWS, IMAGE = Tensor((4, 7), 6), Tensor((2, 0), 6, (3, 2), 4)
 DOUBLES = Tensor((4, 7), 6, dtype="float64")
+VERY_NEGATIVE = Tensor(50, values=lambda rng, shape: rng.uniform(-60, -15, shape))
 INPUTS = {
     "rows": Tensor((40, 0), 6, values=lambda rng, shape: 3 * rng.standard_normal(shape)),
     "edges": Tensor(2, len(EDGES), values=lambda *_: np.outer([1, -1], EDGES)),
@@ -38,6 +39,7 @@ POINTWISE = [
     ("logsigmoid", F.log_sigmoid, {}),
     ("tanh_shrink", F.tanhshrink, {}),
     ("softsign", F.softsign, {}),
+    ("relu", F.relu, {}),
     ("relu6", F.relu6, {}),
     ("silu", F.silu, {}),
     ("swish", F.swish, {}),
@@ -49,7 +51,6 @@ CASES = [
     Case(op, f"{what}, {options}", partial(function, **options), tensor)
     for op, function, options in POINTWISE
     for what, tensor in INPUTS.items()
-    if (op, options, what) != ("gelu", {}, "float64")
 ]
 for op, function in [("softmax", F.softmax), ("log_softmax", F.log_softmax)]:
     CASES += [Case(op, what, function, INPUTS[what]) for what in ("rows", "0-d", "float64")]
@@ -59,7 +60,16 @@ downscale = partial(F.dropout, p=0.3, training=False, mode="downscale_in_infer")
 CASES += [
     Case("dropout", "downscale", downscale, IMAGE),
     Case("dropout", "downscale, float64", downscale, DOUBLES),
-    Case("gelu", "exact, float64", F.gelu, DOUBLES, declined="float64"),
+    Case("sigmoid", "very negative", F.sigmoid, VERY_NEGATIVE),
+    Case("sigmoid", "int64", F.sigmoid, Tensor(9, dtype="int64")),
+    Case("silu", "very negative", F.silu, VERY_NEGATIVE),
+    Case(
+        "fused_softmax_mask",
+        "heads",
+        paddle.incubate.softmax_mask_fuse,
+        Tensor((2, 3), 2, 3, 4),
+        Tensor((2, 3), 1, 3, 4),
+    ),
     Case("prelu", "one slope", F.prelu, IMAGE, Tensor(1)),
     Case("prelu", "0-d", F.prelu, Tensor(), Tensor(1)),
     Case("prelu", "channels", F.prelu, IMAGE, Tensor(6)),

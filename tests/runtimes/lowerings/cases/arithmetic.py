@@ -95,4 +95,10 @@ CASES = [
     Case("cast", "to float16", lambda x: x.astype("float16"), ROWS),
     Case("cast", "to uint8", lambda x: x.astype("uint8"), INTS),
     Case("cast", "from bool", lambda x: x.astype("float64"), FLAGS),
+    *(
+        Case(op, x.dtype, getattr(paddle, op), x, x)
+        for op in ("add", "subtract", "multiply")
+        for x in (EDGES, LONGS, FLAGS, BYTES)
+        if (op, x) != ("subtract", FLAGS)
+    ),
 ]

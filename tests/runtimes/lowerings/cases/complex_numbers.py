@@ -102,3 +102,14 @@ CASES += [
     Case(op, "from stft to istft", restored, Tensor((2, 1), 40))
     for op in ("fft_r2c", "fft_c2r", "overlap_add")
 ]
+
+CASES += [
+    Case(op, "of pairs", lambda x, call=call: call(paddle.as_complex(x)), Tensor((4, 7), 6, 2))
+    for op, call in {
+        "log": paddle.log,
+        "square": paddle.square,
+        "sqrt": paddle.sqrt,
+        "elementwise_pow": lambda z: z**2,
+        "full_like": paddle.ones_like,
+    }.items()
+]

@@ -107,4 +107,27 @@ CASES = [
     Case("trace", "batch", lambda x: paddle.trace(x, 1, -1, 1), BLOCK),
     Case("trace", "int64", paddle.trace, LONGS),
     Case("trace", "int32", lambda x: paddle.trace(x, -1), INTS),
+    Case("full_batch_size_like", "a number's power", lambda x: 2**x, NO_ROWS),
+    Case(
+        "full_batch_size_like",
+        "other axes",
+        lambda x: _C_ops.full_batch_size_like(x, [2, -1], paddle.int64, 3, 0, 1, paddle.CPUPlace()),
+        ROWS,
+    ),
+    Case("range_v2", "floats", lambda n: paddle.range(0.5, n, 0.25), given(3.0, "float32")),
+    Case("range_v2", "int64", lambda n: paddle.range(9, n, -2, "int64"), given(2)),
+    Case(
+        "fill_diagonal_tensor",
+        "above",
+        lambda x, y: paddle.diagonal_scatter(x, y, 1, 1, 2),
+        Tensor((2, 3), 3, 5),
+        Tensor((2, 3), 3),
+    ),
+    Case(
+        "fill_diagonal_tensor",
+        "below",
+        lambda x, y: paddle.diagonal_scatter(x, y, -1, 2, 0),
+        Tensor(4, 2, 3),
+        Tensor(2, 2),
+    ),
 ]

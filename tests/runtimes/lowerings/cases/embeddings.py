@@ -1,5 +1,6 @@
 from functools import partial
 
+import paddle
 import paddle.nn.functional as F
 from cases import Case, Tensor
 
@@ -25,4 +26,5 @@ CASES += [
     Case("label_smooth", "prior", F.label_smooth, LABELS, Tensor(1, 5)),
     Case("bilinear", "no bias", F.bilinear, *PAIR),
     Case("bilinear", "bias", F.bilinear, *PAIR, Tensor(1, 2)),
+    Case("shard_index", "last shard", lambda x: paddle.shard_index(x, 5, 2, 1), IDS["a column"]),
 ]

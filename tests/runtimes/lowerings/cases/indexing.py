@@ -145,4 +145,16 @@ CASES = [
         PAIRS,
         Tensor(4, 3),
     ),
+    Case("gather_nd", "no coordinates", paddle.gather_nd, ROWS, Tensor(2, 0, dtype="int64")),
+    Case(
+        "scatter_nd_add", "one index", paddle.scatter_nd_add, ROWS, given([-1]), Tensor(6), opset=16
+    ),
+    Case(
+        "multiplex",
+        "rows",
+        lambda x, y, i: paddle.multiplex([x, y], i),
+        ROWS,
+        ROWS,
+        Tensor((4, 7), 1, dtype="int32"),
+    ),
 ]

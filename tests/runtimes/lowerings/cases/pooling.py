@@ -135,3 +135,15 @@ CASES += [
     Case("unpool", "computed size", unpool_to_shape, IMAGE),
     Case("unpool3d", "default", unpool(F.max_pool3d, F.max_unpool3d), Tensor((2, 1), 2, 4, 6, 2)),
 ]
+
+CASES += [
+    Case(
+        f"fractional_max_pool{rank}d",
+        f"kernel {kernel}, random_u {phase}",
+        partial(pool, output_size=3, kernel_size=kernel, random_u=phase, return_mask=True),
+        Tensor((2, 1), 2, *[(7, 12), (10, 6), 5][:rank]),
+    )
+    for rank, pool in ((2, F.fractional_max_pool2d), (3, F.fractional_max_pool3d))
+    for kernel in (None, 2)
+    for phase in (0.3, 0.9)
+]

@@ -70,4 +70,20 @@ CASES = [
     Case("kron", "other ranks", paddle.kron, VECTOR, BATCH),
     Case("kron", "0-d", paddle.kron, SCALAR, SCALAR),
     *(Case("einsum", text, partial(paddle.einsum, text), *xs) for text, xs in EQUATIONS.items()),
+    Case(
+        "linear_v2",
+        "batch",
+        lambda x, w, bias: paddle._C_ops.linear_v2(x, w, bias, False),
+        BATCH,
+        MATRIX,
+        Tensor(3),
+    ),
+    Case(
+        "linear_v2",
+        "transposed",
+        lambda x, w, bias: paddle._C_ops.linear_v2(x, w, bias, True),
+        ROWS,
+        Tensor(3, 6),
+        Tensor(3),
+    ),
 ]

@@ -16,6 +16,7 @@ from cases._inputs import (
     ROWS,
     SCALAR,
     TIES,
+    VECTOR,
     WORDS,
     among,
     between,
@@ -114,4 +115,13 @@ CASES = [
             "no rows": (NO_ROWS, {"axis": -1}),
         }.items()
     ),
+    Case("l1_norm", "floats", _C_ops.l1_norm, ROWS),
+    Case("renorm", "middle axis", lambda x: paddle.renorm(x, 1.5, -2, 3.0), Tensor((2, 3), 4, 3)),
+    Case("renorm", "vector", lambda x: paddle.renorm(x, 2.0, 0, 0.5), VECTOR),
+    *(
+        Case("clip_by_norm", f"to {most}", lambda x, most=most: _C_ops.clip_by_norm(x, most), ROWS)
+        for most in (1.0, 99.0)
+    ),
+    Case("reduce_as", "static", paddle.reduce_as, Tensor((2, 3), 4, 3), Tensor(4, 1)),
+    Case("reduce_as", "dynamic", paddle.reduce_as, ROWS, Tensor((1, 7), 6)),
 ]

@@ -115,4 +115,6 @@ CASES = [
     Case("numel", "dynamic", paddle.numel, NO_ROWS),
     Case("assign", "copy", paddle.assign, FLAGS),
     Case("share_data", "alias", _C_ops.share_data, ROWS),
+    Case("memcpy", "to the CPU", lambda x: x.cpu(), ROWS),
+    Case("reverse", "two axes", lambda x: _C_ops.reverse(x, [0, -1]), BLOCK),
 ]

@@ -1,6 +1,7 @@
 from functools import partial
 
 import numpy as np
+import paddle
 from cases import Case, Tensor
 from cases._inputs import given
 from paddle import linalg
@@ -73,4 +74,5 @@ CASES = [
         )
         for upper in (False, True)
     ),
+    Case("slogdet_v2", "batch", paddle.compat.slogdet, BATCH),
 ]
