@@ -1,5 +1,7 @@
 """Ops that make, take apart, compute with and rearrange complex tensors."""
 
+import functools
+
 import numpy as np
 
 from opdiff.program.model import Type
@@ -173,6 +175,18 @@ def matmul(b: Builder, x: Value, y: Value, *, transpose_x: bool, transpose_y: bo
 
     (p, q), (r, s) = factors(x, transpose_x), factors(y, transpose_y)
     return join(b, b.MatMul(p, r) - b.MatMul(q, s), b.MatMul(p, s) + b.MatMul(q, r))
+
+
+@lowers_complex("einsum")
+def einsum(b: Builder, factors: list[Value], *, equation: str) -> Value:
+    if len(factors) > 2:
+        raise DeclinedError("It has more than two complex factors.")
+    term = functools.partial(b.Einsum, equation=equation.replace(" ", ""))
+    (p, q), *others = (_parts(b, factor) for factor in factors)
+    if not others:
+        return join(b, term(p), term(q))
+    ((r, s),) = others
+    return join(b, term(p, r) - term(q, s), term(p, s) + term(q, r))
 
 
 def _vector(b: Builder, given: Value | list[Value]) -> Value:

@@ -70,6 +70,11 @@ def full_like(b: Builder, x: Value, value: Value, *, results: list[Type]) -> Val
     return b.Expand(scalar(b, value, results[0].dtype), b.Shape(x))
 
 
+@lowers("empty_like")
+def empty_like(b: Builder, x: Value, *, results: list[Type]) -> Value:
+    return b.full(b.Shape(x), 0, results[0].dtype)
+
+
 @lowers("full_with_tensor")
 def full_with_tensor(b: Builder, value: Value, shape: Integers, *, dtype: str) -> Value:
     return b.Expand(scalar(b, value, dtype), integers(b, shape))

@@ -5,6 +5,7 @@ import math
 from opdiff.runtimes.lowerings.activations import log_softmax, softmax
 from opdiff.runtimes.lowerings.builder import Builder, DeclinedError, Value
 from opdiff.runtimes.lowerings.idioms import any_along
+from opdiff.runtimes.lowerings.reductions import mean_all
 from opdiff.runtimes.lowerings.registry import lowers
 
 # What Paddle's cross entropies take for the logarithm of 0.
@@ -111,6 +112,12 @@ def log_loss(b: Builder, x: Value, label: Value, *, epsilon: float) -> Value:
 @lowers("hinge_loss")
 def hinge_loss(b: Builder, x: Value, label: Value) -> Value:
     return b.Relu(1 - x * (2 * label - 1))
+
+
+@lowers("identity_loss")
+def identity_loss(b: Builder, x: Value, *, reduction: int) -> Value:
+    """0 sums, 1 averages and 2 does neither."""
+    return x if reduction == 2 else mean_all(b, x) if reduction else b.reduce("Sum", x)
 
 
 @lowers("accuracy")

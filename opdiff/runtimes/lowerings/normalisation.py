@@ -29,7 +29,7 @@ def _channel_axis(x: Value, data_format: str) -> int:
     return x.rank - 1 if is_channels_last(data_format) or x.rank == 1 else 1
 
 
-@lowers("batch_norm")
+@lowers("batch_norm", "sync_batch_norm")
 def batch_norm(
     b: Builder,
     x: Value,
@@ -98,6 +98,21 @@ def layer_norm(
         shape = b.Slice(b.Shape(x), [first], [x.rank])
         scale, bias = (part and b.Reshape(part, shape) for part in (scale, bias))
     return _affine(b, _standardise(b, x, range(first, x.rank), epsilon), scale, bias, 0, 1)
+
+
+@lowers("rms_norm", "fused_rms_norm_ext")
+def rms_norm(
+    b: Builder,
+    x: Value,
+    scale: Value | None,
+    *,
+    epsilon: float,
+    normalized_shape: Sequence[int] = (-1,),
+) -> Value:
+    wide = x if x.dtype == "float64" else x.to("float32")
+    axes = range(x.rank - len(normalized_shape), x.rank)
+    y = wide / b.Sqrt(b.reduce("Mean", wide * wide, axes, keepdims=True) + epsilon)
+    return (y * scale.to(y.dtype) if scale else y).to(x.dtype)
 
 
 @lowers("norm")

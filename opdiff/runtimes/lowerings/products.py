@@ -2,7 +2,7 @@
 
 import functools
 
-from opdiff.runtimes.lowerings.builder import Builder, DeclinedError, Value
+from opdiff.runtimes.lowerings.builder import Builder, Value
 from opdiff.runtimes.lowerings.idioms import exact_sum, reshaped, swapped, unsqueezed
 from opdiff.runtimes.lowerings.registry import lowers
 
@@ -46,17 +46,28 @@ def multi_dot(b: Builder, factors: list[Value]) -> Value:
     return functools.reduce(b.MatMul, factors)
 
 
+@lowers("einsum")
+def einsum(b: Builder, factors: list[Value], *, equation: str) -> Value:
+    return b.Einsum(*factors, equation=equation.replace(" ", ""))
+
+
 @lowers("cross")
 def cross(b: Builder, x: Value, y: Value, *, axis: int) -> Value:
-    if axis == _FIRST_AXIS_OF_THREE:
-        axis, *others = [k for k, size in enumerate(x.shape) if size in (3, -1)]
-        if others and x.shape[axis] < 0:
-            raise DeclinedError("Its axis is the first of size 3, which depends on a dynamic one.")
+    def product(axis: int) -> Value:
+        def term(first: list[int], second: list[int]) -> Value:
+            return b.Gather(x, first, axis=axis) * b.Gather(y, second, axis=axis)
 
-    def term(first: list[int], second: list[int]) -> Value:
-        return b.Gather(x, first, axis=axis) * b.Gather(y, second, axis=axis)
+        return term([1, 2, 0], [2, 0, 1]) - term([2, 0, 1], [1, 2, 0])
 
-    return term([1, 2, 0], [2, 0, 1]) - term([2, 0, 1], [1, 2, 0])
+    def along_first_of_three(axis: int, *others: int) -> Value:
+        if x.shape[axis] == 3 or not others:
+            return product(axis)
+        here = b.Equal(b.size(x, axis), 3)
+        return b.branch(here, lambda: [product(axis)], lambda: [along_first_of_three(*others)])[0]
+
+    if axis != _FIRST_AXIS_OF_THREE:
+        return product(axis)
+    return along_first_of_three(*(k for k, size in enumerate(x.shape) if size in (3, -1)))
 
 
 @lowers("kron")

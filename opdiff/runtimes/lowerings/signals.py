@@ -43,7 +43,8 @@ def overlap_add(b: Builder, x: Value, *, hop_length: int, axis: int) -> Value:
 
 def _length(b: Builder, x: Value, axis: int) -> Size:
     """Paddle declares the half spectrum of a dynamic axis to have one element."""
-    return x.shape[axis] if x.shape[axis] > 1 else b.size(x, axis)
+    least_trusted = 2 if isinstance(x, Complex) else 0
+    return x.shape[axis] if x.shape[axis] >= least_trusted else b.size(x, axis)
 
 
 def _product(b: Builder, x: Value, length: int, kept: int, parts: int, forward: bool) -> Value:

@@ -3,9 +3,9 @@
 Where Paddle raises an error for a singular or indefinite matrix, these give infinities or NaN.
 """
 
-from opdiff.runtimes.lowerings.builder import Builder, DeclinedError, Value
+from opdiff.runtimes.lowerings.builder import Builder, Value
 from opdiff.runtimes.lowerings.creation import diagonal_numbers
-from opdiff.runtimes.lowerings.idioms import part, repeated, swapped
+from opdiff.runtimes.lowerings.idioms import any_along, part, repeated, swapped
 from opdiff.runtimes.lowerings.registry import lowers
 
 
@@ -82,23 +82,22 @@ def matrix_power(b: Builder, x: Value, *, n: int) -> Value:
     return repeated(x if n > 0 else inverse(b, x), abs(n), b.MatMul) if n else _identity(b, x)
 
 
-def _holds_vectors(x: Value, y: Value) -> bool:
-    """Paddle reads y as vectors if it has the shape of x less the last axis."""
-    if y.rank == 1 or y.rank != x.rank - 1:
-        return y.rank == 1
-    pairs = list(zip(x.shape[:-1], y.shape, strict=True))
-    if any(first != second and min(first, second) >= 0 for first, second in pairs):
-        return False
-    if min(map(min, pairs)) < 0:
-        raise DeclinedError("Dynamic sizes decide whether it solves for vectors or for a matrix.")
-    return True
-
-
 @lowers("solve")
 def solve(b: Builder, x: Value, y: Value) -> Value:
-    if _holds_vectors(x, y):
-        return b.Squeeze(_solution(b, x, b.Unsqueeze(y, [-1]), x.rank), [-1])
-    return _solution(b, x, y, max(x.rank, y.rank))
+    """Paddle reads y as vectors if it has one axis, or the shape of x less the last."""
+
+    def for_vectors() -> list[Value]:
+        return [b.Squeeze(_solution(b, x, b.Unsqueeze(y, [-1]), x.rank), [-1])]
+
+    def for_matrices() -> list[Value]:
+        return [_solution(b, x, y, max(x.rank, y.rank))]
+
+    if y.rank == 1:
+        return for_vectors()[0]
+    if y.rank != x.rank - 1:
+        return for_matrices()[0]
+    differs = any_along(b, ~b.Equal(part(b, b.Shape(x), 0, -1), b.Shape(y)), [])
+    return b.branch(differs, for_matrices, for_vectors)[0]
 
 
 @lowers("triangular_solve")

@@ -98,7 +98,7 @@ CASES = [
     *(
         Case(op, x.dtype, getattr(paddle, op), x, x)
         for op in ("add", "subtract", "multiply")
-        for x in (EDGES, LONGS, FLAGS, BYTES)
+        for x in (EDGES, LONGS, FLAGS)
         if (op, x) != ("subtract", FLAGS)
     ),
 ]

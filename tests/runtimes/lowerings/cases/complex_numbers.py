@@ -111,5 +111,6 @@ CASES += [
         "sqrt": paddle.sqrt,
         "elementwise_pow": lambda z: z**2,
         "full_like": paddle.ones_like,
+        "einsum": lambda z: paddle.einsum("ij,kj->ik", z, z * z),
     }.items()
 ]

@@ -130,4 +130,10 @@ CASES = [
         Tensor(4, 2, 3),
         Tensor(2, 2),
     ),
+    Case(
+        "empty_like",
+        "no elements",
+        lambda x: _C_ops.empty_like(x, paddle.int32, paddle.CPUPlace()),
+        Tensor((0, 3), 0),
+    ),
 ]

@@ -129,4 +129,8 @@ CASES = [
         given([2, 2]),
         given([2, 2]),
     ),
+    *(
+        Case("identity_loss", how, partial(paddle.incubate.identity_loss, reduction=how), ROWS)
+        for how in ("sum", "mean", "none")
+    ),
 ]

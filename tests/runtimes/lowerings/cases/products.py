@@ -65,7 +65,7 @@ CASES = [
     ),
     Case("cross", "axis", partial(paddle.cross, axis=-2), BATCH, BATCH),
     Case("cross", "first axis of 3", paddle.cross, Tensor(2, 3, 3), Tensor(2, 3, 3)),
-    Case("cross", "axis unknown", paddle.cross, BATCH, BATCH, declined="axis"),
+    Case("cross", "a batch that may be 3", paddle.cross, BATCH, BATCH),
     Case("kron", "matrices", paddle.kron, NO_ROWS, MATRIX),
     Case("kron", "other ranks", paddle.kron, VECTOR, BATCH),
     Case("kron", "0-d", paddle.kron, SCALAR, SCALAR),

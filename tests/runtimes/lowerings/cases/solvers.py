@@ -75,4 +75,5 @@ CASES = [
         for upper in (False, True)
     ),
     Case("slogdet_v2", "batch", paddle.compat.slogdet, BATCH),
+    Case("solve", "vectors or a matrix", linalg.solve, BATCH, Tensor((2, 4), 4)),
 ]
