@@ -1,4 +1,4 @@
-"""The check of one model as a Prefect flow."""
+"""The check of one model, and its repair, as Prefect flows."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,8 +12,9 @@ from opdiff.diagnose.request import Request
 from opdiff.flows.artifacts import publish_culprits
 from opdiff.flows.history import await_history, result_of
 from opdiff.flows.resources import Local, Resources
-from opdiff.options import Options
+from opdiff.options import FixOptions, Options
 from opdiff.program.inputs import Source
+from opdiff.report import facts
 from opdiff.report.schema import Report
 
 
@@ -27,24 +28,31 @@ def check_flow(
     out: Path | None,
     keep_exports: Path | None,
     redo: bool,
+    output: Path | None,
+    fix: FixOptions,
     inputs: Local[Source | Sequence[Source] | None],
     resources: Local[Resources],
 ) -> "State[Any]":
-    """Check one model."""
-    request = Request(model, options, inputs.value, onnx, out, keep_exports=keep_exports, redo=redo)
+    """Check one model, and mend it if there is an output to write."""
+    request = Request(
+        model, options, inputs.value, onnx, out, None, keep_exports, redo, output, fix
+    )
     report = resources.value.check(request)
     publish_culprits(name, report)
+    word, summary = facts.headline(report)
     if report.exit_code == 0:
-        return Completed(message=report.summary, data=report)
-    verdict = report.verdict.replace("_", " ").capitalize()
-    return Failed(name=verdict, message=report.summary, data=report)
+        return Completed(message=summary, data=report)
+    return Failed(name=word.replace("_", " ").capitalize(), message=summary, data=report)
+
+
+fix_flow = check_flow.with_options(name="opdiff-fix")
 
 
 def check_in_flow(request: Request, resources: Resources) -> Report:
-    state = check_flow(
+    state = (fix_flow if request.output else check_flow)(
         request.model.resolve().name, request.model, request.options, request.onnx, request.out,
-        request.keep_exports, request.redo, Local(request.inputs), Local(resources),
-        return_state=True,
+        request.keep_exports, request.redo, request.output, request.fix, Local(request.inputs),
+        Local(resources), return_state=True,
     )  # fmt: skip
     await_history(resources.task_runs)
     return result_of(state, Report)

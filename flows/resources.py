@@ -16,10 +16,10 @@ from opdiff.diagnose.request import Request
 from opdiff.diagnose.stages import Stages
 from opdiff.engine.engine import Engine, Fetch, Progress
 from opdiff.engine.host import Host
-from opdiff.pipeline import check_model
+from opdiff.pipeline import RepairStage, check_model
 from opdiff.report.schema import Report
 from opdiff.store.store import Store
-from opdiff.tasks import compare, export, index, infer_onnx, infer_paddle, load
+from opdiff.tasks import compare, export, index, infer_onnx, infer_paddle, load, repair
 
 if TYPE_CHECKING:
     from opdiff.flows.cluster import Cluster
@@ -66,7 +66,7 @@ class Resources:
         """Check a model in the calling flow, with each stage as a task."""
         with self.engine() as engine:
             try:
-                return check_model(engine, request, self._stages())
+                return check_model(engine, request, *self._stages())
             except KeyboardInterrupt:
                 # Prefect waits for running tasks, and they wait for the children.
                 self.host.close()
@@ -74,7 +74,7 @@ class Resources:
             finally:
                 self.recomputed.update(engine.ran)
 
-    def _stages(self) -> Stages:
+    def _stages(self) -> tuple[Stages, RepairStage]:
         finished: list[tuple[object, State[Any]]] = []
 
         def as_input(value: object) -> object:
@@ -91,7 +91,7 @@ class Resources:
 
             return call
 
-        return Stages(
+        stages = Stages(
             load=calling(load.load),
             index=calling(index.index),
             export=calling(export.export),
@@ -99,6 +99,7 @@ class Resources:
             infer_onnx=calling(infer_onnx.infer_onnx),
             compare=calling(compare.compare),
         )
+        return stages, calling(repair.repair)
 
 
 @contextlib.contextmanager

@@ -1,6 +1,6 @@
 """opdiff names the ops that make a PaddlePaddle model's ONNX export wrong.
 
-The public API is `check`, `Report` and `OpdiffError`. Every submodule is internal.
+The public API is `check`, `fix`, `Report` and `OpdiffError`. Every submodule is internal.
 """
 
 import importlib
@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 from opdiff.errors import OpdiffError
 
 if TYPE_CHECKING:
-    from opdiff.api import check
+    from opdiff.api import check, fix
     from opdiff.report.schema import Report
 
-__all__ = ["OpdiffError", "Report", "check"]
+__all__ = ["OpdiffError", "Report", "check", "fix"]
 __version__ = "0.1.0"
 
-_LAZY = {"check": "opdiff.api", "Report": "opdiff.report.schema"}
+_LAZY = {"check": "opdiff.api", "fix": "opdiff.api", "Report": "opdiff.report.schema"}
 
 
 def __getattr__(name: str) -> Any:

@@ -9,7 +9,7 @@ from opdiff import defaults
 from opdiff.diagnose.request import Request
 from opdiff.engine.host import Host
 from opdiff.launch import run_check
-from opdiff.options import make_options
+from opdiff.options import FIX_OPSET, make_fix_options, make_options
 from opdiff.program.inputs import Source
 from opdiff.report.schema import Report
 
@@ -65,5 +65,52 @@ def check(
         Path(out) if out else None,
         redo=redo,
     )
-    with Host(workers, options.memory_budget) as host:
+    return _run(request, store, workers, prefect)
+
+
+def fix(
+    model: str | PathLike[str],
+    output: str | PathLike[str],
+    inputs: Source | Sequence[Source] | None = None,
+    *,
+    out: str | PathLike[str] | None = None,
+    store: str | PathLike[str] | None = None,
+    opset: int | None = None,
+    end_before: Sequence[int | str] | None = None,
+    pin: Mapping[str, Sequence[int]] | None = None,
+    provider: Literal["cpu", "cuda"] | None = None,
+    tf32: bool = False,
+    tolerance: float | None = None,
+    op_tolerances: Mapping[str, float] | None = None,
+    seed: int | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    ranges: Mapping[str, tuple[float, float]] | None = None,
+    iterations: int | None = None,
+    timeout: float | None = None,
+    memory_budget: int | str | None = None,
+    workers: int | None = None,
+    prefect: bool | None = None,
+    redo: bool = False,
+) -> Report:
+    """Write an ONNX file of a Paddle model that is proved right, and return the report.
+
+    ``output`` is written only if the report's ``exit_code`` is 0; ``report.fix`` says why not. The
+    other arguments are as in `check`, or the flags of `opdiff fix`. Bad input raises OpdiffError.
+    """
+    options = make_options(
+        opset=FIX_OPSET if opset is None else opset, provider=provider, tf32=tf32,
+        tolerance=tolerance, op_tolerances=op_tolerances, seed=seed, shapes=shapes, ranges=ranges,
+        iterations=iterations, remedies=False, timeout=timeout, memory_budget=memory_budget,
+    )  # fmt: skip
+    request = Request(
+        Path(model), options, inputs, out=Path(out) if out else None, redo=redo,
+        output=Path(output), fix=make_fix_options(end_before=end_before, pin=pin),
+    )  # fmt: skip
+    return _run(request, store, workers, prefect)
+
+
+def _run(
+    request: Request, store: str | PathLike[str] | None, workers: int | None, prefect: bool | None
+) -> Report:
+    with Host(workers, request.options.memory_budget) as host:
         return run_check(request, Path(store) if store else defaults.store(), host, prefect=prefect)

@@ -24,3 +24,8 @@ WHOLE_MODEL_TIMEOUT_FACTOR = 10
 MAX_SEARCH_ROUNDS = 16
 MAX_SHARES = 12
 MAX_REMEDY_EXPORTS = 6
+MAX_REPAIR_ROUNDS = 5
+
+# A model within both of these runs so quickly that `fix` tries it on more samples.
+CHEAP_STEPS = 120
+CHEAP_BYTES = 2**22

@@ -3,14 +3,16 @@
 import difflib
 import re
 import reprlib
-from collections.abc import Callable, Iterable
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Callable, Iterable, Mapping
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from opdiff.errors import OpdiffError
 
+M = TypeVar("M", bound=BaseModel)
 OPSETS = range(7, 24)
+FIX_OPSET, LOWEST_FIX_OPSET = 17, 13
 _UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
 
 
@@ -25,6 +27,15 @@ def parse_shape(value: Any) -> Any:
     if not all(size.isascii() and size.isdigit() for size in sizes):
         raise ValueError(f"{value!r} is not a shape; write sizes such as 1,3,224,224")
     return tuple(int(size) for size in sizes)
+
+
+def parse_pin(value: Any) -> Any:
+    """Read a shape in which -1 leaves an axis dynamic."""
+    if not isinstance(value, str):
+        return value
+    sizes = [size == "-1" for size in re.findall(r"-?[0-9]+", value)]
+    parsed = parse_shape(re.sub(r"-1(?![0-9])", "0", value))
+    return tuple(-1 if dynamic else size for dynamic, size in zip(sizes, parsed, strict=True))
 
 
 def parse_range(value: Any) -> Any:
@@ -107,6 +118,17 @@ class Options(BaseModel):
         return self
 
 
+class FixOptions(BaseModel):
+    """What `fix` takes beyond the settings of a check."""
+
+    model_config = Options.model_config
+
+    end_before: Annotated[tuple[str, ...], BeforeValidator(_split)] = ()
+    pin: dict[
+        str, Annotated[tuple[Annotated[int, Field(ge=-1)], ...], BeforeValidator(parse_pin)]
+    ] = {}
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """Return " Did you mean ...?" for the nearest known word, or nothing."""
     spellings = {name.lower(): name for name in known}
@@ -129,9 +151,17 @@ def describe(error: ValidationError, keys_at: Callable[[Any], Iterable[str]]) ->
     return "\n".join(lines)
 
 
+def _validated(kind: type[M], settings: Mapping[str, Any]) -> M:
+    try:
+        return kind(**{key: value for key, value in settings.items() if value is not None})
+    except ValidationError as error:
+        raise OpdiffError(describe(error, lambda _: kind.model_fields)) from None
+
+
 def make_options(**settings: Any) -> Options:
     """Validate settings; one that is None keeps its default."""
-    try:
-        return Options(**{key: value for key, value in settings.items() if value is not None})
-    except ValidationError as error:
-        raise OpdiffError(describe(error, lambda _: Options.model_fields)) from None
+    return _validated(Options, settings)
+
+
+def make_fix_options(**settings: Any) -> FixOptions:
+    return _validated(FixOptions, settings)

@@ -1,24 +1,37 @@
-"""One check from start to finish, on any engine: the stages, the report and its files."""
+"""One model from start to finish, on any engine: the stages, the report and its files."""
 
 import contextlib
 import json
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from opdiff.diagnose.diagnosis import Diagnosis
 from opdiff.diagnose.request import Request
 from opdiff.diagnose.stages import PLAIN_STAGES, Stages, diagnose
 from opdiff.diagnose.work import report_of
 from opdiff.engine.engine import Engine
+from opdiff.errors import OpdiffError
 from opdiff.probe.exports import save_exports
-from opdiff.report.files import RUN_FILE, prepare_out, write_report
+from opdiff.program.locate import locate
+from opdiff.repair import mend, outcome
+from opdiff.report.files import RUN_FILE, prepare_out, prepare_output, write_report
 from opdiff.report.schema import FORMAT, Report
 
+RepairStage = Callable[[Engine, Diagnosis], mend.Mended]
 
-def check_model(engine: Engine, request: Request, stages: Stages = PLAIN_STAGES) -> Report:
-    """Check a model, and write its reports if the request names a folder for them."""
+
+def check_model(
+    engine: Engine,
+    request: Request,
+    stages: Stages = PLAIN_STAGES,
+    repair: RepairStage = mend.repair,
+) -> Report:
+    """Check a model. Mend it if the request has an output, and write reports if it has a folder."""
+    if request.output:
+        _require_output(request, request.output)
     with _logging(engine, request.out):
-        report = engine.retrying(lambda: _check(engine, request, stages))
+        report = engine.retrying(lambda: _check(engine, request, stages, repair))
     if request.out:
         places = {"store": engine.store.root, "model": request.model.absolute(), "cwd": Path.cwd()}
         run = {"format": FORMAT, **{name: str(path) for name, path in places.items()}}
@@ -26,11 +39,26 @@ def check_model(engine: Engine, request: Request, stages: Stages = PLAIN_STAGES)
     return report
 
 
-def _check(engine: Engine, request: Request, stages: Stages) -> Report:
+def _check(engine: Engine, request: Request, stages: Stages, repair: RepairStage) -> Report:
     diagnosis = diagnose(engine, request, stages)
     if request.keep_exports:
         save_exports(engine, diagnosis.exports(), request.keep_exports)
-    return report_of(diagnosis)
+    if request.output:
+        mended = repair(engine, diagnosis)
+        written = outcome.deliver(engine, mended.file, request.output) if mended.file else []
+        fields = outcome.fix_fields(mended, written)
+    else:
+        fields = outcome.dry_run(diagnosis)
+    return report_of(diagnosis).model_copy(update=fields)
+
+
+def _require_output(request: Request, output: Path) -> None:
+    files = locate(request.model)
+    given = request.inputs if isinstance(request.inputs, list | tuple) else [request.inputs]
+    read = [files.program, files.weights, *(path for path in given if isinstance(path, str | Path))]
+    if output.resolve() in (Path(path).resolve() for path in read if path):
+        raise OpdiffError(f"{output} is one of the files to read. Give another name to write to.")
+    prepare_output(output)
 
 
 @contextlib.contextmanager

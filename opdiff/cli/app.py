@@ -28,7 +28,7 @@ def _root(
         bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    """Name the ops that make a PaddlePaddle model's ONNX export wrong.
+    """Name the ops that make a PaddlePaddle model's ONNX export wrong, and mend them.
 
     Exit codes: 0 the export is right, 1 it is not, 2 bad usage or input, 3 inconclusive.
     """

@@ -27,3 +27,23 @@ Quiet = Annotated[bool, Option("--quiet", "-q", help="Show no progress.")]
 Redo = Annotated[
     bool, Option("--redo", help="Do all of the work again, and replace what was stored.")
 ]
+Inputs = Annotated[
+    list[Path] | None,
+    Option(help="An .npz, an .npy or a folder of them; may be repeated.  [default: generated]"),
+]
+Repeated = list[str] | None
+Shape = Annotated[Repeated, Option(help="NAME=1,3,224,224 for a generated input.")]
+Range = Annotated[Repeated, Option("--range", help="[NAME=]LOW,HIGH for generated values.")]
+Seed = Annotated[int | None, Option(help="The seed of generated inputs.  [default: 0]")]
+Tolerance = Annotated[
+    Repeated, Option(help="[OP_TYPE=]ERROR that passes without a referee.  [default: 2e-5]")
+]
+Iterations = Annotated[
+    int | None, Option(help="Loop iterations checked before sampling.  [default: 100]")
+]
+Tf32 = Annotated[bool, Option("--tf32", help="Allow TF32 on the CUDA provider.")]
+Timeout = Annotated[float | None, Option(help="Seconds for one op.  [default: 60]")]
+MemoryBudget = Annotated[str | None, Option(help="Memory to stay within, such as 3GB.")]
+Prefect = Annotated[
+    bool | None, Option(help="Run as a Prefect flow.  [default: if an API is configured]")
+]

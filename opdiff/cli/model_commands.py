@@ -1,8 +1,9 @@
 """The commands about one model."""
 
 import contextlib
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Option
@@ -11,67 +12,57 @@ from opdiff import defaults
 from opdiff.cli import flags, shell
 from opdiff.errors import OpdiffError
 
-Repeated = list[str] | None
+if TYPE_CHECKING:
+    from opdiff.options import Options
+    from opdiff.report.schema import Report
 
 
-def _named(values: Repeated) -> dict[str, str]:
+def _named(values: flags.Repeated) -> dict[str, str]:
     """Read NAME=VALUE flags. A value without a name is kept under the empty one."""
     return {name.strip(): value for name, _, value in (v.rpartition("=") for v in values or ())}
 
 
 def check(
     model: flags.Model,
-    inputs: Annotated[
-        list[Path] | None,
-        Option(help="An .npz, an .npy or a folder of them; may be repeated.  [default: generated]"),
-    ] = None,
+    inputs: flags.Inputs = None,
     opset: Annotated[
         int | None, Option(help="The opset, raised where needed.  [default: 9]")
     ] = None,
     onnx: Annotated[Path | None, Option(help="Check this file instead of a new export.")] = None,
     store: flags.Store = None,
     out: flags.Out = defaults.OUT,
-    shape: Annotated[Repeated, Option(help="NAME=1,3,224,224 for a generated input.")] = None,
-    value_range: Annotated[
-        Repeated, Option("--range", help="[NAME=]LOW,HIGH for generated values.")
-    ] = None,
-    seed: Annotated[int | None, Option(help="The seed of generated inputs.  [default: 0]")] = None,
+    shape: flags.Shape = None,
+    value_range: flags.Range = None,
+    seed: flags.Seed = None,
     vary_shapes: Annotated[
         bool, Option("--vary-shapes", help="Also check other sizes of the dynamic axes.")
     ] = False,
-    tolerance: Annotated[
-        Repeated, Option(help="[OP_TYPE=]ERROR that passes without a referee.  [default: 2e-5]")
-    ] = None,
+    tolerance: flags.Tolerance = None,
     strategy: Annotated[
         str | None, Option(help="all (default), bisect, linear or traverse.")
     ] = None,
     ops: Annotated[
-        Repeated, Option(help="Only these ids, ranges or types; where traverse starts.")
+        flags.Repeated, Option(help="Only these ids, ranges or types; where traverse starts.")
     ] = None,
-    iterations: Annotated[
-        int | None, Option(help="Loop iterations checked before sampling.  [default: 100]")
-    ] = None,
+    iterations: flags.Iterations = None,
     optimize: Annotated[
         str | None,
         Option(help="The export's optimiser: none (default), polygraphy, onnxoptimizer."),
     ] = None,
     fp16: Annotated[bool, Option("--fp16", help="Convert the export to float16.")] = False,
     provider: flags.Provider = None,
-    tf32: Annotated[bool, Option("--tf32", help="Allow TF32 on the CUDA provider.")] = False,
+    tf32: flags.Tf32 = False,
     repeat: Annotated[int | None, Option(help="Run each op N times to find what varies.")] = None,
     remedies: Annotated[bool, Option(help="Try other settings for each culprit.")] = True,
-    timeout: Annotated[float | None, Option(help="Seconds for one op.  [default: 60]")] = None,
-    memory_budget: Annotated[str | None, Option(help="Memory to stay within, such as 3GB.")] = None,
+    timeout: flags.Timeout = None,
+    memory_budget: flags.MemoryBudget = None,
     workers: flags.Workers = None,
     dask: flags.Dask = None,
-    prefect: Annotated[
-        bool | None, Option(help="Run as a Prefect flow.  [default: if an API is configured]")
-    ] = None,
+    prefect: flags.Prefect = None,
     redo: flags.Redo = False,
     quiet: flags.Quiet = False,
 ) -> None:
     """Check every op of a model's export, and name the culprits."""
-    from opdiff.engine.host import Host
     from opdiff.options import make_options
 
     tolerances = _named(tolerance)
@@ -82,6 +73,75 @@ def check(
         strategy=strategy, ops=",".join(ops or ()), iterations=iterations, repeat=repeat,
         remedies=remedies, timeout=timeout, memory_budget=memory_budget,
     )  # fmt: skip
+    request = {"model": model, "inputs": inputs, "onnx": onnx, "out": out, "redo": redo}
+    report = _run(options, request, store, workers, dask, prefect, quiet)
+    from opdiff.report.terminal import show_report
+
+    show_report(report, out)
+    raise typer.Exit(report.exit_code)
+
+
+def fix(
+    model: flags.Model,
+    output: Annotated[Path, Option("--output", "-o", help="The ONNX file to write.")],
+    inputs: flags.Inputs = None,
+    opset: Annotated[int, Option(help="The opset, from 13 up; raised where needed.")] = 17,
+    end_before: Annotated[
+        flags.Repeated, Option(help="End the model before these ops, given by id or type.")
+    ] = None,
+    pin: Annotated[
+        flags.Repeated, Option(help="NAME=1,3,640,640 makes an input's axes static; -1 does not.")
+    ] = None,
+    store: flags.Store = None,
+    out: flags.Out = defaults.OUT,
+    shape: flags.Shape = None,
+    value_range: flags.Range = None,
+    seed: flags.Seed = None,
+    tolerance: flags.Tolerance = None,
+    iterations: flags.Iterations = None,
+    provider: flags.Provider = None,
+    tf32: flags.Tf32 = False,
+    timeout: flags.Timeout = None,
+    memory_budget: flags.MemoryBudget = None,
+    workers: flags.Workers = None,
+    dask: flags.Dask = None,
+    prefect: flags.Prefect = None,
+    redo: flags.Redo = False,
+    quiet: flags.Quiet = False,
+) -> None:
+    """Write an ONNX file that is right: mend every wrong op, and prove the result."""
+    from opdiff.options import make_fix_options, make_options
+
+    tolerances = _named(tolerance)
+    options = make_options(
+        opset=opset, provider=provider, tf32=tf32, tolerance=tolerances.pop("", None),
+        op_tolerances=tolerances, seed=seed, shapes=_named(shape), ranges=_named(value_range),
+        iterations=iterations, remedies=False, timeout=timeout, memory_budget=memory_budget,
+    )  # fmt: skip
+    ways_out = make_fix_options(end_before=",".join(end_before or ()), pin=_named(pin))
+    request = {
+        "model": model, "inputs": inputs, "out": out, "redo": redo, "output": output,
+        "fix": ways_out,
+    }  # fmt: skip
+    report = _run(options, request, store, workers, dask, prefect, quiet)
+    from opdiff.report.fix_terminal import show_fix
+
+    show_fix(report, out)
+    raise typer.Exit(report.exit_code)
+
+
+def _run(
+    options: "Options",
+    request: Mapping[str, Any],
+    store: Path | None,
+    workers: int | None,
+    dask: str | None,
+    prefect: bool | None,
+    quiet: bool,
+) -> "Report":
+    """``request`` holds the other fields of a Request, which is imported late."""
+    from opdiff.engine.host import Host
+
     store = store or defaults.store()
     with Host(workers, options.memory_budget) as host, shell.progress(quiet) as progress:
         if not (store / "records").is_dir():
@@ -89,12 +149,8 @@ def check(
         from opdiff.diagnose.request import Request
         from opdiff.launch import run_check
 
-        request = Request(model, options, inputs, onnx, out, redo=redo)
-        report = run_check(request, store, host, prefect=prefect, dask=dask, progress=progress)
-    from opdiff.report.terminal import show_report
-
-    show_report(report, out)
-    raise typer.Exit(report.exit_code)
+        asked = Request(options=options, **request)
+        return run_check(asked, store, host, prefect=prefect, dask=dask, progress=progress)
 
 
 def index(model: flags.Model, store: flags.Store = None) -> None:
@@ -132,4 +188,4 @@ def repro(
     print(write_repro(out_dir, op_id, out, real_data=real_data, store=store))
 
 
-COMMANDS = (check, index, why, repro)
+COMMANDS = (fix, check, index, why, repro)

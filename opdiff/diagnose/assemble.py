@@ -42,7 +42,7 @@ def build_report(diagnosis: Diagnosis, work: Work) -> schema.Report:
     return schema.Report(
         verdict=verdict, summary=summary, culprits=diagnosis.culprits,
         warnings=_warnings(diagnosis), counts=_counts(rows, work.counts), ops=rows, roots=roots,
-        inputs=_inputs(diagnosis), unvaried_axes=unvaried_axes(diagnosis.recording),
+        inputs=inputs(diagnosis.recording), unvaried_axes=unvaried_axes(diagnosis.recording),
         model=schema.ModelInfo(path=str(model.files.program), format=kind, digest=model.digest),
         export=schema.ExportInfo(
             opset_requested=options.opset, opset=prober.recipe.opset, optimize=options.optimize,
@@ -149,7 +149,7 @@ def _counts(rows: Sequence[schema.OpResult], work: schema.Counts) -> schema.Coun
     return work.model_copy(update=ops)
 
 
-def _inputs(diagnosis: Diagnosis) -> list[schema.Input]:
+def inputs(recording: Recording) -> list[schema.Input]:
     return [
         schema.Input(
             source=sample.source,
@@ -158,7 +158,7 @@ def _inputs(diagnosis: Diagnosis) -> list[schema.Input]:
                 for name, a in sample.arrays.items()
             },
         )
-        for sample in diagnosis.recording.samples
+        for sample in recording.samples
     ]
 
 

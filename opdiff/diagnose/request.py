@@ -1,10 +1,10 @@
 """What a user asks to have checked."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from opdiff.options import Options
+from opdiff.options import FixOptions, Options
 from opdiff.program.inputs import Source
 
 
@@ -12,7 +12,8 @@ from opdiff.program.inputs import Source
 class Request:
     """One check. ``name`` identifies the model from run to run; its path does by default.
 
-    With ``redo``, all of its work is done again and replaces what was stored.
+    With ``redo``, all of its work is done again and replaces what was stored. With an
+    ``output``, the export is mended as ``fix`` says, and written there if it is proved.
     """
 
     model: Path
@@ -23,3 +24,5 @@ class Request:
     name: str | None = None
     keep_exports: Path | None = None
     redo: bool = False
+    output: Path | None = None
+    fix: FixOptions = field(default_factory=FixOptions)

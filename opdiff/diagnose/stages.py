@@ -25,12 +25,12 @@ from opdiff.jobs.load import Index
 from opdiff.jobs.target import CPU, Target
 from opdiff.options import Options
 from opdiff.probe.exports import export_model, require_opset
-from opdiff.probe.model import Model, load_model
+from opdiff.probe.model import Model, load_model, with_program
 from opdiff.probe.onnx_file import open_file
 from opdiff.probe.prober import Prober
 from opdiff.probe.recorder import record
 from opdiff.probe.recording import Recording
-from opdiff.program import generate
+from opdiff.program import generate, trim
 from opdiff.program.cut import Cut
 from opdiff.program.inputs import Sample, read_samples
 
@@ -76,6 +76,11 @@ def load(engine: Engine, request: Request) -> Intake:
             f"{model.files.program} has no outputs. Save an inference model with "
             "paddle.jit.save, and give that."
         )
+    if request.fix.end_before:
+        ends = strategies.select(model.graph, request.fix.end_before)
+        model = with_program(engine, model, trim.end_before(model.graph, ends))
+    if request.fix.pin:
+        model = with_program(engine, model, trim.pin(model.graph, request.fix.pin))
     samples = None
     if inputs is None or (isinstance(inputs, list | tuple) and not inputs):
         next(generate.generate(model.graph, options))

@@ -2,6 +2,7 @@
 
 import functools
 from importlib import metadata
+from pathlib import Path
 from typing import NamedTuple
 
 from opdiff.errors import OpdiffError
@@ -13,6 +14,7 @@ _DISTRIBUTIONS = {
     "onnxruntime": ("onnxruntime-gpu", "onnxruntime", "onnxruntime-openvino"),
     "onnx": ("onnx",),
 }
+_OWN_PACKAGES = ("program", "judge", "runtimes")
 
 
 class Build(NamedTuple):
@@ -46,3 +48,11 @@ def _identify(library: str) -> Build:
 
 def builds() -> dict[str, Build]:
     return {library: build(library) for library in _DISTRIBUTIONS}
+
+
+@functools.cache
+def own_build() -> str:
+    """A hash of the code that writes opdiff's own ONNX, so that a mended lowering takes effect."""
+    root = Path(__file__).parent.parent
+    files = sorted(path for name in _OWN_PACKAGES for path in (root / name).rglob("*.py"))
+    return digest(*(path.read_bytes() for path in files))

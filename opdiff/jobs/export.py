@@ -78,7 +78,9 @@ class Export(Result, frozen=True):
     warnings: list[tuple[str, str]] = []
 
 
-class _Conversion(Job[Export], frozen=True):
+class Conversion(Job[Export], frozen=True):
+    """A job that runs paddle2onnx."""
+
     RESULT, COUNTED_AS = Export, "export"
 
     def with_output(self, record: Json, output: str) -> Json:
@@ -96,7 +98,7 @@ class _Conversion(Job[Export], frozen=True):
         return failure
 
 
-class ExportCut(_Conversion, frozen=True):
+class ExportCut(Conversion, frozen=True):
     """Export a program given as text, with the stored values that it bakes in as weights."""
 
     KIND = "export"
@@ -121,7 +123,7 @@ class ExportCut(_Conversion, frozen=True):
         return not self.whole
 
 
-class ExportModel(_Conversion, frozen=True):
+class ExportModel(Conversion, frozen=True):
     """Export a stored program with its weights file, as the paddle2onnx command would."""
 
     KIND = "export model"

@@ -45,6 +45,7 @@ class RecordTrace(Job[TraceRecord], frozen=True):
     ``inputs`` gives each input's key. ``stop`` names an op that killed an earlier attempt; the run
     ends before it, and is not stored. ``blank_inputs`` says that some input holds nothing but
     zeros, or is not finite. Without ``reuse``, values that the store holds are computed anyway.
+    ``forced`` are blocks, by op and branch, to run once on the side where they are not taken.
     """
 
     KIND, RESULT = "trace", TraceRecord
@@ -58,11 +59,13 @@ class RecordTrace(Job[TraceRecord], frozen=True):
     stop: Stop | None = None
     blank_inputs: bool = False
     reuse: bool = True
+    forced: tuple[tuple[int, int], ...] = ()
 
     def key_parts(self) -> tuple[Any, ...]:
         weights = {name: weight.key for name, weight in self.weights.items()}
         stop = self.stop and {"op": self.stop.op, "message": self.stop.message, "incapable": True}
-        return self.program, weights, self.inputs, self.salt, self.iterations, stop
+        parts = self.program, weights, self.inputs, self.salt, self.iterations, stop
+        return (*parts, self.forced) if self.forced else parts
 
     def is_outdated(self, record: Json) -> bool:
         """Release 0.1.0 noted no blank values, and may have stopped for lack of memory."""

@@ -1,6 +1,6 @@
 """Take a model's files into the store, and read its program."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from opdiff.engine.engine import Engine
@@ -52,3 +52,9 @@ def load_model(engine: Engine, path: Path) -> Model:
     graph = parse_graph(store.get_object(name), files.program)
     file = _absolute(weights) if loaded.weights else None
     return Model(files, graph, name, file, loaded.weights, loaded.weights_digest, labels)
+
+
+def with_program(engine: Engine, model: Model, text: str) -> Model:
+    """The model with its program edited. Its weights stay as they are."""
+    name = engine.store.put_object(text.encode())
+    return replace(model, graph=parse_graph(text, model.files.program), program=name)

@@ -10,6 +10,7 @@ from opdiff.jobs.export import Export, ExportCut, Recipe
 from opdiff.jobs.failure import Failure
 from opdiff.jobs.infer_onnx import Alter
 from opdiff.jobs.infer_paddle import Differences
+from opdiff.jobs.job import Job
 from opdiff.jobs.target import Target
 from opdiff.judge import rules
 from opdiff.options import Options
@@ -115,13 +116,14 @@ class Prober:
             ]
             for probe in wanted
         ]
-        jobs: dict[tuple[int, str], ExportCut] = {}
+        jobs: dict[tuple[int, str], Job[Export]] = {}
         for number, (probe, steps) in enumerate(zip(wanted, cuts, strict=True)):
             recipe = probe.recipe or self.recipe
             recipe = replace(recipe, paired=True) if probe.paired else recipe
             for _, alone in steps:
                 if (number, alone.text) not in jobs:
-                    jobs[number, alone.text] = self.export_job(alone, (probe.op,), recipe)
+                    job = self.export_job(alone, (probe.op,), recipe)
+                    jobs[number, alone.text] = probe.job(alone, job) if probe.job else job
         results = self.engine.run(list(jobs.values()), "exporting probes")
         exports = dict(zip(jobs, results, strict=True))
         return [

@@ -1,10 +1,11 @@
 """Probes: an op cut out alone, and tried on Paddle's operands at each recorded step."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from opdiff.jobs.export import Export, Recipe
+from opdiff.jobs.export import Export, ExportCut, Recipe
+from opdiff.jobs.job import Job
 from opdiff.jobs.target import Target
 from opdiff.judge.shapes import contradicted
 from opdiff.limits import MAX_ARRAY_ELEMENTS, MAX_ARRAY_LENGTHS
@@ -23,6 +24,7 @@ class Probe:
     ``declared`` says which types stay as declared: an op must not fail for a false declaration
     upstream, so by default only its results do, and those only if its operands are true to theirs.
     Without a recipe or a target, the prober's own applies. ``paired`` is added to the recipe.
+    ``job`` makes the job that takes the place of a cut's plain export.
     """
 
     op: int
@@ -34,6 +36,7 @@ class Probe:
     only: Step | None = None
     reshaped: frozenset[int] = frozenset()
     paired: bool = False
+    job: Callable[[Cut, ExportCut], Job[Export]] | None = None
 
     @property
     def ops(self) -> tuple[int, ...]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
+from msgspec import structs
 
 from opdiff.engine.engine import Engine
 from opdiff.errors import MachineError, OpdiffError
@@ -18,7 +19,7 @@ from opdiff.probe.recording import Recording
 from opdiff.probe.refusals import Refusal
 from opdiff.program import generate
 from opdiff.program.inputs import Sample
-from opdiff.program.trace import Stop, Trace
+from opdiff.program.trace import Stop, Trace, TraceRecord
 from opdiff.program.weights import Array
 from opdiff.store.keys import array_key
 
@@ -99,27 +100,48 @@ def _may_leave_idle(array: Array) -> bool:
     return is_float(array) and (is_blank(array) or not np.isfinite(array).all())
 
 
-def trace_sample(
-    engine: Engine, model: Model, sample: Sample, number: int, iterations: int
-) -> Trace:
+def _job(engine: Engine, model: Model, sample: Sample, iterations: int) -> RecordTrace:
     keys = {name: array_key(array) for name, array in sample.arrays.items()}
     for name, key in keys.items():
         engine.supplies([key], functools.partial(engine.store.put_value, key, sample.arrays[name]))
-    blank = any(map(_may_leave_idle, sample.arrays.values()))
-    stop: Stop | None = None
-    while True:
-        job = RecordTrace(
-            model.program, model.weights_file, model.weights, keys, value_salt(), iterations, stop,
-            blank, reuse=not engine.redo,
-        )  # fmt: skip
-        result = engine.one(job, "running Paddle")
-        if not isinstance(result, Failure):
-            break
+    return RecordTrace(
+        model.program, model.weights_file, model.weights, keys, value_salt(), iterations,
+        blank_inputs=any(map(_may_leave_idle, sample.arrays.values())), reuse=not engine.redo,
+    )  # fmt: skip
+
+
+def _trace(engine: Engine, job: RecordTrace, result: TraceRecord, number: int) -> Trace:
+    trace = Trace(result, number)
+    engine.supplies({ref.key for ref in trace.refs} - set(job.inputs.values()), job)
+    return trace
+
+
+def trace_sample(
+    engine: Engine, model: Model, sample: Sample, number: int, iterations: int
+) -> Trace:
+    job = _job(engine, model, sample, iterations)
+    while isinstance(result := engine.one(job, "running Paddle"), Failure):
         # The process died. Record what comes before the op that it died in.
-        if result.at is None or (stop and result.at >= stop.op):
+        if result.at is None or (job.stop and result.at >= job.stop.op):
             error = MachineError if result.is_undecided else OpdiffError
             raise error(f"Paddle cannot run {model.files.program}: {result.message}")
-        stop = Stop(result.at, result.message, incapable=True)
-    trace = Trace(result, number)
-    engine.supplies({ref.key for ref in trace.refs} - set(keys.values()), job)
-    return trace
+        job = structs.replace(job, stop=Stop(result.at, result.message, incapable=True))
+    return _trace(engine, job, result, number)
+
+
+def explore(
+    engine: Engine,
+    model: Model,
+    sample: Sample,
+    number: int,
+    iterations: int,
+    blocks: Iterable[tuple[int, int]],
+) -> Trace | None:
+    """A sample's trace with steps for blocks that it does not take, unless Paddle dies of that."""
+    job = structs.replace(_job(engine, model, sample, iterations), forced=tuple(blocks))
+    result = engine.one(job, "running untaken branches")
+    return (
+        None
+        if isinstance(result, Failure) or result.stopped
+        else _trace(engine, job, result, number)
+    )

@@ -4,8 +4,9 @@ A *leaf* is one tensor or tensor array. A list has a leaf for each element, and
 ``builtin.combine``, ``split`` and ``slice`` only pass leaves along.
 """
 
+import copy
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Mapping
 
 from opdiff.errors import OpdiffError
 from opdiff.program.model import (
@@ -81,6 +82,12 @@ class Graph:
         self._last_read = {self.home(leaf): op.id for op in self.ops for leaf in self.reads[op.id]}
         self.constant_ops = self._derived(lambda op: False)
         self.from_shapes = self._derived(lambda op: op.name in _SHAPE_READERS, weights=False)
+
+    def with_types(self, types: Mapping[int, Type]) -> "Graph":
+        """The same data flow, with other types for some leaves."""
+        other = copy.copy(self)
+        other.types = {**self.types, **types}
+        return other
 
     def home(self, leaf: int) -> int:
         """The leaf whose storage this one shares: itself, unless it was written in place."""

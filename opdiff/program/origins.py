@@ -4,7 +4,7 @@ from opdiff.program.graph import Graph, reach
 from opdiff.program.model import WHILE, YIELD, Op
 
 
-def _handed_over(graph: Graph, op: Op) -> dict[int, list[int]]:
+def handed_over(graph: Graph, op: Op) -> dict[int, list[int]]:
     """For each result or argument of a control-flow op, the leaves that it may stand for."""
     skipped = 1 if op.name == WHILE else 0
     ends = [block.ops[-1] for block in op.blocks if block.ops and block.ops[-1].name == YIELD]
@@ -19,6 +19,6 @@ def _handed_over(graph: Graph, op: Op) -> dict[int, list[int]]:
 
 def origins(graph: Graph, leaf: int) -> set[int]:
     """The ops whose result this leaf may be, unchanged."""
-    passed = {k: v for op in graph.ops if op.blocks for k, v in _handed_over(graph, op).items()}
+    passed = {k: v for op in graph.ops if op.blocks for k, v in handed_over(graph, op).items()}
     leaves = reach([leaf], lambda k: passed.get(k, ()))
     return {graph.definer[k] for k in leaves if k not in passed and k in graph.definer}

@@ -1,11 +1,12 @@
 """What is said about a culprit or a run, in the same words on every surface."""
 
 import re
+import shlex
 from collections import deque
 from collections.abc import Iterator, Sequence
 
 from opdiff.report import text
-from opdiff.report.schema import Axis, Culprit, Report, Rerun
+from opdiff.report.schema import Axis, Culprit, Fix, Repair, Report, Rerun
 
 COMPONENTS = {
     "paddle_shape": "Paddle's declared shape",
@@ -47,6 +48,61 @@ def culprit_facts(culprit: Culprit) -> Iterator[tuple[str, str]]:
         ("command", c.remedy and c.remedy.command),
     ]
     return ((label, value) for label, value in lines if value)
+
+
+def headline(report: Report) -> tuple[str, str]:
+    """The verdict and its summary or, after `fix`, what became of the file."""
+    if (fix := report.fix) is None:
+        return report.verdict, report.summary
+    if fix.status != "proved":
+        return fix.status, f"No file was written. {fix.message}"
+    repaired = text.count(len(report.repairs), "repair") if report.repairs else "no repair needed"
+    return fix.status, f"Wrote {' and '.join(fix.files)}: {repaired}."
+
+
+def errors(repair: Repair) -> str:
+    before = text.error(repair.error_before) if repair.error_before else "none measured"
+    return f"error before: {before}; after: {text.error(repair.error_after)}"
+
+
+def proof(fix: Fix) -> str:
+    """What the file was run on, and how near it came."""
+    if fix.status != "proved":
+        return ""
+    samples = {repr(sample.arrays): sample for sample in fix.samples}.values()
+    sizes = {repr([array.shape for array in sample.arrays.values()]) for sample in samples}
+    worst = max((output.error or 0 for output in fix.outputs if output.agrees), default=0)
+    tried = f"{text.count(len(samples), 'sample')} of {text.count(len(sizes), 'size')}"
+    return (
+        f"It passes ONNX's checker, and gives Paddle's outputs on {tried}, with an error of at "
+        f"most {text.error(worst)}."
+    )
+
+
+def ways_out(report: Report) -> str:
+    """Flags that may get round the ops that were not mended."""
+    ways = []
+    if ops := [op.id for op in report.unmended if report.ops[op.id].status != "plumbing"]:
+        ways.append(f"--end-before {','.join(map(str, ops[:8]))} writes the model up to there")
+    samples = report.fix.samples if report.fix else []
+    for name, array in samples[0].arrays.items() if samples else ():
+        if any(sample.arrays[name].shape != array.shape for sample in samples):
+            pin = shlex.quote(f"{name}={','.join(map(str, array.shape))}")
+            ways.append(f"--pin {pin} gives up the dynamic axes of {name}")
+    return f"Ways out: {'; '.join(ways)}." if ways else ""
+
+
+def outlook(report: Report) -> str:
+    """What `opdiff fix` would do, as far as a check has tried it."""
+    if report.fix_command is None or report.verdict == "inconclusive":
+        return ""
+    lead = "To get a proved file"
+    if report.unmended:
+        ops = text.some((f"op {op.id} ({op.op})" for op in report.unmended), 3)
+        lead = f"No repair passes for {ops}. To see what was tried, and the ways out"
+    elif report.repairs:
+        lead = "There is a repair for every culprit. To write the file and prove it"
+    return f"{lead}: {report.fix_command}"
 
 
 def coverage(report: Report) -> str:

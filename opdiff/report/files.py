@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import shutil
+import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO
@@ -41,6 +43,28 @@ def write_files(folder: Path, files: Mapping[str, str]) -> None:
                 scratch.write_text(text, encoding="utf-8", errors="replace")
                 scratch.replace(folder / name)
             finally:
+                scratch.unlink(missing_ok=True)
+
+
+def prepare_output(path: Path) -> None:
+    """Refuse a file that cannot be written before any work is done."""
+    if path.is_dir():
+        raise OpdiffError(f"{path} is a folder. Give a file name, such as {path / 'model.onnx'}.")
+    with writing_to(path.parent):
+        tempfile.TemporaryFile(dir=path.parent).close()
+
+
+def copy_files(sources: Mapping[Path, Path]) -> None:
+    """No target is touched until all copies are complete."""
+    scratches = {path: path.with_name(f".{path.name}.{os.getpid()}") for path in sources}
+    with writing_to(next(iter(sources)).parent):
+        try:
+            for path, source in sources.items():
+                shutil.copyfile(source, scratches[path])
+            for path, scratch in scratches.items():
+                scratch.replace(path)
+        finally:
+            for scratch in scratches.values():
                 scratch.unlink(missing_ok=True)
 
 

@@ -39,7 +39,8 @@ Component = Literal[
     "onnx_file",
 ]
 Side = Literal["paddle", "onnx", "export"]
-EXIT_CODES = {"match": 0, "inconclusive": 3}
+FixStatus = Literal["proved", "unmendable", "inconclusive"]
+EXIT_CODES = {"match": 0, "proved": 0, "inconclusive": 3}
 
 
 class Record(BaseModel):
@@ -255,8 +256,44 @@ class RuntimeInfo(Record):
     failure: str | None = None
 
 
+class Repair(OpName):
+    """What stands for an op in the mended file. ``problem`` is what was wrong before."""
+
+    by: str
+    layer: str = ""
+    problem: str = ""
+    error_before: float | None = None
+    error_after: float | None = None
+
+
+class Tried(Record):
+    by: str
+    problem: str
+
+
+class Unmended(OpName):
+    """An op for which no candidate passes."""
+
+    layer: str = ""
+    tried: list[Tried]
+
+
+class Fix(Record):
+    """What `opdiff fix` made of the model. ``outputs`` are the file's, on ``samples``."""
+
+    status: FixStatus
+    message: str = ""
+    files: list[str] = []
+    opset: int
+    opset_reason: str = ""
+    samples: list[Input] = []
+    unvaried_axes: list[Axis] = []
+    outputs: list[Output] = []
+    notes: list[str] = []
+
+
 class Report(Document):
-    """What `opdiff check` found; also the content of report.json."""
+    """The content of report.json. The verdict is about paddle2onnx's export, also after `fix`."""
 
     verdict: Verdict
     summary: str
@@ -278,9 +315,13 @@ class Report(Document):
     instability: list[Instability] = []
     reruns: list[Rerun] = []
     notes: list[str] = []
+    repairs: list[Repair] = []
+    unmended: list[Unmended] = []
+    fix: Fix | None = None
+    fix_command: str | None = None
     ops: list[OpResult]
 
     @property
     def exit_code(self) -> int:
-        """0 if the export is right, 1 if it is not, 3 if that is not known."""
-        return EXIT_CODES.get(self.verdict, 1)
+        """0 if the export is right, 1 if not, 3 if that is not known. After `fix`, of its file."""
+        return EXIT_CODES.get(self.fix.status if self.fix else self.verdict, 1)

@@ -10,7 +10,12 @@ from rich.text import Text
 from opdiff.report import facts, text
 from opdiff.report.schema import Culprit, OpResult, Report
 
-STYLES = {"match": "bold green", "inconclusive": "bold yellow", "error": "bold yellow"}
+STYLES = {
+    "match": "bold green",
+    "proved": "bold green",
+    "inconclusive": "bold yellow",
+    "error": "bold yellow",
+}
 _IN_FULL = 2
 _IN_BRIEF = 8
 _LISTED = 3
@@ -57,7 +62,7 @@ def show_culprits(report: Report) -> None:
         say(f"More culprits: ops {text.some(rest, 20)}.")
 
 
-def _listed(label: str, lines: list[str]) -> None:
+def listed(label: str, lines: list[str]) -> None:
     for line in lines[:_LISTED]:
         say((f"{label}: ", "yellow"), line)
     if lines[_LISTED:]:
@@ -88,16 +93,16 @@ def show_report(report: Report, out: Path | None) -> None:
         f"op{'s' * bool(ids[1:])} {text.some(ids)} {op}: {said}"
         for (op, said), ids in alike.items()
     ]
-    _listed("warning", lines)
-    _listed("unchecked", [f"op {op.id} {op.op}: {op.reason}" for op in unchecked])
-    _listed(
+    listed("warning", lines)
+    listed("unchecked", [f"op {op.id} {op.op}: {op.reason}" for op in unchecked])
+    listed(
         "unstable",
         [
             f"op {u.id} {u.op}: {varying[u.side]}{' (it is random)' * u.random}"
             for u in report.instability
         ],
     )
-    _listed("note", report.notes)
+    listed("note", report.notes)
     if report.unvaried_axes and not report.culprits:
         advice = "" if report.options["vary_shapes"] else " --vary-shapes tries others."
         say(("note: ", "yellow"), facts.unvaried(report.unvaried_axes) + advice)
@@ -111,6 +116,8 @@ def show_report(report: Report, out: Path | None) -> None:
         )
         more = f"; `{why}` shows one op" if why else ""
         say((f"The full report is {out / 'report.html'}{more}.", "dim"))
+    if outlook := facts.outlook(report):
+        say(outlook)
 
 
 def _row(op: OpResult) -> str:

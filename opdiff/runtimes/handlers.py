@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-from opdiff.jobs import export, infer_onnx, infer_paddle, load
+from opdiff.jobs import export, infer_onnx, infer_paddle, load, repair
 from opdiff.jobs.job import Job
-from opdiff.runtimes.onnx import align, converter, runs
+from opdiff.runtimes.onnx import align, converter, fragments, runs
 from opdiff.runtimes.paddle import demo_models, legacy, record, replay
 from opdiff.runtimes.runners import onnx_runtime
+from opdiff.runtimes.stitch import save
 from opdiff.runtimes.workspace import Workspace
 
 _PAIRS: list[tuple[type[Job[Any]], Callable[[Workspace, Any], Any]]] = [
@@ -28,5 +29,11 @@ _PAIRS: list[tuple[type[Job[Any]], Callable[[Workspace, Any], Any]]] = [
     infer_onnx.Repeat.performed_by(replay.repeat),
     infer_onnx.Align.performed_by(align.align),
     infer_onnx.FindGpu.performed_by(onnx_runtime.find_gpu),
+    repair.Lower.performed_by(fragments.lower_cut),
+    repair.Fold.performed_by(fragments.fold),
+    repair.Adapt.performed_by(fragments.adapt),
+    repair.Stitch.performed_by(save.stitch),
+    repair.RenameData.performed_by(save.rename_data),
+    repair.CountDiffering.performed_by(runs.count_differing),
 ]
 HANDLERS = {kind.KIND: (kind, function) for kind, function in _PAIRS}

@@ -1,15 +1,17 @@
 """Turn a probe into ONNX with lowerings alone."""
 
 import inspect
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper
+from onnx import ValueInfoProto, helper
 
 from opdiff.program.graph import Graph
 from opdiff.program.literals import literal_value, number
 from opdiff.program.model import FETCH, INPUTS, LIST_OPS, Op, Type
+from opdiff.program.weights import Array
 from opdiff.runtimes.lowerings.builder import Builder, DeclinedError, Value, declare
 from opdiff.runtimes.lowerings.registry import Complex, Lowering, lowering_for
 
@@ -23,6 +25,11 @@ def as_real(declared: Type) -> Type:
     return Type(declared.kind, _PARTS[declared.dtype], (*declared.shape, 2))
 
 
+def as_pairs(array: Array) -> Array:
+    """The values under which a tensor travels in ONNX."""
+    return np.stack([array.real, array.imag], -1) if array.dtype.kind == "c" else array
+
+
 def lowering_of(graph: Graph, op: Op) -> Lowering | None:
     """The lowering that suits the types of this op's tensors."""
     return lowering_for(op.name, _is_complex(graph, op))
@@ -32,12 +39,16 @@ def _is_complex(graph: Graph, op: Op) -> bool:
     return any(graph.types[k].dtype in _PARTS for k in graph.flat([*op.operands, *op.results]))
 
 
-def lower(graph: Graph, opset: int) -> onnx.ModelProto:
-    """The probe's ONNX form, with its inputs and outputs. Raises DeclinedError or OpsetError."""
+def lower(
+    graph: Graph, opset: int, constants: Mapping[str, Array] | None = None
+) -> onnx.ModelProto:
+    """A cut's ONNX form, with ``constants`` for some inputs. Raises DeclinedError or OpsetError."""
     b, values = Builder(opset), dict[int, Value]()
     inputs, outputs = [], []
     for op in graph.program.body.ops:
-        if op.name in INPUTS:
+        if op.name in INPUTS and constants and op.attributes["name"] in constants:
+            values[op.results[0]] = b.constant(as_pairs(constants[op.attributes["name"]]))
+        elif op.name in INPUTS:
             declared, name = as_real(graph.types[op.results[0]]), op.attributes["name"]
             values[op.results[0]] = Value(b, name, declared.dtype, declared.shape)
             inputs.append(declare(name, declared.dtype, declared.shape))
@@ -48,20 +59,21 @@ def lower(graph: Graph, opset: int) -> onnx.ModelProto:
             b.nodes.append(helper.make_node("Identity", [values[leaf].name], [name]))
             outputs.append(declare(name, values[leaf].dtype))
         elif graph.is_literal(op):
-            values[op.results[0]] = _literal(b, op)
+            values[op.results[0]] = b.constant(as_pairs(literal_value(op)))
         elif op.name not in LIST_OPS:
             values |= _apply(b, graph, op, values)
-    opsets = [helper.make_opsetid("", opset)]
+    return model_of(b, inputs, outputs)
+
+
+def model_of(
+    b: Builder, inputs: list[ValueInfoProto], outputs: list[ValueInfoProto]
+) -> onnx.ModelProto:
+    opsets = [helper.make_opsetid("", b.opset)]
     return helper.make_model(
         helper.make_graph(b.nodes, "lowered", inputs, outputs),
         opset_imports=opsets,
         ir_version=helper.find_min_ir_version_for(opsets),
     )
-
-
-def _literal(b: Builder, op: Op) -> Value:
-    array = literal_value(op)
-    return b.constant(np.stack([array.real, array.imag], -1) if array.dtype.kind == "c" else array)
 
 
 def _operand(value: Value, declared: Type) -> Value:

@@ -9,9 +9,12 @@ import onnx
 from opdiff.jobs.failure import FailedError
 from opdiff.jobs.infer_onnx import Measure, Measured, OnnxRun, Tap
 from opdiff.jobs.infer_paddle import Differences
+from opdiff.jobs.repair import CountDiffering, Shares
 from opdiff.jobs.target import Target
 from opdiff.judge.measure import Difference, details, measure, measure_layout
+from opdiff.judge.shares import differing_elements, differing_rows
 from opdiff.program.weights import Array
+from opdiff.runtimes.lowerings.lower import as_pairs
 from opdiff.runtimes.onnx import graphs
 from opdiff.runtimes.onnx.graphs import Carver, Feed
 from opdiff.runtimes.runners.providers import RUNNERS
@@ -69,14 +72,8 @@ class LoadedRun:
     def run(self, feeds: Mapping[str, Feed]) -> dict[str, Any]:
         if not self.outputs:
             return {}
-        real = {name: _as_pairs(feed) for name, feed in feeds.items()}
+        real = {name: x if isinstance(x, list) else as_pairs(x) for name, x in feeds.items()}
         return dict(zip(self.outputs, self.runner.run(self.names, real), strict=True))
-
-
-def _as_pairs(feed: Feed) -> Feed:
-    if isinstance(feed, list) or feed.dtype.kind != "c":
-        return feed
-    return np.stack([feed.real, feed.imag], -1)
 
 
 def load(workspace: Workspace, run: OnnxRun, feeds: Mapping[str, Feed]) -> LoadedRun:
@@ -129,6 +126,15 @@ def measure_run(workspace: Workspace, job: Measure) -> Measured:
             histograms[name], elements[name] = details(expected, widen(expected, got[name]))
     trips = len(got[graphs.TRIPS]) if graphs.TRIPS in got else None
     return Measured(differences, loaded.runner.providers, loaded.nodes, trips, histograms, elements)
+
+
+def count_differing(workspace: Workspace, job: CountDiffering) -> Shares:
+    got = outputs_of(workspace, job.onnx)
+    pairs = {name: (workspace.value(key), got[name]) for name, key in job.onnx.expect.items()}
+    return Shares(
+        {name: differing_elements(*pair, job.tolerance) for name, pair in pairs.items()},
+        {name: differing_rows(*pair, job.tolerance) for name, pair in pairs.items()},
+    )
 
 
 def tap(workspace: Workspace, job: Tap) -> Differences:

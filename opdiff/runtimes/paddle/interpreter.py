@@ -117,7 +117,7 @@ class Interpreter:
         reads = {leaf: self.values[graph.home(leaf)] for leaf in graph.reads[op.id]}
         trips = None
         if op.blocks:
-            writes, trips = self._control(op)
+            writes, trips = self.control(op)
         else:
             writes = self._array_op(op) or self.compute(op, reads)
         for leaf, value in self.finish(op, reads, writes, trips).items():
@@ -157,7 +157,7 @@ class Interpreter:
     def _widen(self, value: KeyedValue) -> KeyedValue:
         return KeyedValue.of(value.key, convert(value.data, "float64")) if self.exact else value
 
-    def _operands(self, values: Iterable[int]) -> list[KeyedValue]:
+    def operands_of(self, values: Iterable[int]) -> list[KeyedValue]:
         return [self.values[self.graph.home(leaf)] for leaf in self.graph.flat(values)]
 
     def _array_op(self, op: Op) -> Values | None:
@@ -166,7 +166,7 @@ class Interpreter:
         if short not in ("create_array", "array_write_", "array_read", "array_length"):
             return None
         ((leaf, name),) = self.result_keys(op).items()
-        operands = self._operands(op.operands)
+        operands = self.operands_of(op.operands)
         if short == "create_array":
             return {leaf: KeyedValue(name, ())}
         if short == "array_length":
@@ -181,17 +181,17 @@ class Interpreter:
             raise PaddleError(op.id, text, incapable=True)
         return {leaf: KeyedValue(name, (*elements[:at], operands[1], *elements[at + 1 :]))}
 
-    def _block(self, block: Block, arguments: Sequence[KeyedValue]) -> list[KeyedValue]:
+    def run_block(self, block: Block, arguments: Sequence[KeyedValue]) -> list[KeyedValue]:
         self.enter(block)
         self.values.update(zip(self.graph.flat(block.arguments), arguments, strict=True))
         for op in block.ops:
             self.step(op)
         yields = bool(block.ops) and block.ops[-1].name == YIELD
-        return self._operands(block.ops[-1].operands) if yields else []
+        return self.operands_of(block.ops[-1].operands) if yields else []
 
-    def _control(self, op: Op) -> tuple[Values, int | None]:
+    def control(self, op: Op) -> tuple[Values, int | None]:
         graph, trips = self.graph, None
-        condition, *state = self._operands(op.operands)
+        condition, *state = self.operands_of(op.operands)
         if op.name == WHILE:
             outer, trips = self.iteration, 0
             while condition.tensor.all():
@@ -201,12 +201,12 @@ class Interpreter:
                         "limit. Give inputs on which it ends sooner."
                     )
                 self.iteration = (*outer, trips)
-                condition, *state = self._block(op.blocks[0], state)
+                condition, *state = self.run_block(op.blocks[0], state)
                 trips += 1
             self.iteration = outer
         elif op.name == "pd_op.if":
             taken = op.blocks[:1] if condition.tensor.all() else op.blocks[1:]
-            state = self._block(taken[0], []) if taken else []
+            state = self.run_block(taken[0], []) if taken else []
         else:
             raise PaddleError(op.id, f"opdiff cannot step into {op.name}.", incapable=True)
         writes = dict(zip(graph.flat(op.results), state, strict=True))

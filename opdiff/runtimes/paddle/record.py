@@ -1,5 +1,6 @@
 """Run a model in Paddle and record every op's operands and results in the store."""
 
+import contextlib
 import functools
 import json
 from collections import Counter
@@ -44,6 +45,7 @@ class _Recorder(Interpreter):
         self.executions: Counter[int] = Counter()
         self.block_runs: Counter[tuple[int | None, int]] = Counter()
         self.longest_loop = 0
+        self.unforced = set(job.forced)
 
     def enter(self, block: Block) -> None:
         if block.ops:
@@ -60,6 +62,21 @@ class _Recorder(Interpreter):
             self.values[op.results[0]]  # Symbols are bound from inputs, so all are recorded first.
         else:
             super().step(op)
+
+    def control(self, op: Op) -> tuple[Values, int | None]:
+        condition, *state = self.operands_of(op.operands)
+        taken = 0 if condition.tensor.all() else 1
+        for branch, block in enumerate(op.blocks):
+            if branch != taken and (op.id, branch) in self.unforced:
+                self.unforced.remove((op.id, branch))
+                before, iteration = dict(self.values), self.iteration
+                # The block may well need the condition that does not hold.
+                with contextlib.suppress(PaddleError, OpdiffError):
+                    self.run_block(block, state)
+                self.values.clear()
+                self.values.update(before)
+                self.iteration = iteration
+        return super().control(op)
 
     def source(self, op: Op) -> KeyedValue:
         """Read and record an input or a weight."""

@@ -1,0 +1,209 @@
+"""Jobs that make fragments, and that stitch them into one file.
+
+A fragment is an ONNX graph for one op's cut. opdiff's own code shapes these results, so their keys
+cover its build.
+"""
+
+from typing import Any
+
+import msgspec
+
+from opdiff.jobs.builds import build, own_build
+from opdiff.jobs.export import Conversion, Export, ExportCut
+from opdiff.jobs.infer_onnx import OnnxRun
+from opdiff.jobs.job import Job, Result
+from opdiff.jobs.load import Weight
+from opdiff.program.cut import Port
+from opdiff.program.model import Json, Type
+from opdiff.store.keys import digest
+
+
+class _Making(Job[Export], frozen=True):
+    RESULT, COUNTED_AS = Export, "export"
+
+    def key_parts(self) -> tuple[Any, ...]:
+        return own_build(), build("onnx"), self.own_key_parts()
+
+    def own_key_parts(self) -> Json:
+        raise NotImplementedError
+
+
+class Lower(_Making, frozen=True):
+    """Lower a cut. ``constants`` gives some of its inputs a stored value for good.
+
+    The opset is raised where a lowering needs that.
+    """
+
+    KIND = "lower"
+
+    text: str
+    constants: dict[str, str]
+    opset: int
+
+    def own_key_parts(self) -> Json:
+        return {
+            "text": digest(self.text.encode()),
+            "constants": self.constants,
+            "opset": self.opset,
+        }
+
+    @property
+    def values(self) -> tuple[str, ...]:
+        return tuple(self.constants.values())
+
+
+class Fold(_Making, frozen=True):
+    """A graph whose outputs are these stored values."""
+
+    KIND = "fold"
+
+    outputs: dict[str, str]
+    opset: int
+
+    def own_key_parts(self) -> Json:
+        return {"outputs": self.outputs, "opset": self.opset}
+
+    @property
+    def values(self) -> tuple[str, ...]:
+        return tuple(self.outputs.values())
+
+
+class Adapt(Conversion, frozen=True):
+    """Export a cut with paddle2onnx, with a step before or after.
+
+    ``decomposed`` replaces its ops by Paddle's primitives, ``conformed`` gives its outputs their
+    declared types, and ``opset`` is one to convert the export to.
+    """
+
+    KIND = "adapt"
+
+    export: ExportCut
+    decomposed: bool = False
+    conformed: bool = False
+    opset: int | None = None
+
+    def key_parts(self) -> tuple[Any, ...]:
+        return own_build(), self.export.key, self.decomposed, self.conformed, self.opset
+
+    @property
+    def values(self) -> tuple[str, ...]:
+        return self.export.values
+
+
+class Fragment(msgspec.Struct, frozen=True):
+    """The stored graph that stands for an op, and the leaves at its inputs and outputs."""
+
+    op: int
+    export: str
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+
+
+class Stitched(Export, frozen=True):
+    """``names`` pairs leaves of the main block with their names in the file."""
+
+    names: list[tuple[int, str]] = []
+
+
+class Stitch(Job[Stitched], frozen=True):
+    """Wire fragments into a model that passes ONNX's checker.
+
+    ``types`` replace declared ones, and ``outputs`` names the model's outputs, in order.
+    """
+
+    KIND, RESULT, COUNTED_AS = "stitch", Stitched, "export"
+
+    program: str
+    weights_file: str | None
+    weights: dict[str, Weight]
+    fragments: tuple[Fragment, ...]
+    types: tuple[tuple[int, Type], ...]
+    outputs: tuple[str, ...]
+    opset: int
+    metadata: dict[str, str]
+    inline_bytes: int
+
+    def key_parts(self) -> tuple[Any, ...]:
+        weights = {name: weight.key for name, weight in self.weights.items()}
+        plan = msgspec.to_builtins((self.fragments, self.types, self.outputs, self.metadata))
+        return (
+            own_build(),
+            build("onnx"),
+            self.program,
+            weights,
+            plan,
+            self.opset,
+            self.inline_bytes,
+        )
+
+    @property
+    def objects(self) -> tuple[str, ...]:
+        return (self.program, *dict.fromkeys(fragment.export for fragment in self.fragments))
+
+    @property
+    def whole(self) -> bool:
+        return True
+
+
+class Renamed(Result, frozen=True):
+    objects: list[str]
+    holds_weights: bool
+
+
+class RenameData(Job[Renamed], frozen=True):
+    """Have a stored model look for its external data under another file name."""
+
+    KIND, RESULT, AREA = "rename data", Renamed, None
+
+    export: tuple[str, str]
+    name: str
+
+    def key_parts(self) -> tuple[Any, ...]:
+        return self.export, self.name
+
+    @property
+    def objects(self) -> tuple[str, ...]:
+        return self.export[:1]
+
+    @property
+    def whole(self) -> bool:
+        return True
+
+
+class Shares(Result, frozen=True):
+    """For each output, the share of it that differs from Paddle's."""
+
+    elements: dict[str, float]
+    rows: dict[str, float]
+
+
+class CountDiffering(Job[Shares], frozen=True):
+    """Count the elements that differ, and for a table of results the rows, in any order."""
+
+    KIND, RESULT, COUNTED_AS = "count differing", Shares, "probe"
+
+    onnx: OnnxRun
+    tolerance: float
+
+    def key_parts(self) -> tuple[Any, ...]:
+        return own_build(), self.onnx.key_parts(), self.tolerance
+
+    @property
+    def values(self) -> tuple[str, ...]:
+        return (*self.onnx.feeds.values(), *self.onnx.expect.values())
+
+    @property
+    def objects(self) -> tuple[str, ...]:
+        return self.onnx.export
+
+    @property
+    def whole(self) -> bool:
+        return True
+
+    @property
+    def portable(self) -> bool:
+        return True
+
+    @property
+    def gpu(self) -> bool:
+        return self.onnx.target.gpu

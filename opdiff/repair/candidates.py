@@ -1,0 +1,149 @@
+"""The ways to get a fragment for an op, in the order in which they are tried.
+
+To add one, write a function like these and list it in CANDIDATES. It gives the probe to try, or
+None if it has nothing to offer. The probe decides: no candidate is trusted.
+"""
+
+import functools
+import json
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from msgspec import structs
+
+from opdiff.jobs.export import Export, ExportCut, Recipe
+from opdiff.jobs.job import Job
+from opdiff.jobs.repair import Adapt, Fold, Lower
+from opdiff.probe.prober import Prober
+from opdiff.probe.probes import Probe, baked, can_bake
+from opdiff.probe.trial import Outcome
+from opdiff.program.cut import Cut
+from opdiff.program.narrow import has_doubles
+
+# A function is given the outcomes of the candidates before it.
+Candidate = Callable[[Prober, int, Sequence[Outcome]], Probe | None]
+PLAIN = "paddle2onnx"
+# A lowering is told the value of a constant operand up to this size, such as an axis or a scale.
+_KNOWN_ELEMENTS = 64
+
+
+def plain(prober: Prober, op: int, earlier: Sequence[Outcome] = ()) -> Probe:
+    graph = prober.graph
+    leaves = (*graph.reads[op], *graph.writes[op])
+    paired = not all(graph.types[leaf].is_portable for leaf in leaves)
+    return Probe(op, declared="everything", paired=paired)
+
+
+def _converter_has_it(earlier: Sequence[Outcome]) -> bool:
+    return not (earlier[0].failure and earlier[0].failure.kind == "unsupported")
+
+
+def _with_floats(prober: Prober, op: int) -> Probe:
+    """Later candidates that use paddle2onnx start from this."""
+    graph = prober.graph
+    names = (graph.ops[op].name,) if has_doubles(graph.ops[op].raw) else ()
+    return replace(plain(prober, op), recipe=replace(prober.recipe, narrowed=names))
+
+
+def narrowed(prober: Prober, op: int, earlier: Sequence[Outcome]) -> Probe | None:
+    useful = _converter_has_it(earlier) and has_doubles(prober.graph.ops[op].raw)
+    return _with_floats(prober, op) if useful else None
+
+
+def with_constants(prober: Prober, op: int, earlier: Sequence[Outcome]) -> Probe | None:
+    probe = replace(_with_floats(prober, op), others=baked(prober.graph, op).others, bake="weights")
+    return probe if _converter_has_it(earlier) and can_bake(prober.recording, probe) else None
+
+
+def conformed(prober: Prober, op: int, earlier: Sequence[Outcome]) -> Probe | None:
+    def only_unit_axes(outcome: Outcome) -> bool:
+        return outcome.misshapen and all(
+            [n for n in d.shape if n != 1] == [n for n in d.got_shape if n != 1]
+            for d in outcome.differences.values()
+        )
+
+    if not any(map(only_unit_axes, earlier)):
+        return None
+    return replace(
+        _with_floats(prober, op), job=lambda _, job: Adapt(job, conformed=True, ops=(op,))
+    )
+
+
+def folded(prober: Prober, op: int, earlier: Sequence[Outcome]) -> Probe | None:
+    graph, steps = prober.graph, prober.recording.steps(op)
+    fixed = all(graph.is_constant(k) or graph.is_static_size(k) for k in graph.reads[op])
+    if not (fixed and steps) or steps[0].random:
+        return None
+
+    def fold(alone: Cut, export: ExportCut) -> Job[Export]:
+        outputs = {port.name: steps[0].writes[port.leaf].key for port in alone.outputs}
+        return Fold(outputs, export.recipe.opset, ops=(op,))
+
+    return replace(plain(prober, op), job=fold)
+
+
+def lowered(prober: Prober, op: int, earlier: Sequence[Outcome]) -> Probe | None:
+    graph, steps = prober.graph, prober.recording.steps(op)
+    known = {
+        graph.home(leaf): ref.key
+        for leaf, ref in (steps[0].reads.items() if steps else ())
+        if graph.is_constant(leaf) or graph.is_static_size(leaf)
+        if math.prod(ref.shape) <= _KNOWN_ELEMENTS and "complex" not in ref.dtype
+    }
+
+    def lower(alone: Cut, export: ExportCut) -> Job[Export]:
+        homes = {port.name: graph.home(port.leaf) for port in alone.inputs}
+        constants = {name: known[leaf] for name, leaf in homes.items() if leaf in known}
+        return Lower(alone.text, constants, export.recipe.opset, ops=(op,))
+
+    return replace(plain(prober, op), job=lower)
+
+
+def without_literals(prober: Prober, op: int, earlier: Sequence[Outcome]) -> Probe | None:
+    """The converter may be wrong about a constant, and right about the op that reads it."""
+    graph = prober.graph
+    useful = _converter_has_it(earlier) and any(
+        graph.is_literal(graph.ops[k]) for k in graph.producers[op]
+    )
+    return replace(_with_floats(prober, op), bake="nothing") if useful else None
+
+
+def out_of_place(prober: Prober, op: int, earlier: Sequence[Outcome]) -> Probe | None:
+    tag = prober.graph.ops[op].raw["#"]
+
+    def rename(alone: Cut, export: ExportCut) -> Job[Export]:
+        text = export.text.replace(json.dumps(tag), json.dumps(tag.removesuffix("_")))
+        names = tuple(name.removesuffix("_") for name in export.recipe.narrowed)
+        return structs.replace(export, text=text, recipe=replace(export.recipe, narrowed=names))
+
+    return replace(_with_floats(prober, op), job=rename) if tag.endswith("_") else None
+
+
+def decomposed(prober: Prober, op: int, earlier: Sequence[Outcome]) -> Probe | None:
+    return replace(plain(prober, op), job=lambda _, job: Adapt(job, decomposed=True, ops=(op,)))
+
+
+def at_opset(opset: int, prober: Prober, op: int, earlier: Sequence[Outcome]) -> Probe | None:
+    """An older export is converted up. A newer one raises the file's opset."""
+    own, probe = prober.recipe.opset, _with_floats(prober, op)
+    if opset == own or not _converter_has_it(earlier):
+        return None
+    recipe: Recipe = replace(probe.recipe or prober.recipe, opset=opset)
+    if opset > own:
+        return replace(probe, recipe=recipe)
+    return replace(probe, recipe=recipe, job=lambda _, job: Adapt(job, opset=own, ops=(op,)))
+
+
+CANDIDATES: dict[str, Candidate] = {
+    PLAIN: plain,
+    "paddle2onnx with float32 attributes": narrowed,
+    "paddle2onnx with its constants built in": with_constants,
+    "paddle2onnx with the result reshaped": conformed,
+    "constants": folded,
+    "opdiff's lowering": lowered,
+    "paddle2onnx with its constants passed in": without_literals,
+    "paddle2onnx out of place": out_of_place,
+    "Paddle's decomposition": decomposed,
+    **{f"paddle2onnx at opset {n}": functools.partial(at_opset, n) for n in (13, 11, 18, 21)},
+}

@@ -1,0 +1,79 @@
+"""Put a repair, or the dry run of one, into the report, and hand over a proved file."""
+
+import shlex
+from dataclasses import replace
+from pathlib import Path
+
+from opdiff.diagnose import assemble
+from opdiff.diagnose.diagnosis import Diagnosis
+from opdiff.diagnose.request import Request
+from opdiff.engine.engine import Engine
+from opdiff.errors import OpdiffError
+from opdiff.jobs.export import Export, Recipe
+from opdiff.jobs.failure import Failure
+from opdiff.jobs.repair import RenameData
+from opdiff.options import FIX_OPSET, LOWEST_FIX_OPSET
+from opdiff.program.model import Json
+from opdiff.repair import describe, retype
+from opdiff.repair.mend import Mended, obstacles
+from opdiff.repair.search import needing_fragments, search
+from opdiff.report import schema
+from opdiff.report.files import copy_files
+
+
+def _fix_command(request: Request) -> str:
+    given = request.inputs if isinstance(request.inputs, list | tuple) else [request.inputs]
+    words = ["opdiff", "fix", str(request.model), "--output", "model.onnx"]
+    for source in (source for source in given if isinstance(source, str | Path)):
+        words += ["--inputs", str(source)]
+    if (opset := request.options.opset) >= LOWEST_FIX_OPSET and opset != FIX_OPSET:
+        words += ["--opset", str(opset)]
+    return shlex.join(words)
+
+
+def dry_run(diagnosis: Diagnosis) -> Json:
+    """The report's fields for a check: what `fix` would use for each culprit, on these samples."""
+    checked, request = diagnosis.first.prober, diagnosis.request
+    fields: Json = {"fix_command": _fix_command(request)}
+    if not (diagnosis.culprits and request.options.remedies and checked.recording.complete):
+        return fields
+    asked = request.options.opset
+    recipe = Recipe(asked if asked >= LOWEST_FIX_OPSET else FIX_OPSET)
+    types = retype.true_types(checked.recording, pinned=False)
+    prober = retype.retyped(replace(checked, recipe=recipe), checked.recording, types)
+    ops = sorted(set(diagnosis.having("culprit")).intersection(needing_fragments(prober.graph)))
+    choices = search(prober, ops, exact=ops)
+    stuck = [describe.obstacle(op, why) for op, why in obstacles(prober.graph)]
+    stuck += [
+        describe.unmended(prober.graph.ops[op], choice.attempts)
+        for op, choice in choices.items()
+        if choice.chosen is None
+    ]
+    repairs = [r for r in describe.repairs(diagnosis, choices) if all(r.id != s.id for s in stuck)]
+    return fields | {"repairs": repairs, "unmended": stuck}
+
+
+def deliver(engine: Engine, file: Export, output: Path) -> list[Path]:
+    """Copy the file out of the store, after its external data, and give the paths written."""
+    model, *external = file.objects
+    engine.provide("objects", file.objects)
+    sources = {}
+    if external:
+        data = output.with_name(f"{output.name}.data")
+        renamed = engine.one(RenameData((model, external[0]), data.name), "naming the weights file")
+        if isinstance(renamed, Failure):
+            raise OpdiffError(f"Cannot write {output}: {renamed.message}")
+        model, sources[data] = renamed.objects[0], engine.store.object_path(external[0])
+    copy_files(sources | {output: engine.store.object_path(model)})
+    return [output, *sources]
+
+
+def fix_fields(mended: Mended, written: list[Path]) -> Json:
+    recording = mended.prober.recording
+    fix = schema.Fix(
+        status=mended.status, message=mended.message, files=list(map(str, written)),
+        opset=mended.prober.recipe.opset, opset_reason=mended.opset_reason,
+        samples=assemble.inputs(recording), unvaried_axes=assemble.unvaried_axes(recording),
+        outputs=assemble.outputs(mended.ends), notes=mended.notes,
+    )  # fmt: skip
+    return {"fix": fix, "repairs": mended.repairs, "unmended": mended.unmended}

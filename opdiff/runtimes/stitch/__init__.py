@@ -1,0 +1,1 @@
+"""Wire fragments into one ONNX model."""
