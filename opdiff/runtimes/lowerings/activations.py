@@ -67,12 +67,6 @@ def silu(b: Builder, x: Value) -> Value:
     return x / (1 + b.Exp(-x))
 
 
-@lowers("mish")
-def mish(b: Builder, x: Value) -> Value:
-    """Paddle's threshold only saves work: beyond 20 the gate is 1 either way."""
-    return x * b.Tanh(b.Log(1 + b.Exp(x)))
-
-
 @lowers("tanh_shrink")
 def tanh_shrink(b: Builder, x: Value) -> Value:
     return x - b.Tanh(x)

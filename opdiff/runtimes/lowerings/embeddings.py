@@ -1,6 +1,6 @@
 """Layers over labels and pairs of feature vectors."""
 
-from opdiff.runtimes.lowerings.builder import Builder, Value
+from opdiff.runtimes.lowerings.builder import Builder, DeclinedError, Value
 from opdiff.runtimes.lowerings.registry import lowers
 
 
@@ -35,3 +35,15 @@ def shard_index(
 ) -> Value:
     size = -(-index_num // nshards)
     return b.Where(b.Equal(ids / size, shard_id), ids - shard_id * size, ignore_value)
+
+
+@lowers("add_position_encoding")
+def add_position_encoding(b: Builder, x: Value, *, alpha: float, beta: float) -> Value:
+    """Sines in the first half of the features, and cosines in the second."""
+    if x.rank != 3:
+        raise DeclinedError("It finds its sequences in a LoD, which ONNX tensors do not have.")
+    half = b.size(x, 2) / 2
+    shares = b.Where(half > 1, b.arange(half, "float64") / (half - 1).to("float64"), 1)
+    positions = b.Unsqueeze(b.arange(b.size(x, 1), "float64"), [1])
+    angles = positions / b.Pow(b.constant(10000, "float64"), shares)
+    return x * alpha + b.Concat(b.Sin(angles), b.Cos(angles), axis=1).to(x.dtype) * beta

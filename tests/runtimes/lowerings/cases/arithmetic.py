@@ -101,4 +101,5 @@ CASES = [
         for x in (EDGES, LONGS, FLAGS)
         if (op, x) != ("subtract", FLAGS)
     ),
+    Case("remainder", "no rows", paddle.remainder, NO_ROWS, SCALAR),
 ]

@@ -136,4 +136,5 @@ CASES = [
         lambda x: _C_ops.empty_like(x, paddle.int32, paddle.CPUPlace()),
         Tensor((0, 3), 0),
     ),
+    Case("tril", "no rows", paddle.tril, NO_ROWS),
 ]

@@ -27,4 +27,10 @@ CASES += [
     Case("bilinear", "no bias", F.bilinear, *PAIR),
     Case("bilinear", "bias", F.bilinear, *PAIR, Tensor(1, 2)),
     Case("shard_index", "last shard", lambda x: paddle.shard_index(x, 5, 2, 1), IDS["a column"]),
+    Case(
+        "add_position_encoding",
+        "weighted",
+        lambda x: paddle._C_ops.add_position_encoding(x, 0.5, 2.0),
+        Tensor(2, (5, 300), (8, 2)),
+    ),
 ]

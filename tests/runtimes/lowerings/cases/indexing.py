@@ -157,4 +157,12 @@ CASES = [
         ROWS,
         Tensor((4, 7), 1, dtype="int32"),
     ),
+    Case(
+        "take_along_axis",
+        "no rows",
+        partial(paddle.take_along_axis, axis=1, broadcast=False),
+        NO_ROWS,
+        between(0, 6, (0, 3), 2, dtype="int32"),
+    ),
+    Case("gather", "axis as a tensor", paddle.gather, ROWS, REPEATED, given([1]), declined="axis"),
 ]

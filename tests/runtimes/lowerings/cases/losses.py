@@ -3,7 +3,7 @@ from functools import partial
 import paddle
 import paddle.nn.functional as F
 from cases import Case, Tensor
-from cases._inputs import DOUBLES, ROWS, SCALAR, among, between, given
+from cases._inputs import DOUBLES, NO_ROWS, ROWS, SCALAR, among, between, given
 from paddle import _C_ops
 
 CLASSES = between(0, 6, (4, 7), dtype="int64")
@@ -133,4 +133,9 @@ CASES = [
         Case("identity_loss", how, partial(paddle.incubate.identity_loss, reduction=how), ROWS)
         for how in ("sum", "mean", "none")
     ),
+    Case("bce_loss", "no rows", F.binary_cross_entropy, *[between(0, 1, (0, 3), 6)] * 2),
+    Case("kldiv_loss", "no rows", partial(F.kl_div, reduction="none"), NO_ROWS, NO_ROWS),
+    Case("huber_loss", "no rows", F.smooth_l1_loss, NO_ROWS, NO_ROWS),
+    with_logits("no rows", F.binary_cross_entropy_with_logits, NO_ROWS, NO_ROWS),
+    entropy("no rows", F.cross_entropy, NO_ROWS, between(0, 6, (0, 3), dtype="int64")),
 ]

@@ -100,4 +100,5 @@ CASES = [
     Case("searchsorted", "rows", lambda x, y: paddle.searchsorted(x.sort(), y), ROWS, TIES),
     Case("searchsorted", "unsorted", paddle.searchsorted, VECTOR, NO_ROWS),
     Case("searchsorted", "empty", paddle.searchsorted, Tensor((0, 1)), ROWS),
+    Case("topk", "int32", values(paddle.topk, 2), INTS),
 ]

@@ -86,4 +86,9 @@ CASES = [
         Tensor(3, 6),
         Tensor(3),
     ),
+    Case("einsum", "no rows", partial(paddle.einsum, "ij,jk->ik"), NO_ROWS, MATRIX),
+    Case("einsum", "0-d", partial(paddle.einsum, ",ij->ij"), SCALAR, ROWS),
+    Case(
+        "einsum", "float64", partial(paddle.einsum, "ij,kj->ik"), DOUBLES, DOUBLES, tolerance=1e-13
+    ),
 ]

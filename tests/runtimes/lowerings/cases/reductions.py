@@ -124,4 +124,5 @@ CASES = [
     ),
     Case("reduce_as", "static", paddle.reduce_as, Tensor((2, 3), 4, 3), Tensor(4, 1)),
     Case("reduce_as", "dynamic", paddle.reduce_as, ROWS, Tensor((1, 7), 6)),
+    Case("renorm", "no rows", lambda x: paddle.renorm(x, 2.0, 1, 0.5), NO_ROWS),
 ]
