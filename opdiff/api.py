@@ -76,6 +76,7 @@ def fix(
     out: str | PathLike[str] | None = None,
     store: str | PathLike[str] | None = None,
     opset: int | None = None,
+    fp16: bool = False,
     end_before: Sequence[int | str] | None = None,
     pin: Mapping[str, Sequence[int]] | None = None,
     provider: Literal["cpu", "cuda"] | None = None,
@@ -104,7 +105,7 @@ def fix(
     )  # fmt: skip
     request = Request(
         Path(model), options, inputs, out=Path(out) if out else None, redo=redo,
-        output=Path(output), fix=make_fix_options(end_before=end_before, pin=pin),
+        output=Path(output), fix=make_fix_options(fp16=fp16, end_before=end_before, pin=pin),
     )  # fmt: skip
     return _run(request, store, workers, prefect)
 

@@ -26,6 +26,6 @@ MAX_SHARES = 12
 MAX_REMEDY_EXPORTS = 6
 MAX_REPAIR_ROUNDS = 5
 
-# A model within both of these runs so quickly that `fix` tries it on more samples.
-CHEAP_STEPS = 120
-CHEAP_BYTES = 2**22
+# `fix` goes on adding samples while all of them together stay within both of these.
+SAMPLED_STEPS = 700
+SAMPLED_ELEMENTS = 2**22

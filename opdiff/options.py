@@ -123,6 +123,7 @@ class FixOptions(BaseModel):
 
     model_config = Options.model_config
 
+    fp16: bool = False
     end_before: Annotated[tuple[str, ...], BeforeValidator(_split)] = ()
     pin: dict[
         str, Annotated[tuple[Annotated[int, Field(ge=-1)], ...], BeforeValidator(parse_pin)]

@@ -15,10 +15,11 @@ from opdiff.errors import OpdiffError
 from opdiff.probe.exports import save_exports
 from opdiff.program.locate import locate
 from opdiff.repair import mend, outcome
+from opdiff.repair.mended import Mended
 from opdiff.report.files import RUN_FILE, prepare_out, prepare_output, write_report
 from opdiff.report.schema import FORMAT, Report
 
-RepairStage = Callable[[Engine, Diagnosis], mend.Mended]
+RepairStage = Callable[[Engine, Diagnosis], Mended]
 
 
 def check_model(

@@ -15,7 +15,7 @@ from opdiff import telemetry
 from opdiff.diagnose.request import Request
 from opdiff.engine.engine import Engine
 from opdiff.engine.host import Host
-from opdiff.options import make_options
+from opdiff.options import FixOptions, make_fix_options, make_options
 from opdiff.pipeline import check_model
 from opdiff.store.store import Store
 
@@ -76,19 +76,30 @@ def host():
 def check(host, tmp_path_factory):
     """Check a folder on warm children, with a new store unless one is given."""
 
-    def run(
-        folder, *, store=None, inputs=None, onnx=None, out=None, remote=None, redo=False, **options
-    ):
+    def run(folder, *, store=None, inputs=None, onnx=None, out=None, remote=None, **options):
+        own = {key: options.pop(key) for key in ("redo", "output", "fix") if key in options}
         if inputs is None and (Path(folder) / "inputs.npz").exists():
             inputs = folder / "inputs.npz"
         options = make_options(**{"opset": 17, "remedies": False, **options})
         store = Store.open(store or tmp_path_factory.mktemp("store"))
-        request = Request(folder, options, inputs, onnx, out, name="model", redo=redo)
+        request = Request(folder, options, inputs, onnx, out, name="model", **own)
         with Engine(store, host, fetch=remote and remote.fetch) as engine:
             report = check_model(engine, request)
             if remote:
                 remote.publish(engine.ran)
         return report
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def fix(check, tmp_path_factory):
+    """Mend a folder. Gives the report and the path that was asked for, written or not."""
+
+    def run(folder, output=None, **options):
+        ways_out = {key: options.pop(key) for key in FixOptions.model_fields if key in options}
+        output = output or tmp_path_factory.mktemp("fixed") / "model.onnx"
+        return check(folder, output=output, fix=make_fix_options(**ways_out), **options), output
 
     return run
 

@@ -1,4 +1,4 @@
-"""The demo: build a small zoo, and sweep it on a local Prefect server."""
+"""The demo: build a small zoo, and check and mend it on a local Prefect server."""
 
 import sys
 from pathlib import Path
@@ -9,10 +9,11 @@ from opdiff.flows.zoo.launch import run_sweep
 from opdiff.jobs.failure import Failure
 from opdiff.jobs.infer_paddle import BuildDemo
 from opdiff.report.files import read_report, write_files, writing_to
+from opdiff.report.fix_terminal import show_repairs
 from opdiff.report.terminal import say, show_culprits
 from opdiff.report.zoo_terminal import show_sweep
 
-_CONFIG = "defaults:\n  opset: 17\nmodels:\n  - path: models/*\n"
+_CONFIG = "fix: true\nmodels:\n  - path: models/*\n"
 _BUILD_TIMEOUT_S = 300
 
 
@@ -35,6 +36,8 @@ def run_demo(out: Path) -> None:
         if model.faults:
             say()
             say((f"=== {model.name}: {model.summary}", "bold"))
-            show_culprits(read_report(out / model.name))
+            show_culprits(report := read_report(out / model.name))
+            say()
+            show_repairs(report)
     say()
     show_sweep(sweep, out)

@@ -27,7 +27,7 @@ from opdiff.flows.resources import Local, Resources, open_resources
 from opdiff.options import Options
 from opdiff.report import changes, text
 from opdiff.report.files import REPORT, writing_to
-from opdiff.report.sweep import Fault, ModelResult, RemoteInfo, Sweep, summarise, total
+from opdiff.report.sweep import MODEL_FILE, Fault, ModelResult, RemoteInfo, Sweep, summarise, total
 from opdiff.report.zoo_files import summary_markdown, write_sweep
 from opdiff.store import fetch
 from opdiff.store.keys import key
@@ -37,6 +37,14 @@ from opdiff.zoo.members import Member
 from opdiff.zoo.plan import Plan, make_plan
 
 NEW_FAULT_EVENT = "opdiff.fault.new"
+_MODEL_FILES = (MODEL_FILE, f"{MODEL_FILE}.data")
+
+
+def _remove(out: Path, *names: str) -> None:
+    """What an earlier sweep wrote must not look current."""
+    for name in names:
+        with contextlib.suppress(OSError):
+            (out / name).unlink()
 
 
 @flow(name="opdiff-model", flow_run_name="{name}", persist_result=False, validate_parameters=False)
@@ -63,32 +71,31 @@ def model_flow(
         get_run_logger().error(
             "%s", message if isinstance(error, OpdiffError) else traceback.format_exc()
         )
-        for stale in (REPORT, "report.html"):
-            with contextlib.suppress(OSError):
-                (out / stale).unlink()
+        _remove(out, REPORT, "report.html", *(_MODEL_FILES if member.value.fix else ()))
         verdict: Literal["inconclusive", "error"] = (
             "inconclusive" if isinstance(error, MachineError | MemoryError) else "error"
         )
         result = ModelResult(name=name, verdict=verdict, summary=message)
         return Failed(name=verdict.capitalize(), message=message, data=result)
+    if report.fix and not report.fix.files:
+        _remove(out, *_MODEL_FILES)
     result = summarise(name, report)
     for fault in result.faults:
-        fault.accepted = member.value.excuse(fault)
+        fault.accepted = fault.accepted or member.value.excuse(fault)
     publish_culprits(name, report)
     if new := [f for f in changes.compare(known, [result]).new if f.accepted is None]:
         resource = {"prefect.resource.id": f"opdiff.model.{name}", "prefect.resource.name": name}
         faults = [fault.model_dump(include={"op", "kind", "layer", "id"}) for fault in new[:100]]
         emit_event(NEW_FAULT_EVENT, resource, payload={"verdict": result.verdict, "faults": faults})
         return Failed(name="New fault", message=result.summary, data=result)
-    if result.failing or not result.conclusive:
+    if result.failing or not result.conclusive or result.fix == "inconclusive":
         return Failed(
             name="Known fault" if result.failing else "Inconclusive",
             message=result.summary,
             data=result,
         )
-    return Completed(
-        name="Accepted" if result.faults else "Completed", message=result.summary, data=result
-    )
+    state = "Completed" if not result.faults else "Mended" if result.fix else "Accepted"
+    return Completed(name=state, message=result.summary, data=result)
 
 
 def _run_name() -> str:

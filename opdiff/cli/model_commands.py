@@ -86,6 +86,9 @@ def fix(
     output: Annotated[Path, Option("--output", "-o", help="The ONNX file to write.")],
     inputs: flags.Inputs = None,
     opset: Annotated[int, Option(help="The opset, from 13 up; raised where needed.")] = 17,
+    fp16: Annotated[
+        bool, Option("--fp16", help="Use float16 for each op that can stand it.")
+    ] = False,
     end_before: Annotated[
         flags.Repeated, Option(help="End the model before these ops, given by id or type.")
     ] = None,
@@ -118,10 +121,10 @@ def fix(
         op_tolerances=tolerances, seed=seed, shapes=_named(shape), ranges=_named(value_range),
         iterations=iterations, remedies=False, timeout=timeout, memory_budget=memory_budget,
     )  # fmt: skip
-    ways_out = make_fix_options(end_before=",".join(end_before or ()), pin=_named(pin))
+    own = make_fix_options(fp16=fp16, end_before=",".join(end_before or ()), pin=_named(pin))
     request = {
         "model": model, "inputs": inputs, "out": out, "redo": redo, "output": output,
-        "fix": ways_out,
+        "fix": own,
     }  # fmt: skip
     report = _run(options, request, store, workers, dask, prefect, quiet)
     from opdiff.report.fix_terminal import show_fix

@@ -19,7 +19,7 @@ def demo(
         bool, Option("--models-only", help="Only save the demo's models, in OUT/models.")
     ] = False,
 ) -> None:
-    """Build a few models, some with real converter faults, and sweep them with Prefect."""
+    """Build a few models, four with real converter faults, and mend them in a Prefect sweep."""
     from opdiff.flows.zoo.demo import build_models, run_demo
 
     if models_only:

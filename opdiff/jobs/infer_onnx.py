@@ -21,7 +21,7 @@ class OnnxRun(msgspec.Struct, frozen=True):
 
     ``loose`` outputs are compared by shape and dtype only. With ``carve``, only what lies between
     the feeds and the outputs runs. No loop makes over ``bound`` trips. With ``floored``, errors
-    of negligible elements do not count.
+    of negligible elements do not count. With ``any_rank``, the graph declares no shapes.
     """
 
     export: tuple[str, ...]
@@ -34,8 +34,10 @@ class OnnxRun(msgspec.Struct, frozen=True):
     bound: int | None = None
     count_trips: bool = False
     floored: bool = False
+    any_rank: bool = False
 
     def key_parts(self) -> Json:
+        later = {"floored": self.floored, "any_rank": self.any_rank}
         return {
             "export": self.export,
             "feeds": self.feeds,
@@ -46,10 +48,12 @@ class OnnxRun(msgspec.Struct, frozen=True):
             "whole": self.whole,
             "bound": self.bound,
             "trips": self.count_trips,
-        } | ({"floored": True} if self.floored else {})
+        } | {name: True for name, given in later.items() if given}
 
 
-class _OnnxJob(Job[R], frozen=True):
+class OnnxJob(Job[R], frozen=True):
+    """A job that runs an export."""
+
     COUNTED_AS = "probe"
 
     onnx: OnnxRun
@@ -81,7 +85,7 @@ class _OnnxJob(Job[R], frozen=True):
         return self.onnx.target.gpu
 
 
-class _ReplayJob(_OnnxJob[R], frozen=True):
+class _ReplayJob(OnnxJob[R], frozen=True):
     """A job that runs Paddle too. Its results' keys cover the ops, so the program's stays out."""
 
     paddle: PaddleRun
@@ -109,7 +113,7 @@ class Measured(Result, frozen=True):
     private: dict[str, list[WorstElement]] = {}
 
 
-class Measure(_OnnxJob[Measured], frozen=True):
+class Measure(OnnxJob[Measured], frozen=True):
     """Compare a run with Paddle's values. One that expects nothing proves that the export loads."""
 
     KIND, RESULT = "trials.run", Measured
@@ -120,7 +124,7 @@ class Measure(_OnnxJob[Measured], frozen=True):
         return {"detail": self.detail}
 
 
-class Tap(_OnnxJob[Differences], frozen=True):
+class Tap(OnnxJob[Differences], frozen=True):
     """Measure every expected value of a whole model, holding ``budget`` bytes at a time."""
 
     KIND, RESULT = "trials.taps", Differences
@@ -208,7 +212,7 @@ class Aligned(Result, frozen=True):
     matches: dict[str, int]
 
 
-class Align(_OnnxJob[Aligned], frozen=True):
+class Align(OnnxJob[Aligned], frozen=True):
     """Find the leaf for each value of a foreign file. Values within ``same`` count as one.
 
     ``hints`` maps ONNX names to leaves; those of the run's inputs and outputs are binding.

@@ -34,9 +34,12 @@ class Differences(Result, frozen=True):
     differences: dict[str, Difference]
 
 
-def value_salt() -> str:
-    """What the key of every value that Paddle computes covers, beside its op and operands."""
-    return key(build("paddle"))
+def value_salt(dequantises: bool = False) -> str:
+    """What the key of every value that Paddle computes covers, beside its op and operands.
+
+    For a model that dequantises, release 0.1.0 stored wrong values under the plain salt.
+    """
+    return key(build("paddle"), *["dequantises"] * dequantises)
 
 
 class RecordTrace(Job[TraceRecord], frozen=True):

@@ -10,9 +10,10 @@ import msgspec
 
 from opdiff.jobs.builds import build, own_build
 from opdiff.jobs.export import Conversion, Export, ExportCut
-from opdiff.jobs.infer_onnx import OnnxRun
+from opdiff.jobs.infer_onnx import OnnxJob
 from opdiff.jobs.job import Job, Result
 from opdiff.jobs.load import Weight
+from opdiff.judge.measure import Difference
 from opdiff.program.cut import Port
 from opdiff.program.model import Json, Type
 from opdiff.store.keys import digest
@@ -90,19 +91,65 @@ class Adapt(Conversion, frozen=True):
         return self.export.values
 
 
+class Halve(_Making, frozen=True):
+    """A fragment in float16. A ``simulated`` one stays in float32, and rounds every value."""
+
+    KIND = "halve"
+
+    export: str
+    holds_weights: bool
+    simulated: bool
+
+    def own_key_parts(self) -> Json:
+        return {"export": self.export, "simulated": self.simulated}
+
+    @property
+    def objects(self) -> tuple[str, ...]:
+        return (self.export,)
+
+
 class Fragment(msgspec.Struct, frozen=True):
-    """The stored graph that stands for an op, and the leaves at its inputs and outputs."""
+    """The stored graph that stands for an op, and the leaves at its inputs and outputs.
+
+    A ``half`` one takes and gives float16 where the op has float32.
+    """
 
     op: int
     export: str
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
+    half: bool = False
+
+
+class Quantiser(msgspec.Struct, frozen=True):
+    """An op that rounds the leaf ``source`` to 8 bits, no lower than the level ``lowest``.
+
+    ``scale`` is the key of the largest magnitude. If the source is constant, ``weight`` is that of
+    the op's result, whose own magnitudes along ``axis`` may be the scale.
+    """
+
+    op: int
+    source: int
+    scale: str | None
+    axis: int
+    lowest: int = -127
+    weight: str | None = None
+
+
+class Levels(msgspec.Struct, frozen=True):
+    """The uint8 tensor of this name stands for a leaf, whose value is ``(it - zero) * step``."""
+
+    leaf: int
+    name: str
+    step: float
+    zero: int
 
 
 class Stitched(Export, frozen=True):
     """``names`` pairs leaves of the main block with their names in the file."""
 
     names: list[tuple[int, str]] = []
+    levels: list[Levels] = []
 
 
 class Stitch(Job[Stitched], frozen=True):
@@ -122,10 +169,12 @@ class Stitch(Job[Stitched], frozen=True):
     opset: int
     metadata: dict[str, str]
     inline_bytes: int
+    quantisers: tuple[Quantiser, ...]
 
     def key_parts(self) -> tuple[Any, ...]:
         weights = {name: weight.key for name, weight in self.weights.items()}
-        plan = msgspec.to_builtins((self.fragments, self.types, self.outputs, self.metadata))
+        parts = self.fragments, self.types, self.outputs, self.metadata, self.quantisers
+        plan = msgspec.to_builtins(parts)
         return (
             own_build(),
             build("onnx"),
@@ -135,6 +184,10 @@ class Stitch(Job[Stitched], frozen=True):
             self.opset,
             self.inline_bytes,
         )
+
+    @property
+    def values(self) -> tuple[str, ...]:
+        return tuple(key for q in self.quantisers for key in (q.scale, q.weight) if key)
 
     @property
     def objects(self) -> tuple[str, ...]:
@@ -177,33 +230,35 @@ class Shares(Result, frozen=True):
     rows: dict[str, float]
 
 
-class CountDiffering(Job[Shares], frozen=True):
+class CountDiffering(OnnxJob[Shares], frozen=True):
     """Count the elements that differ, and for a table of results the rows, in any order."""
 
-    KIND, RESULT, COUNTED_AS = "count differing", Shares, "probe"
+    KIND, RESULT = "count differing", Shares
 
-    onnx: OnnxRun
     tolerance: float
 
-    def key_parts(self) -> tuple[Any, ...]:
-        return own_build(), self.onnx.key_parts(), self.tolerance
+    def own_key_parts(self) -> Json:
+        return {"opdiff": own_build(), "tolerance": self.tolerance}
+
+
+class Steps(Result, frozen=True):
+    """For each quantiser, the most steps by which it is off, and the share of it that is."""
+
+    distances: list[int]
+    shares: list[float]
+    differences: dict[str, Difference]
+
+
+class CountSteps(OnnxJob[Steps], frozen=True):
+    """Run a file with Paddle's value, given by its key, passed on from each quantiser."""
+
+    KIND, RESULT = "count steps", Steps
+
+    levels: tuple[tuple[Levels, str], ...]
+
+    def own_key_parts(self) -> Json:
+        return {"opdiff": own_build(), "levels": msgspec.to_builtins(self.levels)}
 
     @property
     def values(self) -> tuple[str, ...]:
-        return (*self.onnx.feeds.values(), *self.onnx.expect.values())
-
-    @property
-    def objects(self) -> tuple[str, ...]:
-        return self.onnx.export
-
-    @property
-    def whole(self) -> bool:
-        return True
-
-    @property
-    def portable(self) -> bool:
-        return True
-
-    @property
-    def gpu(self) -> bool:
-        return self.onnx.target.gpu
+        return (*super().values, *(key for _, key in self.levels))

@@ -45,7 +45,8 @@ def find_flaws(
 
 def _telling(prober: Prober, probe: Probe, outcomes: Sequence[Outcome]) -> Outcome | None:
     ran = [outcome for outcome in outcomes if outcome.trial and outcome.trial.expect]
-    if prober.graph.ops[probe.op].blocks or not ran:
+    invalid = any(outcome.failure and outcome.failure.kind == "invalid_graph" for outcome in ran)
+    if prober.graph.ops[probe.op].blocks or invalid or not ran:
         return None
     return max(ran, key=lambda outcome: outcome.bad)
 

@@ -24,7 +24,8 @@ class Probe:
     ``declared`` says which types stay as declared: an op must not fail for a false declaration
     upstream, so by default only its results do, and those only if its operands are true to theirs.
     Without a recipe or a target, the prober's own applies. ``paired`` is added to the recipe.
-    ``job`` makes the job that takes the place of a cut's plain export.
+    ``job`` makes the job that takes the place of a cut's plain export. With ``any_rank``, an
+    export is also run on operands of another rank than it declares, as it would be in a model.
     """
 
     op: int
@@ -36,6 +37,7 @@ class Probe:
     only: Step | None = None
     reshaped: frozenset[int] = frozenset()
     paired: bool = False
+    any_rank: bool = False
     job: Callable[[Cut, ExportCut], Job[Export]] | None = None
 
     @property
@@ -134,8 +136,11 @@ def trial_for(
         for name, leaf, item in alone.inputs
     }
     expect = {name: step.writes[leaf].pick(item) for name, leaf, item in alone.outputs}
+    ranks = {
+        len(feeds[p.name].shape) - len(recording.graph.types[p.leaf].shape) for p in alone.inputs
+    }
     return replace(
         trial, sample=step.sample, iteration=step.iteration, inputs=alone.inputs,
         outputs=alone.outputs, feeds=feeds, expect=expect, trips=step.trips,
-        loose=tuple(expect) if step.random else (),
+        loose=tuple(expect) if step.random else (), any_rank=probe.any_rank and any(ranks),
     )  # fmt: skip

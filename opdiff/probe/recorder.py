@@ -19,6 +19,7 @@ from opdiff.probe.recording import Recording
 from opdiff.probe.refusals import Refusal
 from opdiff.program import generate
 from opdiff.program.inputs import Sample
+from opdiff.program.model import DEQUANTIZE
 from opdiff.program.trace import Stop, Trace, TraceRecord
 from opdiff.program.weights import Array
 from opdiff.store.keys import array_key
@@ -104,9 +105,11 @@ def _job(engine: Engine, model: Model, sample: Sample, iterations: int) -> Recor
     keys = {name: array_key(array) for name, array in sample.arrays.items()}
     for name, key in keys.items():
         engine.supplies([key], functools.partial(engine.store.put_value, key, sample.arrays[name]))
+    salt = value_salt(any(op.name == DEQUANTIZE for op in model.graph.ops))
     return RecordTrace(
-        model.program, model.weights_file, model.weights, keys, value_salt(), iterations,
+        model.program, model.weights_file, model.weights, keys, salt, iterations,
         blank_inputs=any(map(_may_leave_idle, sample.arrays.values())), reuse=not engine.redo,
+        fresh=sample.doubtful,  # Paddle may write out of bounds on it, and spoil its process.
     )  # fmt: skip
 
 

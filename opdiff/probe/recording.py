@@ -109,6 +109,7 @@ class Recording:
             bound=self.loop_bound(trial),
             count_trips=trial.trips is not None and trial.target.provider != "reference",
             floored=trial.floored,
+            any_rank=trial.any_rank,
         )
 
     def override(self, trial: Trial) -> Override | None:

@@ -46,6 +46,11 @@ class Referees:
 
         return finish
 
+    def measure(self, trials: Sequence[Trial], label: str) -> list[Outcome]:
+        """Judge by the tolerance alone."""
+        results = self.engine.run(list(map(self._measurement, trials)), label)
+        return list(map(self._read, trials, results))
+
     def _measurement(self, trial: Trial) -> Measure:
         return Measure(self.recording.onnx_run(trial), ops=trial.about)
 

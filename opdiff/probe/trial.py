@@ -35,6 +35,7 @@ class Trial:
     trips: int | None = None
     cut: Cut | None = None
     floored: bool = False
+    any_rank: bool = False
 
     @property
     def about(self) -> tuple[int, ...]:

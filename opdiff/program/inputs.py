@@ -23,12 +23,18 @@ Signature = Mapping[str, Type]
 
 @dataclass(frozen=True)
 class Sample:
-    """One array for each of the model's inputs. An optional one may be refused by Paddle."""
+    """One array for each of the model's inputs. An optional one may be refused by Paddle.
+
+    An extreme one has values far from the user's, at which the model may be ill-conditioned. A
+    doubtful one may make no sense: it is smaller than the user's, or its parts may not fit.
+    """
 
     source: str
     arrays: dict[str, Array]
     notes: list[str] = field(default_factory=list)
     optional: bool = False
+    extreme: bool = False
+    doubtful: bool = False
 
 
 def describe_signature(signature: Signature) -> str:

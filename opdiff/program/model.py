@@ -16,6 +16,9 @@ LIST_OPS = frozenset({"builtin.combine", "builtin.split", "builtin.slice"})
 LITERALS = frozenset(
     {"pd_op.full", "pd_op.full_int_array", "pd_op.assign_value", "pd_op.assign_value_"}
 )
+# Paddle 3.3's executor runs the kernel of quantize_linear for this op. Eager mode and the legacy
+# executor, on which such models are deployed, run the right one.
+DEQUANTIZE = "pd_op.dequantize_linear"
 PLUMBING = INPUTS | LIST_OPS | {FETCH, YIELD, "builtin.shadow_output"}
 
 DTYPES = {

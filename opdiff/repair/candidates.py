@@ -32,7 +32,7 @@ def plain(prober: Prober, op: int, earlier: Sequence[Outcome] = ()) -> Probe:
     graph = prober.graph
     leaves = (*graph.reads[op], *graph.writes[op])
     paired = not all(graph.types[leaf].is_portable for leaf in leaves)
-    return Probe(op, declared="everything", paired=paired)
+    return Probe(op, declared="everything", paired=paired, any_rank=True)
 
 
 def _converter_has_it(earlier: Sequence[Outcome]) -> bool:

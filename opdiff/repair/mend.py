@@ -1,41 +1,27 @@
 """The repair stage: search, stitch and prove, and search again if the proof shows more."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 
 from opdiff.diagnose.diagnosis import Diagnosis
 from opdiff.engine.engine import Engine
-from opdiff.jobs.export import Export, Recipe
+from opdiff.jobs.export import Recipe
 from opdiff.jobs.failure import Failure
 from opdiff.limits import MAX_REPAIR_ROUNDS
 from opdiff.options import LOWEST_FIX_OPSET
 from opdiff.probe.prober import Prober
-from opdiff.probe.trial import Outcome
 from opdiff.program.arrays import WIRED_ARRAY_OPS, touches_array
 from opdiff.program.graph import Graph
-from opdiff.program.model import Op
-from opdiff.repair import assembly, describe, proof, retype, samples
-from opdiff.repair.search import Attempt, Choice, needing_fragments, search
-from opdiff.report.schema import FixStatus, Repair, Unmended
+from opdiff.program.model import Op, Type
+from opdiff.repair import assembly, describe, forms, proof, quantised, retype, samples
+from opdiff.repair.assembly import Blueprint
+from opdiff.repair.mended import Mended
+from opdiff.repair.search import Attempt, Choice, needing_fragments, search, senseless
+from opdiff.report.schema import FixStatus
 
 # ONNX's Identity takes a sequence from this opset on.
 _SEQUENCE_OPSET = 14
-
-
-@dataclass(frozen=True, eq=False)
-class Mended:
-    """What came of a repair. There is a ``file`` only if it is proved."""
-
-    prober: Prober
-    status: FixStatus = "inconclusive"
-    message: str = ""
-    opset_reason: str = ""
-    file: Export | None = None
-    repairs: list[Repair] = field(default_factory=list)
-    unmended: list[Unmended] = field(default_factory=list)
-    ends: list[Outcome] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
 
 
 def obstacles(graph: Graph) -> Iterator[tuple[Op, str]]:
@@ -51,6 +37,13 @@ def obstacles(graph: Graph) -> Iterator[tuple[Op, str]]:
             yield op, f"It is {declared}, and a file's inputs and outputs must be real tensors."
 
 
+def strict(prober: Prober) -> Prober:
+    """A check may have had the wider tolerance of float16, or the narrower one of a search."""
+    return replace(
+        prober, options=prober.options.model_copy(update={"fp16": False, "strategy": "all"})
+    )
+
+
 def _starting_opset(graph: Graph, requested: int) -> tuple[int, str]:
     if requested < _SEQUENCE_OPSET and any(touches_array(graph, op) for op in graph.ops):
         return _SEQUENCE_OPSET, f"Tensor arrays need opset {_SEQUENCE_OPSET}."
@@ -60,7 +53,7 @@ def _starting_opset(graph: Graph, requested: int) -> tuple[int, str]:
 
 
 def _searched(
-    state: Mended, barred: dict[int, set[str]], exact: set[int]
+    state: Mended, barred: Mapping[int, Collection[str]], exact: Collection[int]
 ) -> tuple[Mended, dict[int, Choice]]:
     """Search at the state's opset, and again at a later one for as long as some op needs that."""
     while True:
@@ -86,62 +79,84 @@ def _unsolved(state: Mended, choices: dict[int, Choice]) -> Mended | None:
     message = f"No candidate {'could be confirmed' if unsure else 'passes'} for "
     return replace(
         state, status="inconclusive" if unsure else "unmendable", unmended=unmended,
+        repairs=[repair for repair in state.repairs if repair.id not in stuck],
         message=f"{message}{proof.named(prober, stuck)}.",
     )  # fmt: skip
 
 
 def _caveats(prober: Prober, chosen: dict[int, Attempt]) -> Iterator[str]:
-    for grade, caveat in (("ties", "breaks ties otherwise than Paddle"), ("warned", "")):
-        for op in (op for op, attempt in chosen.items() if attempt.grade == grade):
-            said = f"{caveat}." if caveat else f"passed, but {chosen[op].problem}"
-            yield f"The fragment of {proof.named(prober, [op])} {said}"
+    for op, attempt in chosen.items():
+        if attempt.grade in ("ties", "warned"):
+            yield f"On {proof.named(prober, [op])}: {attempt.problem}"
 
 
 def repair(engine: Engine, diagnosis: Diagnosis) -> Mended:
     """Mend every op that needs it on any sample, and prove the result."""
-    checked, request = diagnosis.first.prober, diagnosis.request
+    checked, request = strict(diagnosis.first.prober), diagnosis.request
     graph = checked.graph
+    graph = graph.with_types(retype.true_types(checked.recording, pinned=False))
     if found := list(obstacles(graph)):
         unmended = [describe.obstacle(op, why) for op, why in found]
         message = f"Nothing can stand for {proof.named(checked, (op.id for op, _ in found))}."
         return Mended(checked, "unmendable", message, unmended=unmended)
     if not checked.recording.complete:
         return Mended(checked, message=" ".join(checked.recording.doubts))
-    recording = samples.widen(checked)
-    types = retype.true_types(recording, pinned=bool(request.fix.pin))
     opset, reason = _starting_opset(graph, request.options.opset)
-    prober = retype.retyped(replace(checked, recipe=Recipe(opset)), recording, types)
-    outputs = assembly.output_names(graph)
-    state = Mended(prober, opset_reason=reason)
+    refused: dict[str, str] = {}
+    while True:
+        recording = samples.widen(checked, without=refused)
+        types = retype.true_types(recording, pinned=bool(request.fix.pin))
+        prober = retype.retyped(replace(checked, recipe=Recipe(opset)), recording, types)
+        state, choices = _searched(Mended(prober, opset_reason=reason), {}, ())
+        if not (more := senseless(state.prober, choices)):
+            break
+        refused |= more
+    notes = [
+        f"ONNX Runtime stops with an error on {source}: {why}" for source, why in refused.items()
+    ]
+    return _stitch_and_prove(diagnosis, replace(state, notes=notes[:1]), choices, types)
+
+
+def _stitch_and_prove(
+    diagnosis: Diagnosis, state: Mended, choices: dict[int, Choice], types: dict[int, Type]
+) -> Mended:
+    """If the outputs differ, approximate fragments and suspects give way to other candidates."""
+    fp16, graph = diagnosis.request.fix.fp16, state.prober.graph
     barred, exact = defaultdict[int, set[str]](set), set[int]()
-    for _ in range(MAX_REPAIR_ROUNDS):
-        state, choices = _searched(state, barred, exact)
-        prober = state.prober
-        state = replace(state, repairs=describe.repairs(diagnosis, choices))
+    for again in range(MAX_REPAIR_ROUNDS):
+        if again:
+            state, choices = _searched(state, barred, exact)
+        prober, state = state.prober, replace(state, repairs=describe.repairs(diagnosis, choices))
         if unsolved := _unsolved(state, choices):
             return unsolved
         chosen = {op: choice.chosen for op, choice in choices.items() if choice.chosen}
-        whole = assembly.stitch(prober, chosen, types, outputs, state.repairs)
-        if isinstance(whole, Failure):
+        plan = Blueprint(chosen, types, state.repairs)
+        if not fp16 and (in_int8 := forms.try_int8(state, plan)):
+            return _concluded(in_int8, chosen)
+        if isinstance(whole := assembly.stitch(prober, plan), Failure):
             status: FixStatus = "inconclusive" if whole.is_undecided else "unmendable"
             return replace(state, status=status, message=f"Stitching failed. {whole.message}")
         ends = proof.run_file(prober, whole)
         approximate = {op for op, attempt in chosen.items() if attempt.grade == "approximate"}
-        if approximate - exact and not all(outcome.status == "passed" for outcome in ends):
+        if approximate - exact and not proof.has_margin(prober, ends, len(chosen)):
             exact |= approximate
             continue
         result = proof.judge(prober, whole, ends)
         state = replace(state, status=result.status, message=result.message, ends=ends)
         if result.status == "proved":
-            return _concluded(state, whole.export, chosen)
-        if not (suspects := [op for op in result.suspects if op in chosen]):
+            state = _concluded(replace(state, file=whole.export), chosen)
+            return forms.in_mixed_precision(state, plan) if fp16 and state.file else state
+        involved = [k.id for op in result.suspects for k in graph.ops[op].walk() if k.id in chosen]
+        if tied := [op for op in involved if chosen[op].grade == "ties"]:
+            return _unsolved(state, {op: Choice(choices[op].attempts) for op in tied}) or state
+        if result.status != "unmendable" or not (suspects := chosen.keys() & result.suspects):
             break
         for op in suspects:
             barred[op].add(chosen[op].by)
     return state
 
 
-def _concluded(state: Mended, file: Export, chosen: dict[int, Attempt]) -> Mended:
+def _concluded(state: Mended, chosen: dict[int, Attempt]) -> Mended:
     """The outputs agree. That proves the file, unless some of it was never put to the test."""
     prober, doubts = state.prober, proof.doubts(state.prober)
     if untried := [op for op, attempt in chosen.items() if not attempt.trial.expect]:
@@ -150,6 +165,9 @@ def _concluded(state: Mended, file: Export, chosen: dict[int, Attempt]) -> Mende
             "inputs that do."
         )
     if doubts:
-        return replace(state, status="inconclusive", message=" ".join(doubts))
-    notes = [*filter(None, [state.message]), *_caveats(prober, chosen)]
-    return replace(state, message="", file=file, notes=notes)
+        return replace(state, status="inconclusive", message=" ".join(doubts), file=None)
+    notes = [*state.notes, *filter(None, [state.message]), *_caveats(prober, chosen)]
+    as_int8 = any(repair.by == quantised.BY for repair in state.repairs)
+    if not as_int8 and any(quantised.find_quantisers(prober.recording)):
+        notes.append("Its quantisers are written exactly, in a form that is not run as int8.")
+    return replace(state, message="", notes=notes)

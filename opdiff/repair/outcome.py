@@ -15,7 +15,8 @@ from opdiff.jobs.repair import RenameData
 from opdiff.options import FIX_OPSET, LOWEST_FIX_OPSET
 from opdiff.program.model import Json
 from opdiff.repair import describe, retype
-from opdiff.repair.mend import Mended, obstacles
+from opdiff.repair.mend import obstacles, strict
+from opdiff.repair.mended import Mended
 from opdiff.repair.search import needing_fragments, search
 from opdiff.report import schema
 from opdiff.report.files import copy_files
@@ -33,9 +34,10 @@ def _fix_command(request: Request) -> str:
 
 def dry_run(diagnosis: Diagnosis) -> Json:
     """The report's fields for a check: what `fix` would use for each culprit, on these samples."""
-    checked, request = diagnosis.first.prober, diagnosis.request
+    checked, request = strict(diagnosis.first.prober), diagnosis.request
     fields: Json = {"fix_command": _fix_command(request)}
-    if not (diagnosis.culprits and request.options.remedies and checked.recording.complete):
+    wanted = diagnosis.culprits and request.options.remedies and not request.onnx
+    if not (wanted and checked.recording.complete):
         return fields
     asked = request.options.opset
     recipe = Recipe(asked if asked >= LOWEST_FIX_OPSET else FIX_OPSET)
@@ -75,5 +77,6 @@ def fix_fields(mended: Mended, written: list[Path]) -> Json:
         opset=mended.prober.recipe.opset, opset_reason=mended.opset_reason,
         samples=assemble.inputs(recording), unvaried_axes=assemble.unvaried_axes(recording),
         outputs=assemble.outputs(mended.ends), notes=mended.notes,
+        float16_ops=mended.float16_ops, float32_ops=mended.float32_ops,
     )  # fmt: skip
     return {"fix": fix, "repairs": mended.repairs, "unmended": mended.unmended}

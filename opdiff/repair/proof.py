@@ -11,6 +11,7 @@ from opdiff.judge import rules
 from opdiff.probe.prober import Prober
 from opdiff.probe.trial import Outcome
 from opdiff.probe.whole import Whole
+from opdiff.repair.search import is_faint
 from opdiff.report.schema import FixStatus
 from opdiff.report.text import some
 
@@ -19,8 +20,8 @@ _ELEMENTS_TIPPED, _ROWS_TIPPED = 1e-3, 0.05
 
 
 @dataclass(frozen=True)
-class Trialled:
-    """What came of a proof. ``suspects`` are ops that are right alone and wrong in the file."""
+class Conclusion:
+    """What came of a proof. ``suspects`` are the ops at which the file goes wrong."""
 
     status: FixStatus
     message: str
@@ -31,6 +32,15 @@ def run_file(prober: Prober, whole: Whole) -> list[Outcome]:
     """Outputs that follow from random draws are compared like any other."""
     trials = [replace(whole.ends(sample, ()), loose=()) for sample in prober.samples]
     return prober.assess(trials, "proving the file")
+
+
+def has_margin(prober: Prober, ends: list[Outcome], ops: int) -> bool:
+    """Whether the outputs are as near as the rounding of so many ops explains, with no referee."""
+    limit = prober.options.tolerance * min(rules.WHOLE_FACTOR, ops**0.5)
+    return all(
+        outcome.good and all(rules.passes(d, limit) for d in outcome.differences.values())
+        for outcome in ends
+    )
 
 
 def _passed(prober: Prober) -> Findings:
@@ -52,44 +62,58 @@ def named(prober: Prober, ops: Iterable[int]) -> str:
     return some((f"op {op} ({prober.graph.ops[op].name})" for op in sorted(ops)), 4)
 
 
-def _differs_slightly(prober: Prober, outcome: Outcome) -> bool:
+def differs_slightly(prober: Prober, outcome: Outcome, elements: float = _ELEMENTS_TIPPED) -> bool:
     if outcome.trial is None or outcome.failure:
         return False
     limit = rules.tolerance_for(prober.options, None)
     job = CountDiffering(prober.recording.onnx_run(outcome.trial), limit)
     shares = prober.engine.one(job, "counting what differs")
     return isinstance(shares, Shares) and all(
-        shares.elements[name] <= _ELEMENTS_TIPPED or shares.rows[name] <= _ROWS_TIPPED
+        shares.elements[name] <= elements or shares.rows[name] <= _ROWS_TIPPED
         for name in outcome.beyond
     )
 
 
-def judge(prober: Prober, whole: Whole, ends: list[Outcome]) -> Trialled:
-    """Only one difference is accepted: a few results that a right op tips over, on rounding."""
-    wrong = [outcome for outcome in ends if not outcome.good]
+def _problem(prober: Prober, outcome: Outcome) -> str:
+    sample = prober.recording.samples[outcome.trial.sample if outcome.trial else 0]
+    return f"On {sample.source}: {outcome.problem}"
+
+
+def judge(prober: Prober, whole: Whole, ends: list[Outcome]) -> Conclusion:
+    """A difference is accepted only where a right op amplifies rounding.
+
+    And then only if it tips a few results over, or if the sample is an extreme one.
+    """
+    wrong = [outcome for outcome in ends if not (outcome.good or is_faint(prober, outcome))]
     if not wrong:
-        return Trialled("proved", "")
-    first = wrong[0]
-    source = prober.recording.samples[first.trial.sample if first.trial else 0].source
-    problem = f"On {source}: {first.problem}"
+        faint = next((outcome for outcome in ends if not outcome.good), None)
+        return Conclusion("proved", _problem(prober, faint) if faint else "")
+    problem = _problem(prober, wrong[0])
     if not any(outcome.bad for outcome in wrong):
-        return Trialled("inconclusive", f"The proof could not be run. {problem}")
+        return Conclusion("inconclusive", f"The proof could not be run. {problem}")
     findings = _passed(prober)
     after, _ = bisect_remaining(prober, findings, whole, may_search=True)
     if suspects := tuple(findings.having("culprit")):
         message = f"In the stitched model {named(prober, suspects)} is wrong. {problem}"
-        return Trialled("unmendable", message, suspects)
-    if not all(outcome.good for outcome in after):
-        return Trialled("inconclusive", f"Every op is right, but the outputs are not. {problem}")
+        return Conclusion("unmendable", message, suspects)
+    if not all(outcome.good or is_faint(prober, outcome) for outcome in after):
+        return Conclusion("inconclusive", f"Every op is right, but the outputs are not. {problem}")
     if random := prober.recording.random_ops:
         message = f"The outputs follow from the random draws of {named(prober, random)}"
-        return Trialled("inconclusive", f"{message}, so they cannot be compared.")
-    tipping = named(prober, findings.warned("amplified"))
-    if tipping and all(_differs_slightly(prober, outcome) for outcome in wrong):
-        return Trialled(
+        return Conclusion("inconclusive", f"{message}, so they cannot be compared.")
+    amplifying = tuple(sorted(findings.warned("amplified")))
+    tipping = named(prober, amplifying)
+    samples = prober.recording.samples
+    ordinary = [o for o in wrong if not (o.trial and samples[o.trial.sample].extreme)]
+    if tipping and not ordinary:
+        return Conclusion(
+            "proved", f"Far from your inputs, {tipping} amplifies rounding. {problem}"
+        )
+    if tipping and all(differs_slightly(prober, outcome) for outcome in ordinary):
+        return Conclusion(
             "proved",
             f"Rounding tips near ties at {tipping}, so a few results differ: at most "
             f"{_ELEMENTS_TIPPED:.1%} of an output's elements, or {_ROWS_TIPPED:.0%} of its rows.",
         )
     cause = f"{tipping} amplifies rounding" if tipping else "the outputs are not"
-    return Trialled("inconclusive", f"Every op is right, but {cause}. {problem}")
+    return Conclusion("inconclusive", f"Every op is right, but {cause}. {problem}", amplifying)

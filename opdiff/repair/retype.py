@@ -25,7 +25,7 @@ def _seen(recording: Recording) -> dict[int, list[Ref]]:
 
 def _loosened(declared: Type, refs: list[Ref]) -> Type:
     """A size that was declared wrongly once may be anything."""
-    last = refs[-1]
+    last = next((ref for ref in refs if len(ref.shape) == len(declared.shape)), refs[-1])
     shapes = [ref.shape for ref in refs if len(ref.shape) == len(last.shape)]
     promised = declared.shape
     if len(promised) != len(last.shape):

@@ -1,54 +1,27 @@
 """Widen a recording: other values, other sizes, and the branches that no sample took."""
 
+import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
-from opdiff.limits import CHEAP_BYTES, CHEAP_STEPS
+from opdiff.errors import OpdiffError, StoreError
+from opdiff.limits import SAMPLED_ELEMENTS, SAMPLED_STEPS
 from opdiff.probe.prober import Prober
 from opdiff.probe.recorder import add_sample, explore
 from opdiff.probe.recording import Recording
+from opdiff.program.inputs import Sample
 from opdiff.program.model import Op
-from opdiff.program.trace import ARRAY, Trace
 from opdiff.repair import variations
 from opdiff.repair.variations import Sizes
 
-# Values are also tried this much larger, negated and smaller, as a threshold may have been dropped.
-_FACTORS = (8, -1, 1 / 256)
 
-
-def _is_cheap(recording: Recording) -> bool:
-    trace, graph = recording.traces[0], recording.graph
-    steps = [step for step in trace.steps if step.op not in graph.constant_ops]
+def _has_room(recording: Recording) -> bool:
+    """Whether one more sample like the first would stay within the limits."""
+    traces, constant = (*recording.traces, recording.traces[0]), recording.graph.constant_ops
+    steps = [step for trace in traces for step in trace.steps if step.op not in constant]
     elements = sum(math.prod(ref.shape) for step in steps for ref in step.writes.values())
-    return len(steps) <= CHEAP_STEPS and 4 * elements <= CHEAP_BYTES
-
-
-def _ranks(trace: Trace) -> set[tuple[int, int]]:
-    written = (item for step in trace.steps for item in step.writes.items())
-    return {(leaf, len(ref.shape)) for leaf, ref in written if ref.dtype != ARRAY}
-
-
-def _keeps_ranks(first: Trace, other: Trace) -> bool:
-    """At other ranks, as after a squeeze of a batch of one, Paddle runs another model."""
-    known = _ranks(first)
-    leaves = {leaf for leaf, _ in known}
-    return all(pair in known or pair[0] not in leaves for pair in _ranks(other))
-
-
-def _with_first_accepted(
-    prober: Prober, recording: Recording, plans: Iterable[Sizes], factor: float = 1
-) -> Recording:
-    tried = {sample.source for sample in recording.samples}
-    for plan in plans:
-        sample = variations.variation(recording.samples[0], plan, len(recording.samples), factor)
-        if sample.source in tried:
-            continue
-        tried.add(sample.source)
-        added = add_sample(prober.engine, recording, sample, prober.options.iterations)
-        if isinstance(added, Recording) and _keeps_ranks(added.traces[0], added.traces[-1]):
-            return added
-    return recording
+    return len(steps) <= SAMPLED_STEPS and elements <= SAMPLED_ELEMENTS
 
 
 def _untaken(recording: Recording) -> list[Op]:
@@ -72,18 +45,42 @@ def _with_every_block(prober: Prober, recording: Recording) -> Recording:
     return recording
 
 
-def widen(prober: Prober) -> Recording:
-    """Every model gets a larger and a smaller sample. One that runs quickly gets more."""
-    recording = prober.recording
-    sizes = variations.dynamic_sizes(recording.samples[0], recording.graph.program.signature)
-    for plans in (variations.larger(sizes), variations.smaller(sizes)):
-        recording = _with_first_accepted(prober, recording, plans)
+def widen(prober: Prober, without: Collection[str] = ()) -> Recording:
+    """Every model gets a larger and a smaller sample, and one that runs quickly gets more.
+
+    ``without`` are the sources of samples to leave out.
+    """
+    recording, tried = prober.recording, set(without)
+    first = recording.samples[0]
+    sizes = variations.dynamic_sizes(first, recording.graph.program.signature)
+
+    def add_one(candidates: Iterable[Sample]) -> None:
+        nonlocal recording
+        for sample in (sample for sample in candidates if sample.source not in tried):
+            tried.add(sample.source)
+            try:
+                added = add_sample(prober.engine, recording, sample, prober.options.iterations)
+            except StoreError:
+                raise
+            except OpdiffError:
+                continue  # It takes too much memory, or a loop never ends on it.
+            if isinstance(added, Recording):
+                recording = added
+                return
+
+    def at(plans: Iterable[Sizes]) -> Iterator[Sample]:
+        return (variations.variation(first, plan) for plan in plans)
+
+    add_one(at(variations.larger(sizes)))
+    add_one(at(variations.smaller(sizes)))
     for stuck in sizes:
         if stuck in recording.unvaried_axes():
-            recording = _with_first_accepted(prober, recording, variations.apart(sizes, stuck))
-    if _is_cheap(recording):
-        for plans in variations.awkward(sizes):
-            recording = _with_first_accepted(prober, recording, plans)
-        for factor in _FACTORS:
-            recording = _with_first_accepted(prober, recording, [sizes], factor)
+            add_one(at(variations.apart(sizes, stuck)))
+    further = (variations.variation(first, *plan) for plan in variations.further(sizes))
+    for sample in itertools.chain(
+        variations.recounted(first), further, variations.doubled(first, sizes)
+    ):
+        if not _has_room(recording):
+            break
+        add_one([sample])
     return _with_every_block(prober, recording)

@@ -17,6 +17,7 @@ from opdiff.repair.candidates import CANDIDATES, plain
 Grade = Literal["right", "approximate", "warned", "ties", "later_opset", "unknown", "wrong"]
 # What will do where no candidate is right, best first.
 _FALLBACKS: tuple[Grade, ...] = ("approximate", "warned", "later_opset", "ties")
+_FAINT = 1e-6
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Attempt:
     finding: Finding
     grade: Grade
     problem: str
+    outcomes: list[Outcome]
 
     @property
     def trial(self) -> Trial:
@@ -52,11 +54,21 @@ def needing_fragments(graph: Graph) -> list[int]:
     return [op.id for op in computing if not is_wired(graph, op)]
 
 
+def is_faint(prober: Prober, outcome: Outcome) -> bool:
+    """Whether only values that were made tiny differ, by what is rounding beside ordinary ones."""
+    if outcome.trial is None or not outcome.beyond or outcome.flaw:
+        return False
+    found = [outcome.differences[name] for name in outcome.beyond]
+    is_extreme = prober.recording.samples[outcome.trial.sample].extreme
+    return is_extreme and all(d.issue is None and d.absolute <= _FAINT for d in found)
+
+
 def _grade(prober: Prober, finding: Finding, outcomes: list[Outcome]) -> tuple[Grade, str]:
     if finding.status == "unchecked":
         return "unknown", finding.note
-    if finding.status == "culprit" or finding.trial is None:
-        return "wrong", finding.message
+    bad = [outcome for outcome in outcomes if outcome.bad]
+    if finding.trial is None or not all(is_faint(prober, outcome) for outcome in bad):
+        return "wrong", next((o.problem for o in bad if not is_faint(prober, o)), finding.message)
     if misshapen := next((outcome for outcome in outcomes if outcome.misshapen), None):
         return "wrong", misshapen.problem
     if any(outcome.status == "cosmetic" for outcome in outcomes):
@@ -65,7 +77,11 @@ def _grade(prober: Prober, finding: Finding, outcomes: list[Outcome]) -> tuple[G
         return "later_opset", f"It needs opset {opset}."
     if warnings := finding.converter_warnings(prober.graph.ops[finding.op].name):
         return "warned", f"paddle2onnx warns: {warnings[0]}"
-    return ("approximate", finding.message) if finding.status == "warning" else ("right", "")
+    if finding.status == "warning" or bad:
+        return "approximate", finding.message
+    if any(outcome.status == "rounding" for outcome in outcomes):
+        return "approximate", f"It rounds otherwise than Paddle, by {finding.error:.1e}."
+    return "right", ""
 
 
 def _try_in_turn(
@@ -87,7 +103,7 @@ def _try_in_turn(
             grade, problem = _grade(prober, finding, outcomes)
             if by in barred.get(probe.op, ()):
                 grade, problem = "wrong", "It is right alone, but wrong in the stitched model."
-            choice.attempts.append(Attempt(by, finding, grade, problem))
+            choice.attempts.append(Attempt(by, finding, grade, problem, outcomes))
             if grade == "right" or (grade == "approximate" and probe.op not in exact):
                 choice.chosen = choice.attempts[-1]
     for choice in choices.values():
@@ -121,3 +137,19 @@ def search(
         ):
             choices[op] = twin
     return choices
+
+
+def senseless(prober: Prober, choices: Mapping[int, Choice]) -> dict[str, str]:
+    """The doubtful samples at which an op's best candidate stops with an error, and that error.
+
+    Paddle goes on where an image is smaller than a kernel, or a matrix is no longer square.
+    """
+    samples, found = prober.recording.samples, dict[str, str]()
+    for choice in (choice for choice in choices.values() if choice.chosen is None):
+        for attempt in choice.attempts:
+            bad = [outcome for outcome in attempt.outcomes if outcome.bad]
+            refused = [(samples[o.trial.sample], o) for o in bad if o.trial and o.failure]
+            if bad and len(refused) == len(bad) and all(sample.doubtful for sample, _ in refused):
+                found |= {sample.source: outcome.problem for sample, outcome in refused}
+                break
+    return found

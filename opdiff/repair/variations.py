@@ -1,6 +1,7 @@
 """Other values and other sizes of a sample, on which a file must be right too."""
 
-from collections.abc import Callable, Iterator, Mapping
+import functools
+from collections.abc import Callable, Container, Iterator, Mapping
 
 import numpy as np
 
@@ -13,6 +14,28 @@ Axis = tuple[str, int]
 Sizes = dict[Axis, int]
 # Networks that halve an image several times take multiples of this.
 _STRIDE = 32
+ORDINARY = "other values"
+
+
+def _signed(sign: int, array: Array) -> Array:
+    """Floats that are all positive may be scales or sizes, and stay so."""
+    if array.dtype.kind == "b":
+        return np.full_like(array, sign > 0)
+    return np.abs(array) * sign if array.dtype.kind == "f" and (array < 0).any() else array
+
+
+def _times(factor: float, array: Array) -> Array:
+    with np.errstate(over="ignore"):
+        return array if _is_discrete(array) else array * np.float32(factor)
+
+
+# An export may have dropped a threshold, or be wrong where nothing is true.
+_EXTREMES: dict[str, Callable[[Array], Array]] = {
+    "values times 8": functools.partial(_times, 8),
+    "values all negative or false": functools.partial(_signed, -1),
+    "values all positive or true": functools.partial(_signed, 1),
+    "values times 1/256": functools.partial(_times, 1 / 256),
+}
 
 
 def dynamic_sizes(sample: Sample, signature: Signature) -> Sizes:
@@ -60,11 +83,17 @@ def smaller(sizes: Sizes) -> list[Sizes]:
     )
 
 
-def awkward(sizes: Sizes) -> Iterator[list[Sizes]]:
-    """Sizes that leave other remainders, and the smallest."""
-    for more in (1, 2, 7):
-        yield _plans(sizes, lambda axis, size, more=more: size + more)  # type: ignore[misc]
-    yield _plans(sizes, lambda axis, size: 1, lambda axis, size: 2)
+def further(sizes: Sizes) -> list[tuple[Sizes, str]]:
+    """More sizes, and extreme values, the most telling first."""
+
+    def more(number: int) -> tuple[Sizes, str]:
+        return {at: size + number for at, size in sizes.items()}, ORDINARY
+
+    def all_at(size: int) -> tuple[Sizes, str]:
+        return dict.fromkeys(sizes, size), ORDINARY
+
+    large, *extreme = ((sizes, name) for name in _EXTREMES)
+    return [large, more(1), all_at(1), *extreme, more(2), all_at(2), more(7), all_at(3), all_at(4)]
 
 
 def apart(sizes: Sizes, stuck: Axis) -> list[Sizes]:
@@ -85,37 +114,80 @@ def _resized(array: Array, shape: tuple[int, ...]) -> Array:
     return array
 
 
-def _changed(array: Array, rng: np.random.Generator, factor: float) -> Array:
+def _is_discrete(array: Array) -> bool:
+    return array.dtype.kind in "biu" or bool(array.any() and np.isin(array, (0, 1)).all())
+
+
+def _changed(array: Array, rng: np.random.Generator) -> Array:
     """Integers and masks are only moved about, which keeps them valid."""
-    is_mask = array.dtype.kind in "biu" or (array.any() and np.isin(array, (0, 1)).all())
     moved = np.flip(array, -1) if array.ndim else array
-    if is_mask:
+    if _is_discrete(array):
         return moved
     if is_blank(array):
-        return np.asarray(rng.standard_normal(array.shape)).astype(array.dtype)
+        return rng.standard_normal(array.shape)
     # Repeated slices must not stay equal, or they would make ties.
-    jitter = rng.uniform(0.8, 1, array.shape).astype(np.float32)
-    with np.errstate(over="ignore"):
-        return np.asarray(moved * jitter * np.float32(factor)).astype(array.dtype)
+    return np.asarray(moved * rng.uniform(0.8, 1, array.shape).astype(np.float32))
 
 
 def _within(array: Array, shrunk: Mapping[int, int]) -> Array:
     """Lengths and indices that fitted an axis must fit it when it is smaller."""
     for old, new in shrunk.items() if array.dtype.kind == "i" and array.size else ():
-        if new <= array.max() <= old:
-            array = np.minimum(array, new - (array.max() < old and new > 1)).astype(array.dtype)
+        if -old <= array.min() and array.max() <= old:
+            array = np.clip(array, -new, new - (array.max() < old)).astype(array.dtype)
     return array
 
 
-def variation(sample: Sample, sizes: Sizes, seed: int, factor: float = 1) -> Sample:
-    """The sample at these sizes, with its values moved, jittered and multiplied by factor."""
-    rng, arrays = np.random.default_rng(seed), {}
-    before = {at: sample.arrays[at[0]].shape[at[1]] for at in sizes}
-    shrunk = {before[at]: size for at, size in sizes.items() if size < before[at]}
+def _counts_rows(array: Array, rows: Container[int]) -> bool:
+    """Whether it may say how many of another input's rows belong to each image."""
+    is_vector = array.dtype.kind == "i" and array.ndim == 1
+    return is_vector and array.min(initial=0) >= 0 and int(array.sum()) in rows
+
+
+def _shared_out(counts: Array, total: int) -> Array:
+    """Counts in about the same proportions, with this total."""
+    counts = counts if counts.any() else np.ones_like(counts)
+    bounds = np.rint(np.cumsum(counts) * total / max(counts.sum(), 1))
+    return np.asarray(np.diff(bounds, prepend=0), counts.dtype)
+
+
+def variation(sample: Sample, sizes: Sizes, values: str = ORDINARY) -> Sample:
+    """The sample at these sizes, with its values moved, jittered and perhaps made extreme."""
+    rng, arrays = np.random.default_rng([1, *sizes.values()]), {}
+    moves = {(sample.arrays[name].shape[axis], size) for (name, axis), size in sizes.items()}
+    shrunk = {old: new for old, new in sorted(moves) if new < old}
+    rows = {len(a): sizes.get((name, 0), len(a)) for name, a in sample.arrays.items() if a.ndim > 1}
     for name, array in sample.arrays.items():
         shape = tuple(sizes.get((name, axis), size) for axis, size in enumerate(array.shape))
-        changed = _within(_changed(_resized(array, shape), rng, factor), shrunk)
-        arrays[name] = np.array(changed, order="C")
+        changed = _changed(_resized(array, shape), rng)
+        if _counts_rows(array, rows):
+            changed = _shared_out(changed, rows[int(array.sum())])
+        else:
+            changed = _within(changed, shrunk)
+        changed = _EXTREMES[values](changed) if values in _EXTREMES else changed
+        with np.errstate(over="ignore"):
+            arrays[name] = np.array(changed, array.dtype, order="C")
     shapes = ", ".join(f"{name} {list(array.shape)}" for name, array in arrays.items())
-    values = "other values" if factor == 1 else f"values times {factor:g}"
-    return Sample(f"{values} at {shapes}", arrays, optional=True)
+    flags = values != ORDINARY and any(array.dtype.kind == "b" for array in arrays.values())
+    doubtful = bool(shrunk) or len(moves) > len(dict(moves)) or flags
+    source = f"{values} at {shapes}"
+    return Sample(source, arrays, optional=True, extreme=values != ORDINARY, doubtful=doubtful)
+
+
+def recounted(sample: Sample) -> Iterator[Sample]:
+    """The sample with each lone integer or flag changed, which moving about cannot do."""
+    rows = {len(array) for array in sample.arrays.values() if array.ndim > 1}
+    for name, array in sample.arrays.items():
+        if array.dtype.kind in "biu" and array.size == 1 and not _counts_rows(array, rows):
+            other = (
+                ~array if array.dtype.kind == "b" else array - 1 if array.item() > 1 else array + 1
+            )
+            arrays = sample.arrays | {name: np.asarray(other, array.dtype)}
+            yield Sample(f"{name} set to {other.item()}", arrays, optional=True, doubtful=True)
+
+
+def doubled(sample: Sample, sizes: Sizes) -> Iterator[Sample]:
+    """The sample twice in one batch, which ties whatever is sorted across the batch."""
+    if batched := {name for name, axis in sizes if axis == 0}:
+        twice = {name: np.concatenate([sample.arrays[name]] * 2) for name in sorted(batched)}
+        source, partly = "the first sample twice in one batch", len(twice) < len(sample.arrays)
+        yield Sample(source, sample.arrays | twice, optional=True, doubtful=partly)

@@ -61,22 +61,30 @@ def headline(report: Report) -> tuple[str, str]:
 
 
 def errors(repair: Repair) -> str:
-    before = text.error(repair.error_before) if repair.error_before else "none measured"
-    return f"error before: {before}; after: {text.error(repair.error_after)}"
+    """An op that did not run, or gave another shape, had no error to measure."""
+    before = f" {text.error(repair.error_before)}, now" if repair.error_before else " now"
+    return "" if repair.error_after is None else f", error{before} {text.error(repair.error_after)}"
 
 
 def proof(fix: Fix) -> str:
     """What the file was run on, and how near it came."""
     if fix.status != "proved":
         return ""
-    samples = {repr(sample.arrays): sample for sample in fix.samples}.values()
+    run = [fix.samples[output.sample] for output in fix.outputs]
+    samples = {repr(sample.arrays): sample for sample in run}.values()
     sizes = {repr([array.shape for array in sample.arrays.values()]) for sample in samples}
-    worst = max((output.error or 0 for output in fix.outputs if output.agrees), default=0)
+    errors = [output.error or 0 for output in fix.outputs if output.agrees]
     tried = f"{text.count(len(samples), 'sample')} of {text.count(len(sizes), 'size')}"
-    return (
-        f"It passes ONNX's checker, and gives Paddle's outputs on {tried}, with an error of at "
-        f"most {text.error(worst)}."
-    )
+    lead = f"It passes ONNX's checker, and was run against Paddle on {tried}."
+    agree = f"The outputs agree within {text.error(max(errors, default=0))}"
+    if len(errors) == len(fix.outputs):
+        return f"{lead} {agree}."
+    return f"{lead} {agree}, except as noted." if errors else lead
+
+
+def caveats(fix: Fix) -> list[str]:
+    stuck = f"{unvaried(fix.unvaried_axes)} Paddle refused the other sizes that were tried."
+    return [stuck, *fix.notes] if fix.unvaried_axes and fix.status == "proved" else fix.notes
 
 
 def ways_out(report: Report) -> str:

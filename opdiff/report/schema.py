@@ -278,6 +278,13 @@ class Unmended(OpName):
     tried: list[Tried]
 
 
+class KeptWide(OpName):
+    """An op that stays in float32 in a file of mixed precision."""
+
+    layer: str = ""
+    reason: str
+
+
 class Fix(Record):
     """What `opdiff fix` made of the model. ``outputs`` are the file's, on ``samples``."""
 
@@ -290,6 +297,8 @@ class Fix(Record):
     unvaried_axes: list[Axis] = []
     outputs: list[Output] = []
     notes: list[str] = []
+    float16_ops: int = 0
+    float32_ops: list[KeptWide] = []
 
 
 class Report(Document):

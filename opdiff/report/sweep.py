@@ -3,9 +3,19 @@
 from typing import Any, Literal
 
 from opdiff.report.facts import reasons
-from opdiff.report.schema import Counts, Document, Record, Report, Rerun, Verdict
+from opdiff.report.schema import (
+    EXIT_CODES,
+    Counts,
+    Document,
+    FixStatus,
+    Record,
+    Report,
+    Rerun,
+    Verdict,
+)
 
 SWEEP = "sweep.json"
+MODEL_FILE = "model.onnx"
 OWN_FILES = (SWEEP, "report.html", "junit.xml", "metrics.json", "opdiff.log")
 # The op of a fault that no op accounts for.
 NO_OP = "(model)"
@@ -57,6 +67,7 @@ class ModelResult(Record):
     faults: list[Fault] = []
     reruns: list[Rerun] = []
     providers_used: list[str] = []
+    fix: FixStatus | None = None
 
     @property
     def failing(self) -> list[Fault]:
@@ -92,7 +103,7 @@ class Sweep(Document):
     @property
     def exit_code(self) -> int:
         """1 for a fault that is not accepted; else 2 for an unreadable model, 3 for doubt."""
-        verdicts = {model.verdict for model in self.models}
+        verdicts = {model.fix or model.verdict for model in self.models}
         if any(model.failing for model in self.models):
             return 1
         return 2 if "error" in verdicts else 3 if "inconclusive" in verdicts else 0
@@ -107,12 +118,18 @@ def summarise(name: str, report: Report) -> ModelResult:
         for c in report.culprits
     ]  # fmt: skip
     unexplained = report.proof is not None and report.proof.outputs_agree is False
-    if report.exit_code == 1 and (unexplained or not faults):
+    if report.verdict not in EXIT_CODES and (unexplained or not faults):
         message = report.proof.message if report.proof else report.summary
         faults.append(Fault(model=name, op=NO_OP, kind=report.verdict, message=message))
+    fix = report.fix
+    for fault in faults if fix and fix.status == "proved" else ():
+        fault.accepted = f"It is mended in {MODEL_FILE}."
+    if fix and fix.status == "unmendable":
+        faults.append(Fault(model=name, op=NO_OP, kind=fix.status, message=fix.message))
     return ModelResult(
         name=name, verdict=report.verdict, summary=report.summary, counts=report.counts,
         faults=faults, reruns=report.reruns, providers_used=report.runtime.providers_used,
+        fix=fix.status if fix else None,
     )  # fmt: skip
 
 

@@ -25,7 +25,8 @@ def junit(sweep: Sweep) -> str:
             suite, "testcase", classname=printable(sweep.name), name=printable(model.name)
         )
         tag = "failure" if model.failing else "skipped" if model.faults else "error"
-        if model.verdict != "match":
+        tag = "error" if model.fix == "inconclusive" and not model.failing else tag
+        if model.verdict != "match" or model.fix not in (None, "proved"):
             tally[tag] += 1
             reasons = some(dict.fromkeys(fault.accepted for fault in model.faults))
             message = f"Accepted: {reasons}" if tag == "skipped" else model.summary

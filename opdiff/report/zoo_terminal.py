@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from opdiff.report import text
-from opdiff.report.sweep import Changes, Sweep
+from opdiff.report import facts, text
+from opdiff.report.sweep import MODEL_FILE, Changes, Sweep
 from opdiff.report.terminal import say, verdict
 from opdiff.report.zoo_files import fault_line
 
@@ -32,15 +32,18 @@ def show_sweep(sweep: Sweep, out: Path) -> None:
     for model in sweep.models:
         ops = text.some(dict.fromkeys(fault.op for fault in model.faults), 3)
         accepted = " (accepted)" if model.faults and not model.failing else ""
+        if model.fix:
+            proved = f"wrote {out / model.name / MODEL_FILE}"
+            accepted = f"; {proved if model.fix == 'proved' else f'the fix is {model.fix}'}"
         checked = f"{text.count(model.counts.checked, 'op')} checked"
         detail = model.summary if not model.conclusive else "; ".join(filter(None, [checked, ops]))
         say(f"{model.name:<{width}}  ", verdict(model.verdict, 15), f"  {detail}{accepted}")
     say()
     show_changes(sweep.changes, in_detail=False)
     counts = sweep.counts
-    reasons = dict.fromkeys(rerun.reason for model in sweep.models for rerun in model.reruns)
+    reasons = facts.reasons([rerun for model in sweep.models for rerun in model.reruns])
     ran = f"{text.count(counts.exports_run, 'export')} and {text.count(counts.probes_run, 'probe')}"
-    why = f" Why: {text.some(reasons, 3)}." if reasons else ""
+    why = f" Why: {reasons}." if reasons else ""
     say((f"Ran {ran}; {counts.probes_cached:,} probes came from the store.{why}", "dim"))
     for warning in sweep.warnings:
         say(("warning: ", "yellow"), warning)

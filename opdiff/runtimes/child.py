@@ -31,7 +31,7 @@ def serve(connection: Connection, log: int, scratch: Path) -> NoReturn:
         libc = ctypes.CDLL(None)
         workspace = Workspace(scratch, lambda op: send({"at": op}))
         while True:
-            result = to_record(_perform(json.loads(connection.recv_bytes()), workspace))
+            result = _perform(json.loads(connection.recv_bytes()), workspace)
             sys.stdout.flush()
             libc.fflush(None)
             send({"result": result})
@@ -39,23 +39,28 @@ def serve(connection: Connection, log: int, scratch: Path) -> NoReturn:
         os._exit(0)
 
 
-def _perform(request: Json, workspace: Workspace) -> object:
+def _perform(request: Json, workspace: Workspace) -> Json:
     try:
         workspace.use(Path(request["store"]))
         kind, function = HANDLERS[request["kind"]]
-        return function(workspace, msgspec.convert(request["job"], kind, str_keys=True))
-    except FailedError as error:
-        return error.failure
-    except LostError as error:
-        return Failure("missing", str(error))
-    except OpdiffError as error:
-        return Failure("store" if isinstance(error, StoreError) else "input", str(error))
-    except MemoryError:
-        return Failure("killed", "The process ran out of memory.")
+        return to_record(function(workspace, msgspec.convert(request["job"], kind, str_keys=True)))
     except Exception as error:
-        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EROFS, errno.EFBIG):
+        return to_record(_failure(error, workspace))
+
+
+def _failure(error: Exception, workspace: Workspace) -> Failure:
+    match error:
+        case FailedError():
+            return error.failure
+        case LostError():
+            return Failure("missing", str(error))
+        case OpdiffError():
+            return Failure("store" if isinstance(error, StoreError) else "input", str(error))
+        case MemoryError():
+            return Failure("killed", "The process ran out of memory.")
+        case OSError(errno=errno.ENOSPC | errno.EROFS | errno.EFBIG):
             advice = "Free some space there, or set TMPDIR to another folder."
             text = f"Cannot write to {workspace.scratch.parent}: {error.strerror}. {advice}"
             return Failure("store", text)
-        traceback.print_exc()
-        return Failure("internal", f"{type(error).__name__}: {error}")
+    traceback.print_exception(error)
+    return Failure("internal", f"{type(error).__name__}: {error}")

@@ -5,7 +5,7 @@ from typing import Any
 
 from opdiff.jobs import export, infer_onnx, infer_paddle, load, repair
 from opdiff.jobs.job import Job
-from opdiff.runtimes.onnx import align, converter, fragments, runs
+from opdiff.runtimes.onnx import align, converter, fragments, halves, runs, steps
 from opdiff.runtimes.paddle import demo_models, legacy, record, replay
 from opdiff.runtimes.runners import onnx_runtime
 from opdiff.runtimes.stitch import save
@@ -35,5 +35,7 @@ _PAIRS: list[tuple[type[Job[Any]], Callable[[Workspace, Any], Any]]] = [
     repair.Stitch.performed_by(save.stitch),
     repair.RenameData.performed_by(save.rename_data),
     repair.CountDiffering.performed_by(runs.count_differing),
+    repair.CountSteps.performed_by(steps.count_steps),
+    repair.Halve.performed_by(halves.halve),
 ]
 HANDLERS = {kind.KIND: (kind, function) for kind, function in _PAIRS}

@@ -3,7 +3,7 @@
 import zoneinfo
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from cronsim import CronSim, CronSimError
 from pydantic import (
@@ -66,14 +66,22 @@ class Entry(Options, Section):
     name: Text | None = None
     inputs: Annotated[list[Text], BeforeValidator(_listed)] = []
     onnx: Text | None = None
+    fix: bool | None = None
     matrix: Matrix | None = None
     accept: list[Accepted] = []
+
+    @model_validator(mode="after")
+    def _has_one_export(self) -> Self:
+        if self.fix and self.onnx:
+            raise ValueError("`fix` writes a new file, and `onnx` checks an old one; give only one")
+        return self
 
 
 class Defaults(Options, Section):
     model_config = Section.model_config
 
     inputs: Annotated[list[Text], BeforeValidator(_listed)] = []
+    fix: bool | None = None
 
 
 class Schedule(Section):
@@ -109,6 +117,7 @@ class Config(Section):
     defaults: Defaults = Defaults()
     matrix: Matrix = Matrix()
     accept: list[Accepted] = []
+    fix: bool = False
     remote: Text | None = None
     remote_options: dict[str, str | int | bool] = {}
     share: Share = Share()

@@ -11,8 +11,8 @@ from pathlib import Path, PurePosixPath
 
 from opdiff.diagnose.request import Request
 from opdiff.errors import OpdiffError
-from opdiff.options import Options, make_options
-from opdiff.report.sweep import OWN_FILES, Fault
+from opdiff.options import FIX_OPSET, FixOptions, Options, make_options
+from opdiff.report.sweep import MODEL_FILE, OWN_FILES, Fault
 from opdiff.store import fetch, unpack
 from opdiff.store.store import Store
 from opdiff.zoo.config import Accepted, Config, Entry
@@ -34,6 +34,7 @@ class Member:
     options: Options
     accept: tuple[Accepted, ...]
     problem: str | None = None
+    fix: bool = False
     redo: bool = False
 
     def request(self, store: Store, out: Path) -> Request:
@@ -42,7 +43,18 @@ class Member:
             raise OpdiffError(self.problem)
         model, *inputs = (fetch.localise(store, source) for source in (self.path, *self.inputs))
         onnx = fetch.localise(store, self.onnx) if self.onnx else None
-        return Request(model, self.options, inputs, onnx, out, self.name, redo=self.redo)
+        output = out / MODEL_FILE if self.fix else None
+        return Request(
+            model,
+            self.options,
+            inputs,
+            onnx,
+            out,
+            self.name,
+            redo=self.redo,
+            output=output,
+            fix=FixOptions(fp16=self.options.fp16),
+        )
 
     def excuse(self, fault: Fault) -> str | None:
         """The reason for which the config accepts a fault, if it does."""
@@ -111,6 +123,10 @@ def _members(config: Config, entry: Entry, base: Path, provider: str | None) -> 
     own = entry.model_dump(include=entry.model_fields_set & set(Options.model_fields))
     defaults = config.defaults.model_dump(include=set(Options.model_fields))
     merged = {k: {**defaults[k], **v} if isinstance(v, dict) else v for k, v in own.items()}
+    choices = (entry.fix, config.defaults.fix, config.fix)
+    fix = next(choice for choice in choices if choice is not None) and not entry.onnx
+    if fix and "opset" not in config.defaults.model_fields_set:
+        defaults["opset"] = FIX_OPSET
     forced = {"provider": provider} if provider else {}
     axes = {k: v for k, v in config.matrix.model_dump().items() if k not in own}
     axes |= entry.matrix.model_dump(exclude_unset=True) if entry.matrix else {}
@@ -129,7 +145,7 @@ def _members(config: Config, entry: Entry, base: Path, provider: str | None) -> 
                 name + suffix, name, path, tuple(map(place, inputs)),
                 entry.onnx and place(entry.onnx),
                 make_options(**defaults | merged | chosen | forced),
-                (*entry.accept, *config.accept), problem,
+                (*entry.accept, *config.accept), problem, fix,
             )  # fmt: skip
 
 

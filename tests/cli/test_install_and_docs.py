@@ -80,6 +80,7 @@ def test_the_readme_and_the_walkthrough_run_from_an_installed_wheel(wheel, tmp_p
         ["./run", "test"],
     ]
     assert "pd_op.leaky_relu" in succeed("opdiff", "demo", cwd=work, env=env)
+    assert len(list(work.glob("opdiff-demo/*/model.onnx"))) == 5
     verdicts = {
         m["name"]: m["verdict"] for m in read_json(work / "opdiff-demo/sweep.json")["models"]
     }
@@ -97,7 +98,8 @@ def test_the_readme_and_the_walkthrough_run_from_an_installed_wheel(wheel, tmp_p
         done = run("sh", "-c", line, cwd=work, env=env | server)
         assert done.returncode == ("# exits 1" in line), line + done.stdout + done.stderr
         printed += done.stdout
-    assert blocks("README.md", "text")[0].replace("e-04", "")[:90] in printed.replace("e-04", "")
+    for shown in blocks("README.md", "text"):
+        assert re.sub(r"[0-9]", "", shown)[:90] in re.sub(r"[0-9]", "", printed)
     succeed("python", "-c", blocks("README.md", "python")[0], cwd=work, env=env)
 
 

@@ -9,6 +9,7 @@ from helpers import chain, named, opdiff, run
 
 from opdiff.errors import OpdiffError
 from opdiff.report import facts
+from opdiff.report.terminal import show_culprits
 from opdiff.store.keys import array_key
 
 
@@ -195,3 +196,11 @@ def test_printed_commands_are_quoted(tmp_path):
 def test_a_generated_image_gets_an_im_shape_that_fits_it(check, subtle):
     arrays = check(subtle / "described_image", inputs=[]).inputs[0].arrays
     assert arrays["im_shape"].digest == array_key(np.full((2, 2), 32, "float32"))
+
+
+def test_a_culprit_without_a_remedy_is_shown_first(check, models, tmp_path, capsys):
+    report = check(models / "three_refusals", remedies=True, out=tmp_path)
+    show_culprits(report)
+    assert [culprit.op for culprit in report.culprits if culprit.remedy] == ["pd_op.nearest_interp"]
+    shown = capsys.readouterr().out
+    assert shown.index("pd_op.roll") < shown.index("pd_op.nearest_interp")

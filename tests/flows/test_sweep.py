@@ -260,3 +260,28 @@ def test_prefect_yaml_deploys_the_flow_and_dvc_yaml_runs_the_demo_sweep(tmp_path
         "opdiff",
         "configs/demo.yaml",
     )
+
+
+def test_a_sweep_writes_proved_files_and_shares_them(zoo, prefect_api, build):
+    (zoo / "zoo.yaml").write_text("{fix: true, remote: remote, models: [{path: zoo/bad}]}")
+    done, first = sweep(zoo, prefect_api)
+    (model,) = first["models"]
+    assert (done.returncode, model["verdict"], model["fix"]) == (0, "mismatch", "proved")
+    assert read_json(zoo / "out/bad/report.json")["fix"]["opset"] == 17
+    (run_, tasks), written = latest_runs(prefect_api)["bad"], zoo / "out/bad/model.onnx"
+    assert (run_["state_name"], edges(tasks)) == ("Mended", {**DAG, "repair": {"compare"}})
+
+    _, second = sweep(zoo, prefect_api, out="elsewhere", store="new")
+    assert (second["counts"]["exports_run"], second["counts"]["probes_run"]) == (0, 0)
+    assert (zoo / "elsewhere/bad/model.onnx").read_bytes() == written.read_bytes()
+    states = {task["name"]: task["state_name"] for task in latest_runs(prefect_api)["bad"][1]}
+    assert states["repair"] == "Cached"
+
+    shutil.rmtree(zoo / "zoo/bad")
+    shutil.copytree(build("repair_models") / "ends_in_eigenvectors", zoo / "zoo/bad")
+    done, third = sweep(zoo, prefect_api)
+    assert (done.returncode, third["models"][0]["fix"], written.exists()) == (
+        1,
+        "unmendable",
+        False,
+    )

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from opdiff.errors import OpdiffError
-from opdiff.jobs import builds, export, infer_onnx, infer_paddle, load
+from opdiff.jobs import builds, export, infer_onnx, infer_paddle, load, repair
 from opdiff.jobs.job import Job
 from opdiff.jobs.target import Target
 from opdiff.program.trace import Ref
@@ -69,7 +69,9 @@ def examples(file):
 
 
 def stored_kinds(base=Job):
-    own = {base.KIND} if hasattr(base, "KIND") and base.AREA else set()
+    """The jobs of a repair are keyed by opdiff's own build, so no release finds another's."""
+    lasting = hasattr(base, "KIND") and base.AREA and base.__module__ != repair.__name__
+    own = {base.KIND} if lasting else set()
     return own.union(*map(stored_kinds, base.__subclasses__()))
 
 

@@ -114,3 +114,21 @@ def test_a_sweep(check, tmp_path, visit):
     assert "<img" not in summary_markdown(sweep).replace("\\<", "")
     page.click("#matrix a")
     assert "pd_op.gelu" in page.inner_text(".culprit")
+
+
+def test_repairs_and_what_is_left(fix, check, build, tmp_path, visit):
+    folder = chain(tmp_path / "model", ["dense", "gelu~"], layer=HOSTILE)
+    fix(folder, out=tmp_path)
+    page = visit(tmp_path / "report.html")
+    assert page.locator("#verdict").inner_text() == "proved"
+    op, layer, by, before, after, _ = page.locator("#repairs td").all_inner_texts()
+    assert (op, layer, by) == ("3 pd_op.gelu", HOSTILE, "opdiff's lowering")
+    assert float(before) > 1e-4 > float(after)
+
+    fix(build("repair_models") / "ends_in_eigenvectors", out=tmp_path)
+    page = visit(tmp_path / "report.html")
+    assert page.locator("#verdict").inner_text() == "unmendable"
+    assert "has no converter for it" in page.locator(".unmended").inner_text()
+
+    check(folder, out=tmp_path, remedies=True)
+    assert "a repair for every culprit" in visit(tmp_path / "report.html").inner_text("#outlook")

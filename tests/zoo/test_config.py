@@ -211,3 +211,16 @@ def test_models_to_redo_are_chosen_by_name(tmp_path):
     assert [member.redo for member in plan.members] == [True, False]
     with pytest.raises(OpdiffError, match="Did you mean 'rec'"):
         make_plan(tmp_path / "zoo.yaml", tmp_path, redo=["recc"])
+
+
+def test_fix_is_set_for_the_zoo_or_a_model_and_brings_its_own_opset(tmp_path):
+    models = "[{path: a}, {path: b, fix: false}, {path: c, onnx: c.onnx}, {path: d, opset: 13}]"
+    members = expand(parse_config(f"{{fix: true, models: {models}}}".encode(), "zoo"), tmp_path)
+    assert [(m.fix, m.options.opset) for m in members] == [
+        (True, 17),
+        (False, 9),
+        (False, 9),
+        (True, 13),
+    ]
+    with pytest.raises(OpdiffError, match="give only one"):
+        parse_config(b"models: [{path: a, fix: true, onnx: a.onnx}]", "zoo")

@@ -82,7 +82,10 @@ def bisect_remaining(
         )
         if (start := _bad_output(whole, wrong, replaced, is_bad)) is None:
             return outcomes, aside
-        root = search.bisect(start, functools.partial(whole.producers, replaced=replaced), is_bad)
+        producers = functools.partial(whole.producers, replaced=replaced)
+        # Where every op has passed alone, the likeliest root is an argmax or an NMS at the end.
+        last = findings.has(start, "passed") and not any(map(is_bad, producers(start)))
+        root = start if last else search.bisect(start, producers, is_bad)
         examine_tap(prober, findings, whole, sample, replaced, root)
         now, explained = set_aside(prober, findings), root in findings.warned("amplified")
         if now == known and not explained:

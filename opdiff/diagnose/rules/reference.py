@@ -6,6 +6,7 @@ from opdiff.jobs.infer_paddle import RunNatively
 from opdiff.judge.shapes import broken_declarations, broken_symbolic
 from opdiff.probe.prober import Prober, all_pass
 from opdiff.program.cut import Port
+from opdiff.program.model import DEQUANTIZE
 from opdiff.program.trace import ARRAY
 
 
@@ -14,6 +15,8 @@ def confirm_stepping(prober: Prober, findings: Findings) -> None:
     """Where opdiff drove loops or in-place writes itself, let Paddle run the model natively too."""
     graph, recording = prober.graph, prober.recording
     if not (graph.overwriters or any(op.blocks for op in graph.ops)) or recording.random_ops:
+        return
+    if any(op.name == DEQUANTIZE for op in graph.ops):
         return
     ops = [
         op.id for op in graph.program.body.ops if graph.is_computation(op) or graph.is_literal(op)

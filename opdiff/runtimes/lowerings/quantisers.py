@@ -1,8 +1,6 @@
 """Quantisers. Paddle's scale is the largest magnitude, and its kernels ignore the zero point.
 
-Eight-bit levels pass through QuantizeLinear and DequantizeLinear, so that a runtime can see them
-as int8, which has no NaN. They are rounded beforehand with Paddle's arithmetic: QuantizeLinear
-divides where Paddle multiplies, which would move some values by a whole level.
+These round exactly as Paddle does. runtimes/stitch/int8.py writes the form that runs on integers.
 """
 
 import math
@@ -11,7 +9,6 @@ from opdiff.runtimes.lowerings.builder import Builder, DeclinedError, Value
 from opdiff.runtimes.lowerings.registry import lowers
 from opdiff.runtimes.lowerings.rounding import round_away
 
-_INT8_TOP = 127
 _FLOAT8_TOPS = (448, 57344)
 _NO_SCALE = 1e-30
 _WHOLE_TENSOR = -1
@@ -34,32 +31,17 @@ def _along(b: Builder, scale: Value, x: Value, axis: int) -> Value:
     )
 
 
-def _linear(b: Builder, op_type: str, x: Value, step: Value, axis: int) -> Value:
-    step = _listed(b, step, axis)
-    zero = b.full(b.Shape(step), 0, "int8")
-    (made,) = b.node(op_type, x, step, zero, axis=None if axis < 0 else axis)
-    return Value(b, made.name, "int8" if op_type == "QuantizeLinear" else "float32")
-
-
 def _levels(b: Builder, x: Value, scale: Value, top: int, round_type: int, axis: int) -> Value:
-    """The level of each element: an int8 if there are eight bits, and a float otherwise."""
     scale = _along(b, scale, x, axis)
     factor = b.Reciprocal(b.Where(scale > _NO_SCALE, scale, scale + 1e-6)) * top
     if round_type:
-        levels = round_away(b, b.Min(b.Max(x, -scale), scale) * factor)
-    elif top in _FLOAT8_TOPS:
+        return round_away(b, b.Min(b.Max(x, -scale), scale) * factor)
+    if top in _FLOAT8_TOPS:
         raise DeclinedError("It rounds to float8.")
-    else:
-        levels = b.Clip(b.Round(x * factor), -top - 1, top)
-    if top != _INT8_TOP or x.dtype != "float32":
-        return levels
-    step = b.Where(scale > _NO_SCALE, scale / top, 1)
-    return _linear(b, "QuantizeLinear", levels * step, step, axis)
+    return b.Clip(b.Round(x * factor), -top - 1, top)
 
 
 def _restore(b: Builder, levels: Value, x: Value, scale: Value, top: int, axis: int) -> Value:
-    if levels.dtype == "int8" and scale.dtype == "float32":
-        return _linear(b, "DequantizeLinear", levels, scale / top, axis)
     return levels.to(scale.dtype) * _along(b, scale, x, axis) / top
 
 
@@ -91,7 +73,7 @@ def quantize_linear(
     if only_observer:
         return x
     _require_test(is_test)
-    return _levels(b, x, scale, qmax, round_type, quant_axis).to(x.dtype)
+    return _levels(b, x, scale, qmax, round_type, quant_axis)
 
 
 @lowers("dequantize_linear")
@@ -107,15 +89,7 @@ def dequantize_linear(
     qmax: int,
     only_observer: bool,
 ) -> Value:
-    """With eight bits, x must hold levels: whole numbers from -128 to 127, of whichever dtype.
-
-    This is the op as eager mode and the legacy executor run it. Paddle 3.3's executor runs the
-    kernel of quantize_linear in its place.
-    """
-    if only_observer:
-        return x
-    eight_bits = qmax == _INT8_TOP and scale.dtype == "float32"
-    return _restore(b, x.to("int8") if eight_bits else x, x, scale, qmax, quant_axis)
+    return x if only_observer else _restore(b, x, x, scale, qmax, quant_axis)
 
 
 @lowers("fake_quantize_abs_max", "fake_channel_wise_quantize_abs_max")
@@ -131,7 +105,7 @@ def fake_quantize_abs_max(
     if is_test:
         raise DeclinedError("It reads its scale from a result that an earlier run left behind.")
     scale = _abs_max(b, x, quant_axis)
-    return _levels(b, x, scale, _top(bit_length), round_type, quant_axis).to(x.dtype), scale
+    return _levels(b, x, scale, _top(bit_length), round_type, quant_axis), scale
 
 
 @lowers("fake_quantize_dequantize_abs_max", "fake_channel_wise_quantize_dequantize_abs_max")
@@ -156,7 +130,7 @@ def fake_quantize_moving_average_abs_max(
     is_test: bool,
 ) -> tuple[Value, Value]:
     _require_test(is_test)
-    return _levels(b, x, scale, _top(bit_length), round_type, _WHOLE_TENSOR).to(x.dtype), scale
+    return _levels(b, x, scale, _top(bit_length), round_type, _WHOLE_TENSOR), scale
 
 
 @lowers("fake_quantize_dequantize_moving_average_abs_max")
@@ -186,7 +160,6 @@ def moving_average_abs_max_scale(
 
 @lowers("fake_dequantize_max_abs")
 def fake_dequantize_max_abs(b: Builder, x: Value, scale: Value, *, max_range: float) -> Value:
-    """Here x may be a sum of products of levels, which is no int8."""
     return x * _listed(b, scale, _WHOLE_TENSOR) / max_range
 
 

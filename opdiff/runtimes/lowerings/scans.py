@@ -48,12 +48,18 @@ def _along(
     return [swapped(b, y, x.rank, axis) if x.rank else b.Reshape(y, []) for y in results]
 
 
+def _unless_lone(b: Builder, x: Value, y: Value) -> Value:
+    """Paddle passes a tensor of one element on, even where the scan is exclusive."""
+    return b.Where(b.Equal(b.Size(x), 1), x, y)
+
+
 @lowers("cumsum")
 def cumsum(
     b: Builder, x: Value, axis: Value, *, flatten: bool, exclusive: bool, reverse: bool
 ) -> Value:
     rows, along = (flat(b, x), 0) if flatten or not x.rank else (x, scalar(b, axis))
     y = b.CumSum(widened(rows), along, exclusive=int(exclusive), reverse=int(reverse)).to(x.dtype)
+    y = _unless_lone(b, rows, y) if exclusive else y
     return y if flatten or x.rank else b.Reshape(y, [])
 
 
@@ -89,6 +95,7 @@ def logcumsumexp(
         (y,) = running(b, [b.Max(rows, lowest)], add)
         if exclusive:
             y = b.Gather(appended(b, y, lowest), b.arange(b.size(y, -1)) - 1, axis=-1)
+            y = _unless_lone(b, rows, y)
         return [y]
 
     return _along(b, x, None if flatten else axis, reverse, scan)[0]

@@ -70,7 +70,7 @@ def adapt(workspace: Workspace, job: Adapt) -> Export:
     if job.opset and export.opset < job.opset:
         try:
             model = onnx.version_converter.convert_version(model, job.opset)
-        except (RuntimeError, onnx.version_converter.ConvertError) as error:
+        except (RuntimeError, IndexError, onnx.version_converter.ConvertError) as error:
             text = f"ONNX cannot convert it to opset {job.opset}: {tidy(str(error))}"
             raise FailedError("export_error", text) from None
     return _stored(workspace, model, export.holds_weights)

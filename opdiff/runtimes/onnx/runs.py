@@ -60,6 +60,10 @@ class LoadedRun:
             for external in run.export[1:]:
                 workspace.store.object_path(external)
             model = workspace.store.get_object(run.export[0])
+        if run.any_rank:
+            model = onnx.load_from_string(model) if isinstance(model, bytes) else model
+            for value in (*model.graph.input, *model.graph.output):
+                value.type.tensor_type.ClearField("shape")
         if run.bound:
             model = onnx.load_from_string(model) if isinstance(model, bytes) else model
             graphs.bound_loops(model, run.bound)
@@ -81,7 +85,7 @@ def load(workspace: Workspace, run: OnnxRun, feeds: Mapping[str, Feed]) -> Loade
     if run.carve or run.whole:
         return LoadedRun(workspace, run, feeds)
     return workspace.cached(
-        (run.export, tuple(run.expect), run.target, run.bound, run.count_trips),
+        (run.export, tuple(run.expect), run.target, run.bound, run.count_trips, run.any_rank),
         lambda: LoadedRun(workspace, run, feeds),
         lambda loaded: loaded.size + _SESSION_BYTES,
     )

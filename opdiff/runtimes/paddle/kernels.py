@@ -13,8 +13,9 @@ from opdiff.jobs.messages import exhaustion, paddle_message
 from opdiff.program.cut import Facts, cut
 from opdiff.program.dtypes import BFLOAT16, is_bfloat16, numpy_type
 from opdiff.program.graph import Graph
-from opdiff.program.model import Json, Op, Type
+from opdiff.program.model import DEQUANTIZE, Json, Op, Type
 from opdiff.program.weights import Array
+from opdiff.runtimes.paddle.eager import run_eagerly
 from opdiff.runtimes.workspace import Workspace
 
 paddle.enable_static()
@@ -108,6 +109,9 @@ class Kernels:
     def run(self, op: Op, operands: Mapping[int, Data], seed: int, exact: bool = False) -> Results:
         """Where Paddle has no kernel for a type, float32 stands in and the results say so."""
         attempts = ["float64", "float32"] if exact else [None, "float32"]
+        if op.name == DEQUANTIZE and self.graph.used(op) == [op.results[0]]:
+            arrays = [np.asarray(operands[leaf]) for leaf in self.graph.flat(op.operands)]
+            return Results({op.results[0]: run_eagerly(op, arrays)}, random=False)
         halves = any(self.graph.types[leaf].dtype in FLOATS[:2] for leaf in operands)
         for dtype in attempts:
             if dtype != attempts[-1] and (op.id, dtype) in self._incapable:

@@ -1,11 +1,11 @@
 """Finish a stitched model: name its outputs, drop what is dead, store it and check it."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping, MutableSequence
 
 import numpy as np
 import onnx
 from msgspec import structs
-from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto, helper
+from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
 from opdiff import __version__
 from opdiff.jobs.failure import FailedError
@@ -36,7 +36,7 @@ def _name_outputs(canvas: Canvas, values: Mapping[str, str]) -> dict[str, str]:
     for output, value in values.items():
         if value in made and value not in renamed:
             renamed[value] = output
-        else:
+        elif value != output:
             canvas.nodes.append(
                 helper.make_node("Identity", [value], [output], canvas.fresh(output))
             )
@@ -45,15 +45,16 @@ def _name_outputs(canvas: Canvas, values: Mapping[str, str]) -> dict[str, str]:
     return renamed
 
 
-def _prune(graph: GraphProto) -> set[str]:
+def _prune(nodes: MutableSequence[NodeProto], outputs: Iterable[str]) -> set[str]:
     """Drop the nodes that no output needs, and give the names that the others read."""
-    needed = {value.name for value in graph.output}
-    for position in reversed(range(len(graph.node))):
-        node = graph.node[position]
-        if needed.isdisjoint(node.output):
-            del graph.node[position]
-        else:
-            needed.update(filter(None, node.input), *map(_prune, graphs.subgraphs(node)))
+    needed = set(outputs)
+    for position in reversed(range(len(nodes))):
+        if needed.isdisjoint(nodes[position].output):
+            del nodes[position]
+            continue
+        needed.update(filter(None, nodes[position].input))
+        for graph in graphs.subgraphs(nodes[position]):
+            needed |= _prune(graph.node, (value.name for value in graph.output))
     return needed
 
 
@@ -88,7 +89,12 @@ def stitch(workspace: Workspace, job: Stitch) -> Stitched:
     wiring.write(graph.program.body)
     fetches = zip(job.outputs, graph.program.outputs, strict=True)
     leaves = {name: graph.reads[op.id][0] for name, op in fetches}
-    renamed = _name_outputs(wiring.canvas, {name: wiring.name(k) for name, k in leaves.items()})
+    canvas, values = wiring.canvas, {name: wiring.name(leaf) for name, leaf in leaves.items()}
+    if job.quantisers:
+        _prune(canvas.nodes, values.values())
+        wiring.int8.finish(values.values())
+    renamed = _name_outputs(canvas, values)
+    needed = _prune(canvas.nodes, job.outputs)
 
     opsets = [helper.make_opsetid("", job.opset)]
     version = max(helper.find_min_ir_version_for(opsets), _LOWEST_IR_VERSION)
@@ -96,11 +102,11 @@ def stitch(workspace: Workspace, job: Stitch) -> Stitched:
     model.opset_import.extend(opsets)
     helper.set_model_props(model, job.metadata)
     model.graph.name = "model"
-    model.graph.node.extend(wiring.canvas.nodes)
+    model.graph.node.extend(canvas.nodes)
     model.graph.input.extend(_port(*port) for port in graph.program.signature.items())
     model.graph.output.extend(_port(name, graph.types[leaf]) for name, leaf in leaves.items())
     large = sum(weight.slot.size for weight in job.weights.values()) > job.inline_bytes
-    external = _store_tensors(workspace, model, wiring.canvas, _prune(model.graph), large)
+    external = _store_tensors(workspace, model, canvas, needed, large)
 
     objects = [workspace.store.put_object(model.SerializeToString()), *external]
     try:
@@ -113,7 +119,7 @@ def stitch(workspace: Workspace, job: Stitch) -> Stitched:
     owners = {name: leaf for leaf, name in reversed(wiring.names.items())}
     names = [(leaf, renamed.get(name, name)) for name, leaf in owners.items()]
     described = graphs.describe(model, objects, holds_weights=True)
-    return Stitched(**structs.asdict(described), names=sorted(names))
+    return Stitched(**structs.asdict(described), names=sorted(names), levels=wiring.int8.levels)
 
 
 def rename_data(workspace: Workspace, job: RenameData) -> Renamed:

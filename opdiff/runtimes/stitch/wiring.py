@@ -3,17 +3,19 @@
 Each leaf's storage has one ONNX name at a time, and an op that writes in place gives it a new one.
 """
 
+import contextlib
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import GraphProto, ValueInfoProto, helper, numpy_helper
+from onnx import GraphProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from opdiff.errors import OpdiffError
 from opdiff.jobs.load import Weight
 from opdiff.jobs.repair import Fragment, Stitch
+from opdiff.program.cut import Port
 from opdiff.program.dtypes import numpy_type
 from opdiff.program.graph import Graph
 from opdiff.program.literals import literal_value
@@ -23,6 +25,7 @@ from opdiff.runtimes.lowerings.builder import declare, element_type
 from opdiff.runtimes.lowerings.lower import as_pairs, as_real
 from opdiff.runtimes.stitch import sequences
 from opdiff.runtimes.stitch.canvas import Canvas
+from opdiff.runtimes.stitch.int8 import Int8
 from opdiff.runtimes.workspace import Workspace
 from opdiff.store.keys import array_key
 
@@ -52,6 +55,9 @@ class Wiring:
         self.canvas = Canvas([*graph.program.signature, *job.outputs])
         self.names: dict[int, str] = {}
         self._fragments = {fragment.op: fragment for fragment in job.fragments}
+        self.int8 = Int8(workspace, self.canvas)
+        self._quantisers = {quantiser.op: quantiser for quantiser in job.quantisers}
+        self._halves: dict[str, str] = {}
         self._parsed: dict[str, GraphProto] = {}
         self._current: dict[int, str] = {}
 
@@ -70,6 +76,10 @@ class Wiring:
 
     def _results(self, op: Op) -> Mapping[int, str]:
         graph = self.graph
+        if (quantiser := self._quantisers.get(op.id)) and (
+            name := self.int8.mark(quantiser, self.name(quantiser.source), op.results[0])
+        ):
+            return {op.results[0]: name}
         if op.id in self._fragments:
             return self._inline(self._fragments[op.id])
         if op.is_weight:
@@ -92,9 +102,39 @@ class Wiring:
         if fragment.export not in self._parsed:
             content = self.workspace.store.get_object(fragment.export)
             self._parsed[fragment.export] = onnx.load_from_string(content).graph
-        inputs = {port.name: self.name(port.leaf) for port in fragment.inputs}
-        outputs = self.canvas.inline(self._parsed[fragment.export], inputs)
-        return {port.leaf: outputs[port.name] for port in fragment.outputs}
+
+        def halved(port: Port) -> bool:
+            return fragment.half and as_real(self.graph.types[port.leaf]).dtype == "float32"
+
+        inputs = {p.name: (self._half if halved(p) else self.name)(p.leaf) for p in fragment.inputs}
+        made, results = self.canvas.inline(self._parsed[fragment.export], inputs), {}
+        for port in fragment.outputs:
+            results[port.leaf] = made[port.name]
+            if halved(port):
+                # This cast is dead, and dropped, if every reader takes float16.
+                results[port.leaf] = self.canvas.add("Cast", made[port.name], to=TensorProto.FLOAT)
+                self._halves[results[port.leaf]] = made[port.name]
+        return results
+
+    def _half(self, leaf: int) -> str:
+        name, canvas = self.name(leaf), self.canvas
+        if name in canvas.tensors:
+            read = canvas.tensors[name]
+            return canvas.tensor(
+                f"{name} halved", f"{name}.fp16", lambda: read().astype(np.float16)
+            )
+        if name not in self._halves:
+            self._halves[name] = canvas.add("Cast", name, to=TensorProto.FLOAT16)
+        return self._halves[name]
+
+    @contextlib.contextmanager
+    def _block(self) -> Iterator[GraphProto]:
+        """Names that a block gives are not seen after it."""
+        outer = self._current, self._halves
+        self._current, self._halves = dict(self._current), dict(self._halves)
+        with self.canvas.subgraph() as body:
+            yield body
+        self._current, self._halves = outer
 
     def _weight(self, op: Op) -> str:
         name, declared = op.attributes["name"], self.graph.types[op.results[0]]
@@ -147,9 +187,8 @@ class Wiring:
         state, captures = graph.flat(block.arguments), self._captures(op)
         types = [graph.types[leaf] for leaf in (*graph.flat(op.results), *captures)]
         starts = map(self._cast, (*initial, *captures), types)
-        inputs, outer, place = ["", self._condition(going), *starts], self._current, canvas.place
-        with canvas.subgraph() as body:
-            self._current = dict(outer)
+        inputs, place = ["", self._condition(going), *starts], canvas.place
+        with self._block() as body:
             body.input.append(declare(canvas.fresh(f"{place}/trip"), "int64", ()))
             body.input.append(declare(canvas.fresh(f"{place}/going"), "bool", ()))
             for leaf, declared in zip((*state, *captures), types, strict=True):
@@ -160,19 +199,16 @@ class Wiring:
             again, *following = self._yielded(block)
             body.output.append(declare(canvas.add("Identity", self._condition(again)), "bool"))
             self._finish(body, [*following, *captures], types)
-        self._current = outer
         return canvas.add_many("Loop", inputs, len(types), body=body)
 
     def _branch(self, op: Op) -> list[str]:
         graph, canvas, captures = self.graph, self.canvas, self._captures(op)
         types = [graph.types[leaf] for leaf in graph.writes[op.id]]
-        condition, outer, place = self._condition(op.operands[0]), self._current, canvas.place
+        condition, place = self._condition(op.operands[0]), canvas.place
         sides = {}
         for side, block in zip(("then", "else"), (*op.blocks, Block((), ())), strict=False):
-            with canvas.subgraph() as sides[f"{side}_branch"]:
-                self._current = dict(outer)
+            with self._block() as sides[f"{side}_branch"]:
                 self.write(block)
                 canvas.place = place
                 self._finish(sides[f"{side}_branch"], [*self._yielded(block), *captures], types)
-        self._current = outer
         return canvas.add_many("If", [condition], len(types), **sides)

@@ -1,13 +1,11 @@
-"""Try a family's table of cases: python table.py FAMILY [TEXT] [--survey]. Prints what fails.
+"""Try the lowerings on the tables of cases: python table.py [TEXT] [--part]. Prints what fails.
 
 Each op of the case's type is cut out as its probe, lowered at several opsets, checked, and run in
-ONNX Runtime against Paddle, at two sizes of the dynamic axes. An op without a lowering must be
-exported rightly by paddle2onnx. TEXT picks cases by their name. --survey prints how paddle2onnx
-alone does on every case.
+ONNX Runtime against Paddle, at two sizes of the dynamic axes. TEXT picks cases by their name, and
+--part takes a seeded third of them.
 """
 
-import importlib
-import os
+import random
 import sys
 import tempfile
 from pathlib import Path
@@ -16,37 +14,37 @@ import numpy as np
 import onnx
 import onnxruntime
 import paddle
-import paddle2onnx
+from cases import all_cases
 
 from opdiff.judge.measure import measure
 from opdiff.program.cut import cut
 from opdiff.program.graph import parse_graph
-from opdiff.program.narrow import narrow
+from opdiff.program.model import Type
 from opdiff.runtimes.lowerings.builder import DeclinedError, OpsetError
-from opdiff.runtimes.lowerings.lower import lower, lowering_of
+from opdiff.runtimes.lowerings.lower import as_pairs, as_real, lower, lowering_of
 from opdiff.runtimes.paddle.kernels import Executor
 from opdiff.runtimes.workspace import Workspace
 
 OPSETS = (13, 17, 21)
 
 
-def save(case, folder):
+def save(case, folder, real=False):
+    """With ``real``, complex inputs and outputs are pairs of floats, as an ONNX file needs."""
     program = paddle.static.Program()
     with paddle.static.program_guard(program):
-        inputs = [
-            paddle.static.data(f"input{k}", tensor.declared, tensor.dtype)
-            for k, tensor in enumerate(case.inputs)
-        ]
-        outputs = [v for v in paddle.utils.flatten(case.call(*inputs)) if v is not None]
+        inputs, operands = [], []
+        for k, tensor in enumerate(case.inputs):
+            declared = Type("tensor", tensor.dtype, tuple(tensor.declared))
+            port = as_real(declared) if real else declared
+            inputs.append(paddle.static.data(f"input{k}", list(port.shape), port.dtype))
+            operands.append(inputs[-1] if port == declared else paddle.as_complex(inputs[-1]))
+        outputs = [v for v in paddle.utils.flatten(case.call(*operands)) if v is not None]
+        outputs = [paddle.as_real(v) if real and paddle.is_complex(v) else v for v in outputs]
         executor = paddle.static.Executor(paddle.CPUPlace())
         paddle.static.save_inference_model(
             str(folder / "inference"), inputs, outputs, executor, program=program
         )
     return parse_graph((folder / "inference.json").read_bytes())
-
-
-def as_real(array):
-    return np.stack([array.real, array.imag], -1) if array.dtype.kind == "c" else array
 
 
 def paddle_values(workspace, graph, op, probe, arrays):
@@ -59,7 +57,7 @@ def paddle_values(workspace, graph, op, probe, arrays):
     feeds = {port.name: given[port.leaf].copy() for port in whole.inputs}
     results = Executor(workspace, whole.text).run(feeds)
     values = given | dict(zip((port.leaf for port in computed), results, strict=True))
-    return {port.name: as_real(values[port.leaf]) for port in ports}
+    return {port.name: as_pairs(values[port.leaf]) for port in ports}
 
 
 def load(content):
@@ -93,42 +91,16 @@ def fault(session, probe, samples, tolerance):
     return None
 
 
-def converted(text, probe, samples, case, folder):
-    """Whether paddle2onnx is "right", "wrong" or "fails". It runs apart, since it can abort."""
-    if not (child := os.fork()):
-        try:
-            quiet = os.open(os.devnull, os.O_WRONLY)
-            os.dup2(quiet, 1), os.dup2(quiet, 2)
-            (folder / "probe.json").write_text(text)
-            content = paddle2onnx.export(
-                str(folder / "probe.json"), "", None, opset_version=17, optimize_tool="none"
-            )
-            os._exit(bool(fault(load(content), probe, samples, case.tolerance)))
-        finally:
-            os._exit(2)
-    return {0: "right", 1: "wrong"}.get(os.waitstatus_to_exitcode(os.wait4(child, 0)[1]), "fails")
-
-
-def attempt(case, folder, survey):
+def attempt(case, folder):
     graph, workspace = save(case, folder), Workspace(folder, lambda op: None)
     ops = [op for op in graph.ops if op.name.rstrip("_") == f"pd_op.{case.op}"]
     assert ops, f"the call makes no such op, only {[op.name for op in graph.ops]}"
-    for op in ops:
+    for op in (op for op in ops if lowering_of(graph, op)):
         probe, samples = cut(graph, [op], graph.used(op)), []
         for size in range(2):
             rng = np.random.default_rng(size)
             arrays = {f"input{k}": tensor.draw(rng, size) for k, tensor in enumerate(case.inputs)}
             samples.append(paddle_values(workspace, graph, op, probe, arrays))
-        if survey or not lowering_of(graph, op):
-            outcome = converted(probe.text, probe, samples, case, folder)
-            narrowed = narrow(probe.text, [op.name])
-            if outcome != "right" and converted(narrowed, probe, samples, case, folder) == "right":
-                outcome = "right with float32 attributes"
-            if survey:
-                print(f"{outcome}: {case.name}", flush=True)
-            else:
-                assert outcome.startswith("right"), f"no lowering, and paddle2onnx: {outcome}"
-            continue
         try:
             sessions = dict(lowered(probe, case))
         except DeclinedError as error:
@@ -140,13 +112,14 @@ def attempt(case, folder, survey):
             assert not wrong, f"at opset {opset}, {wrong}"
 
 
-def main(family, text="", *, survey):
-    cases = [case for case in importlib.import_module(f"cases.{family}").CASES if text in case.name]
+def main(text="", *, part):
+    cases = [case for case in all_cases() if text in case.name]
+    cases = random.Random(0).sample(cases, len(cases) // 3) if part else cases
     failed = 0
     for case in cases:
         with tempfile.TemporaryDirectory() as folder:
             try:
-                attempt(case, Path(folder), survey)
+                attempt(case, Path(folder))
             except Exception as error:
                 failed += 1
                 print(f"FAIL {case.name}: {' '.join(repr(error).split())[-600:]}", flush=True)
@@ -155,5 +128,5 @@ def main(family, text="", *, survey):
 
 
 if __name__ == "__main__":
-    words = [word for word in sys.argv[1:] if word != "--survey"]
-    sys.exit(main(*words, survey="--survey" in sys.argv))
+    words = [word for word in sys.argv[1:] if word != "--part"]
+    sys.exit(main(*words, part="--part" in sys.argv))

@@ -24,21 +24,12 @@ def evaluate(b, value):
     return session.run(None, {})[0]
 
 
-def standard_ops(b):
-    return [node.op_type for node in b.nodes if node.op_type.endswith("uantizeLinear")]
-
-
 @pytest.mark.parametrize("axis", [-1, 0, 1])
 @pytest.mark.parametrize(
-    ("stored", "dtype", "top", "standard"),
-    [
-        ("float32", "float32", 127, ["DequantizeLinear"]),
-        ("int8", "float32", 127, ["DequantizeLinear"]),
-        ("int8", "float64", 127, []),
-        ("float32", "float32", 2047, []),
-    ],
+    ("stored", "dtype", "top"),
+    [("float32", "float32", 127), ("int8", "float64", 127), ("float32", "float32", 2047)],
 )
-def test_dequantize_linear_scales_the_levels(axis, stored, dtype, top, standard):
+def test_dequantize_linear_scales_the_levels(axis, stored, dtype, top):
     b, shape = Builder(13), [size if k == axis else 1 for k, size in enumerate(LEVELS.shape)]
     scale = np.linspace(2, 0, max(shape), dtype=dtype)
     operands = b.constant(LEVELS, stored), b.constant(scale), b.constant(scale * 0), None, None
@@ -47,16 +38,7 @@ def test_dequantize_linear_scales_the_levels(axis, stored, dtype, top, standard)
     )
     got = evaluate(b, made)
     np.testing.assert_allclose(got, LEVELS * scale.reshape(shape) / top, rtol=1e-6)
-    assert (got.dtype, standard_ops(b)) == (dtype, standard)
-
-
-@pytest.mark.parametrize(
-    ("bits", "standard"), [(8, ["QuantizeLinear", "DequantizeLinear"]), (4, [])]
-)
-def test_eight_bits_become_a_standard_pair(bits, standard):
-    b = Builder(13)
-    quantisers.fake_quantize_dequantize_abs_max(b, b.constant(X), bit_length=bits, round_type=1)
-    assert standard_ops(b) == standard
+    assert got.dtype == dtype
 
 
 def test_channels_are_quantised_by_their_own_scale_unless_it_is_left_from_another_run():

@@ -1,6 +1,11 @@
 """The tables of op cases, one file a family. Each has a list CASES. They import Paddle."""
 
+import functools
+import importlib
+from pathlib import Path
+
 import numpy as np
+from cases._refusals import refusal
 
 
 class Tensor:
@@ -28,8 +33,16 @@ class Case:
     """A Paddle call that makes an op of this type.
 
     ``opset`` is the lowest that its lowering can do, and ``declined`` part of its reason to refuse.
+    ``refused`` says why `fix` writes no file, where that has another reason.
     """
 
     def __init__(self, op, what, call, *inputs, opset=13, tolerance=2e-5, declined=None):
         self.op, self.name, self.call, self.inputs = op, f"{op}: {what}", call, inputs
         self.opset, self.tolerance, self.declined = opset, tolerance, declined
+        self.refused = refusal(self.name)
+
+
+@functools.cache
+def all_cases():
+    families = sorted(path.stem for path in Path(__file__).parent.glob("[!_]*.py"))
+    return [case for name in families for case in importlib.import_module(f"cases.{name}").CASES]

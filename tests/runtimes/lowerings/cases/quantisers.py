@@ -3,7 +3,7 @@ from cases import Case, Tensor
 from cases.boxes import uniform
 from paddle import _C_ops
 
-SIZES = (4, 4), 3, (5, 2)
+SIZES = 4, 3, (5, 2)
 
 
 def halves(rng, shape):

@@ -1,0 +1,25 @@
+"""What came of a repair."""
+
+from dataclasses import dataclass, field
+
+from opdiff.jobs.export import Export
+from opdiff.probe.prober import Prober
+from opdiff.probe.trial import Outcome
+from opdiff.report.schema import FixStatus, KeptWide, Repair, Unmended
+
+
+@dataclass(frozen=True, eq=False)
+class Mended:
+    """There is a ``file`` only if it is proved. ``ends`` are its runs on the prober's samples."""
+
+    prober: Prober
+    status: FixStatus = "inconclusive"
+    message: str = ""
+    opset_reason: str = ""
+    file: Export | None = None
+    repairs: list[Repair] = field(default_factory=list)
+    unmended: list[Unmended] = field(default_factory=list)
+    ends: list[Outcome] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    float16_ops: int = 0
+    float32_ops: list[KeptWide] = field(default_factory=list)

@@ -1,0 +1,93 @@
+"""Find the quantisers that a runtime can run as int8, and prove a file that has them so.
+
+Their exact fragments round as Paddle does, with nodes that keep a runtime from fusing anything.
+"""
+
+from collections.abc import Iterator
+
+from opdiff.jobs.repair import CountSteps, Quantiser, Steps, Stitched
+from opdiff.judge import rules
+from opdiff.probe.prober import Prober
+from opdiff.probe.recording import Recording
+from opdiff.probe.whole import Whole
+from opdiff.program.model import DEQUANTIZE, Op
+from opdiff.repair.proof import Conclusion, named
+
+BY = "QuantizeLinear and DequantizeLinear"
+_TOP = 127
+_FAKE = frozenset(
+    f"pd_op.fake_{kind}"
+    for kind in (
+        "quantize_dequantize_moving_average_abs_max",
+        "quantize_dequantize_abs_max",
+        "channel_wise_quantize_dequantize_abs_max",
+    )
+)
+# At most this share of a tensor may round to the neighbouring step.
+_NEIGHBOURING = 0.05
+
+
+def _has_eight_bits(op: Op) -> bool:
+    attributes = op.attributes
+    if attributes.get("only_observer") or not attributes.get("is_test", True):
+        return False
+    return bool(attributes["bit_length"] == 8 and attributes.get("qmax", _TOP) == _TOP)
+
+
+def _quantiser(recording: Recording, op: Op) -> Quantiser | None:
+    graph, (step,) = recording.graph, recording.traces[0].by_op[op.id]
+    (x, *rest), result = graph.reads[op.id], op.results[0]
+    scale = step.reads[rest[0]].key if rest else None
+    plain = graph.used(op) == [result] and graph.types[result].dtype == "float32"
+    if not (plain and _has_eight_bits(op) and all(map(graph.is_constant, rest))):
+        return None
+    axis = op.attributes.get("quant_axis", -1)
+    if graph.is_constant(x):
+        return Quantiser(op.id, x, scale, axis, weight=step.writes[result].key)
+    rounding = op
+    if op.name == DEQUANTIZE:
+        rounding = graph.ops[graph.sources[op.id][x]]
+        if rounding.name != "pd_op.quantize_linear" or not _has_eight_bits(rounding):
+            return None
+        x, own_scale, *_ = graph.reads[rounding.id]
+        known = recording.first_value(own_scale)
+        if not (graph.is_constant(own_scale) and known and known.key == scale):
+            return None
+    # Rounding half away from zero goes with a symmetric range.
+    lowest = -_TOP if rounding.attributes["round_type"] else -_TOP - 1
+    return Quantiser(op.id, x, scale, axis, lowest) if scale and axis < 0 else None
+
+
+def find_quantisers(recording: Recording) -> Iterator[Quantiser]:
+    for op in recording.graph.program.body.ops:
+        known = op.name in _FAKE or op.name == DEQUANTIZE
+        if known and (found := _quantiser(recording, op)):
+            yield found
+
+
+def judge_steps(prober: Prober, whole: Whole) -> Conclusion:
+    """One value that rounds the other way moves all that follows, so each stretch is run apart.
+
+    Every quantiser's readers get Paddle's levels. Its own must then be Paddle's or the next.
+    """
+    assert isinstance(whole.export, Stitched)
+    limit, moved = rules.tolerance_for(prober.options, None), 0.0
+    for sample, trace in enumerate(prober.recording.traces):
+        levels = tuple((each, trace.first[each.leaf].key) for each in whole.export.levels)
+        job = CountSteps(prober.recording.onnx_run(whole.ends(sample, ())), levels)
+        found = prober.engine.one(job, "proving the file between its quantisers")
+        if not isinstance(found, Steps):
+            return Conclusion("inconclusive", found.message)
+        for (each, _), distance, share in zip(levels, found.distances, found.shares, strict=True):
+            if distance > 1 or share > _NEIGHBOURING:
+                where = named(prober, [prober.graph.definer[each.leaf]])
+                text = f"At {where}, {share:.1%} of the values differ, by up to {distance} steps."
+                return Conclusion("inconclusive", text)
+        for difference in (d for d in found.differences.values() if not rules.passes(d, limit)):
+            return Conclusion("inconclusive", f"At the outputs {rules.describe(difference)}.")
+        moved = max([moved, *found.shares])
+    return Conclusion(
+        "proved",
+        f"Up to {moved:.2%} of a quantiser's values round to the neighbouring step, which moves "
+        "the outputs. Given Paddle's steps at each quantiser, the rest of the file agrees.",
+    )

@@ -1,0 +1,36 @@
+"""`fix` on all of the test models. A judge that knows nothing of opdiff then runs each file."""
+
+import sys
+
+import pytest
+from helpers import ROOT, run
+
+# Exit codes other than 0. Ties fall otherwise, draws are random, or the op has no ONNX form.
+NOT_PROVED = {
+    "models": {"tie_at_output": 1, "near_ties": 3, "noisy": 3},
+    "further_models": {
+        "tie_in_branch": 1,
+        **dict.fromkeys(["fault_after_random", "random_in_loop", "random_ops", "random_shape"], 3),
+    },
+    "repair_models": {"complex_output": 1, "ends_in_eigenvectors": 1, "cannot_be_forced": 3},
+}
+# The judge cannot load, feed or bound these, or they differ from Paddle by rounding that grows.
+NOT_JUDGED = {
+    "legacy_old_names", "brain_float", "static_in_truth", "chaotic_loop", "cancelling_sum",
+    "calibrated", "trained_for_int8", "empty_from_branch",
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("script", NOT_PROVED)
+def test_a_file_is_right_or_not_written(build, fix, script, tmp_path):
+    codes, pairs = {}, []
+    for folder in sorted(set(build(script).iterdir()) - {build(script) / "endless"}):
+        report, file = fix(folder, store=tmp_path)
+        assert file.exists() == (report.exit_code == 0), folder.name
+        if report.exit_code:
+            codes[folder.name] = report.exit_code
+        elif folder.name not in NOT_JUDGED:
+            pairs += [folder, file]
+    assert codes == NOT_PROVED[script]
+    judged = run(sys.executable, ROOT / "tests" / "independent.py", *pairs)
+    assert (judged.returncode, judged.stdout) == (0, ""), judged.stderr[-2000:]

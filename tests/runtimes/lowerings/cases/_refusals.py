@@ -1,0 +1,25 @@
+"""The cases for which `fix` writes no file although their lowering does not decline, and why."""
+
+_TIES = "Ties fall otherwise than in Paddle."
+_LOD = "It needs LoD offsets."
+_PREFIXES = {
+    "unique: rows": _TIES,
+    "topk: smallest": _TIES,
+    "unique_consecutive: values": "With NaN in the input, Paddle keeps one more element.",
+    "generate_proposals: thin pixels": "On one added sample it keeps other boxes than Paddle.",
+    "gammaincc: at 0": "On one added sample NaN stands in other places than in Paddle.",
+    "lstsq: tall": "For a batch of one, Paddle drops the batch axis.",
+    "kthvalue: kept": _TIES,
+    "median: int64": _TIES,
+    "nanmedian: int64": _TIES,
+    "distribute_fpn_proposals: by LoD": _LOD,
+    "roi_align: one image by LoD": _LOD,
+    "roi_align: by LoD": _LOD,
+    "box_clip: one image": _LOD,
+    "box_clip: by LoD": _LOD,
+    "overlap_add: overlap_add of complex64": "Paddle declares its complex result as real.",
+}
+
+
+def refusal(name):
+    return next((why for prefix, why in _PREFIXES.items() if name.startswith(prefix)), None)
