@@ -72,7 +72,7 @@ def growth(scratch: Path, _: list[Path]) -> None:
 
 def _findings(out: Path) -> list[object]:
     reports = [read(path) for path in sorted(out.glob("*/report.json"))]
-    return [{**r, "counts": r["counts"]["checked"], "reruns": None} for r in reports]
+    return [{**r, "counts": r["counts"]["checked"], "reruns": None, "run": None} for r in reports]
 
 
 def kills(scratch: Path, models: list[Path]) -> None:

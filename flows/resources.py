@@ -54,13 +54,22 @@ class Resources:
     def count_task_run(self) -> None:
         self.task_runs[UUID(runtime.flow_run.id)] += 1
 
-    def engine(self) -> Engine:
-        """An engine for the flow run that calls this."""
-        flow = contextvars.copy_context()
-        workers = self.cluster.for_flow(flow, self.count_task_run) if self.cluster else None
-        return Engine(
+    def take_recomputed(self) -> set[str]:
+        return {self.recomputed.pop() for _ in range(len(self.recomputed))}
+
+    @contextlib.contextmanager
+    def engine(self, local: bool = False) -> Iterator[Engine]:
+        """An engine for the flow run that calls this. A ``local`` one needs no Prefect server."""
+        flow, cluster = contextvars.copy_context(), None if local else self.cluster
+        workers = cluster.for_flow(flow, self.count_task_run) if cluster else None
+        engine = Engine(
             self.store, self.host, progress=self.progress, fetch=self.fetch, workers=workers
         )
+        with engine:
+            try:
+                yield engine
+            finally:
+                self.recomputed.update(engine.ran)
 
     def check(self, request: Request) -> Report:
         """Check a model in the calling flow, with each stage as a task."""
@@ -71,8 +80,6 @@ class Resources:
                 # Prefect waits for running tasks, and they wait for the children.
                 self.host.close()
                 raise
-            finally:
-                self.recomputed.update(engine.ran)
 
     def _stages(self) -> tuple[Stages, RepairStage]:
         finished: list[tuple[object, State[Any]]] = []

@@ -2,11 +2,13 @@
 
 from pathlib import Path
 
+from opdiff import unchanged
 from opdiff.diagnose.request import Request
+from opdiff.diagnose.stages import find_target
 from opdiff.engine.engine import Engine, Progress
 from opdiff.engine.host import Host
 from opdiff.flows.server import logging_to, prefect_api, prefect_is_configured
-from opdiff.pipeline import check_model
+from opdiff.pipeline import check_model, finish
 from opdiff.probe.model import load_model
 from opdiff.program.graph import Graph, parse_graph
 from opdiff.program.locate import locate
@@ -27,6 +29,9 @@ def run_check(
     opened = Store.open(store)
     if not (dask or prefect or (prefect is None and prefect_is_configured())):
         with Engine(opened, host, progress=progress) as engine:
+            request = unchanged.keyed(request, find_target(engine, request.options), request.run)
+            if report := unchanged.recall(opened, request):
+                return finish(opened, request, report)
             return check_model(engine, request)
     with prefect_api():
         from opdiff.flows.check import check_in_flow

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from opdiff import unchanged
 from opdiff.diagnose.diagnosis import Diagnosis
 from opdiff.diagnose.request import Request
 from opdiff.diagnose.stages import PLAIN_STAGES, Stages, diagnose
@@ -18,6 +19,7 @@ from opdiff.repair import mend, outcome
 from opdiff.repair.mended import Mended
 from opdiff.report.files import RUN_FILE, prepare_out, prepare_output, write_report
 from opdiff.report.schema import FORMAT, Report
+from opdiff.store.store import Store
 
 RepairStage = Callable[[Engine, Diagnosis], Mended]
 
@@ -33,8 +35,15 @@ def check_model(
         _require_output(request, request.output)
     with _logging(engine, request.out):
         report = engine.retrying(lambda: _check(engine, request, stages, repair))
+    unchanged.remember(engine, request, report)
+    return finish(engine.store, request, report)
+
+
+def finish(store: Store, request: Request, report: Report) -> Report:
+    """Date a report, and write it if the request names a folder."""
+    report = report.model_copy(update={"run": request.run.ending()})
     if request.out:
-        places = {"store": engine.store.root, "model": request.model.absolute(), "cwd": Path.cwd()}
+        places = {"store": store.root, "model": request.model.absolute(), "cwd": Path.cwd()}
         run = {"format": FORMAT, **{name: str(path) for name, path in places.items()}}
         write_report(report, request.out, {RUN_FILE: json.dumps(run)})
     return report

@@ -59,7 +59,7 @@ def findings(report):
     """A report without the account of the work that made it."""
     report = report if isinstance(report, dict) else report.model_dump()
     counts = {k: v for k, v in report["counts"].items() if not k.endswith(("_run", "_cached"))}
-    return {**report, "counts": counts, "reruns": None}
+    return {**report, "counts": counts, "reruns": None, "run": None}
 
 
 def read_json(path):

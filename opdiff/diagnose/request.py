@@ -6,6 +6,7 @@ from pathlib import Path
 
 from opdiff.options import FixOptions, Options
 from opdiff.program.inputs import Source
+from opdiff.report.schema import Run
 
 
 @dataclass(frozen=True)
@@ -13,7 +14,8 @@ class Request:
     """One check. ``name`` identifies the model from run to run; its path does by default.
 
     With ``redo``, all of its work is done again and replaces what was stored. With an
-    ``output``, the export is mended as ``fix`` says, and written there if it is proved.
+    ``output``, the export is mended as ``fix`` says, and written there if it is proved. With a
+    ``key``, its report is kept for as long as that stays the same.
     """
 
     model: Path
@@ -26,3 +28,5 @@ class Request:
     redo: bool = False
     output: Path | None = None
     fix: FixOptions = field(default_factory=FixOptions)
+    key: str | None = None
+    run: Run = field(default_factory=Run.start)

@@ -51,8 +51,12 @@ def builds() -> dict[str, Build]:
 
 
 @functools.cache
-def own_build() -> str:
-    """A hash of the code that writes opdiff's own ONNX, so that a mended lowering takes effect."""
+def own_build(everything: bool = False) -> str:
+    """A hash of the code that writes opdiff's own ONNX, or of all its code."""
     root = Path(__file__).parent.parent
-    files = sorted(path for name in _OWN_PACKAGES for path in (root / name).rglob("*.py"))
+    files = sorted(
+        path
+        for name in (["."] if everything else _OWN_PACKAGES)
+        for path in (root / name).rglob("*.py")
+    )
     return digest(*(path.read_bytes() for path in files))

@@ -51,7 +51,7 @@ def diff_runs(before: Path, after: Path) -> Changes:
     """Two checks are taken to be of one model, as are a check and a sweep's only model."""
     runs = [_read(before), _read(after)]
     sweeps = [run for run in runs if isinstance(run, list)]
-    if len(sweeps) == 1 and len(sweeps[0]) > 1:
+    if len(sweeps) == 1 and len(sweeps[0]) != 1:
         raise OpdiffError(
             "One of these is a sweep and the other a single check. Give the folder of one of the "
             "sweep's models instead."

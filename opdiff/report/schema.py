@@ -1,6 +1,8 @@
 """The report of one check. docs/reports.md describes the fields."""
 
 import json
+import uuid
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -47,10 +49,33 @@ class Record(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
 
+def _now() -> str:
+    return datetime.now().astimezone().isoformat(timespec="seconds")
+
+
+class Run(Record):
+    """When a report was made. Under Prefect, a sweep's ``id`` is that of its flow run."""
+
+    id: str
+    started: str
+    ended: str | None = None
+
+    @classmethod
+    def start(cls, run_id: str | None = None) -> Self:
+        return cls(id=run_id or str(uuid.uuid4()), started=_now())
+
+    def ending(self) -> Self:
+        return self.model_copy(update={"ended": _now()})
+
+    def __str__(self) -> str:
+        return f"Run {self.id}, from {self.started}" + (f" to {self.ended}" if self.ended else "")
+
+
 class Document(Record):
     """A record that is a file of its own, with a format version."""
 
     format: int = FORMAT
+    run: Run | None = None
 
     @classmethod
     def read(cls, path: Path) -> Self:

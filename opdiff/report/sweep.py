@@ -16,9 +16,11 @@ from opdiff.report.schema import (
 
 SWEEP = "sweep.json"
 MODEL_FILE = "model.onnx"
-OWN_FILES = (SWEEP, "report.html", "junit.xml", "metrics.json", "opdiff.log")
+LAST_FINISHED = "last-finished.json"
+OWN_FILES = (SWEEP, LAST_FINISHED, "report.html", "junit.xml", "metrics.json", "opdiff.log")
 # The op of a fault that no op accounts for.
 NO_OP = "(model)"
+RUNNING = "It is still running, or was killed."
 
 
 class Fault(Record):
@@ -88,10 +90,15 @@ class RemoteInfo(Record):
     url: str
     fetched: int
     pushed: int
+    failed: bool = False
+    required: bool = False
 
 
 class Sweep(Document):
-    """What `opdiff sweep` found; also the content of sweep.json."""
+    """What `opdiff sweep` found; also the content of sweep.json.
+
+    ``unfinished`` says why it did not get to the end, and ``pending`` are the models left.
+    """
 
     name: str
     models: list[ModelResult]
@@ -99,6 +106,8 @@ class Sweep(Document):
     changes: Changes
     remote: RemoteInfo | None = None
     warnings: list[str] = []
+    unfinished: str | None = None
+    pending: list[str] = []
 
     @property
     def exit_code(self) -> int:
@@ -106,7 +115,9 @@ class Sweep(Document):
         verdicts = {model.fix or model.verdict for model in self.models}
         if any(model.failing for model in self.models):
             return 1
-        return 2 if "error" in verdicts else 3 if "inconclusive" in verdicts else 0
+        unshared = self.remote is not None and self.remote.failed and self.remote.required
+        doubt = "inconclusive" in verdicts or self.unfinished or unshared
+        return 2 if "error" in verdicts else 3 if doubt else 0
 
 
 def summarise(name: str, report: Report) -> ModelResult:

@@ -28,7 +28,7 @@ def show_changes(changes: Changes, in_detail: bool = True) -> None:
 
 
 def show_sweep(sweep: Sweep, out: Path) -> None:
-    width = max(len(model.name) for model in sweep.models)
+    width = max((len(model.name) for model in sweep.models), default=0)
     for model in sweep.models:
         ops = text.some(dict.fromkeys(fault.op for fault in model.faults), 3)
         accepted = " (accepted)" if model.faults and not model.failing else ""
@@ -45,6 +45,8 @@ def show_sweep(sweep: Sweep, out: Path) -> None:
     ran = f"{text.count(counts.exports_run, 'export')} and {text.count(counts.probes_run, 'probe')}"
     why = f" Why: {reasons}." if reasons else ""
     say((f"Ran {ran}; {counts.probes_cached:,} probes came from the store.{why}", "dim"))
+    if sweep.unfinished:
+        say(("unfinished: ", "red"), sweep.unfinished)
     for warning in sweep.warnings:
         say(("warning: ", "yellow"), warning)
     say((f"The full report is {out / 'report.html'}.", "dim"))

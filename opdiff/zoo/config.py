@@ -19,11 +19,15 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from opdiff.errors import OpdiffError
-from opdiff.options import Opset, Options, Provider, describe, suggest
+from opdiff.options import Opset, Options, Provider, describe, parse_age, parse_size, suggest
 
 
 def _listed(value: Any) -> Any:
     return value if isinstance(value, list) else [value]
+
+
+def _seconds(value: Any) -> Any:
+    return parse_age(value) if isinstance(value, str) else value
 
 
 Text = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
@@ -120,7 +124,10 @@ class Config(Section):
     fix: bool = False
     remote: Text | None = None
     remote_options: dict[str, str | int | bool] = {}
+    require_remote: bool = False
     share: Share = Share()
+    max_store: Annotated[int, Field(ge=0), BeforeValidator(parse_size)] | None = None
+    deadline: Annotated[float, Field(gt=0, le=10**9), BeforeValidator(_seconds)] | None = None
     schedule: Schedule = Schedule()
     workers: Annotated[int, Field(ge=1)] | None = None
     dask: Text | None = None

@@ -1,11 +1,12 @@
 """Expand a config's globs and matrix into the checks of a sweep."""
 
 import fnmatch
+import functools
 import glob
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -37,12 +38,13 @@ class Member:
     fix: bool = False
     redo: bool = False
 
-    def request(self, store: Store, out: Path) -> Request:
+    def request(self, store: Store, out: Path, warn: Callable[[str], None]) -> Request:
         """Its check, with whatever lies at a URL or in an archive brought into the store."""
         if self.problem:
             raise OpdiffError(self.problem)
-        model, *inputs = (fetch.localise(store, source) for source in (self.path, *self.inputs))
-        onnx = fetch.localise(store, self.onnx) if self.onnx else None
+        localise = functools.partial(fetch.localise, store)
+        model, *inputs = (localise(source) for source in (self.path, *self.inputs))
+        onnx = localise(self.onnx) if self.onnx else None
         output = out / MODEL_FILE if self.fix else None
         return Request(
             model,
@@ -56,20 +58,26 @@ class Member:
             fix=FixOptions(fp16=self.options.fp16),
         )
 
+    def is_covered_by(self, rule: Accepted) -> bool:
+        return _fits((self.name, self.base_name), rule.model)
+
+    def matches(self, rule: Accepted, fault: Fault) -> bool:
+        short = fault.op.partition(".")[2]
+        return (
+            self.is_covered_by(rule)
+            and _fits((fault.op, short, short.rstrip("_")), rule.op)
+            and _fits((fault.kind,), rule.kind)
+            and _fits((fault.layer,), rule.layer)
+            and all(_same(fault.attributes.get(k), v) for k, v in rule.attributes.items())
+        )
+
     def excuse(self, fault: Fault) -> str | None:
         """The reason for which the config accepts a fault, if it does."""
-        short = fault.op.partition(".")[2]
-        for rule in self.accept:
-            given = (
-                ((self.name, self.base_name), rule.model),
-                ((fault.op, short, short.rstrip("_")), rule.op),
-                ((fault.kind,), rule.kind),
-                ((fault.layer,), rule.layer),
-            )
-            named = all(p in texts or fnmatch.filter(texts, p) for texts, p in given)
-            if named and all(_same(fault.attributes.get(k), v) for k, v in rule.attributes.items()):
-                return rule.reason
-        return None
+        return next((rule.reason for rule in self.accept if self.matches(rule, fault)), None)
+
+
+def _fits(texts: tuple[str, ...], pattern: str) -> bool:
+    return pattern in texts or bool(fnmatch.filter(texts, pattern))
 
 
 def _same(stored: object, written: object) -> bool:

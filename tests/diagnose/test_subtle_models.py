@@ -5,7 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
-from helpers import chain, named, opdiff, run
+from helpers import chain, findings, named, opdiff, run
 
 from opdiff.errors import OpdiffError
 from opdiff.report import facts
@@ -52,7 +52,7 @@ def test_uninitialised_memory_gives_the_same_report_in_ten_stores(check, subtle,
     (culprit,) = reports[0].culprits
     assert (culprit.kind, culprit.cause) == ("mismatch", "uninitialised_memory")
     assert "as float32" in culprit.remedy.change
-    assert all(report == reports[0] for report in reports)
+    assert all(findings(report) == findings(reports[0]) for report in reports)
 
 
 @pytest.mark.parametrize("fill", [0, np.nan])

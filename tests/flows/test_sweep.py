@@ -141,6 +141,12 @@ def test_nights_in_the_life_of_a_zoo(zoo, prefect_api):
     done, fourth = sweep(zoo, prefect_api)
     assert (done.returncode, fourth["counts"]["probes_run"]) == (0, 0)
     assert ElementTree.parse(zoo / "out/junit.xml").getroot()[0].get("skipped") == "2"
+    tasks = query(prefect_api, "task_runs", flow_runs={"id": {"any_": [fourth["run"]["id"]]}})
+    assert sorted((t["name"], t["state_name"]) for t in tasks) == [
+        ("bad", "Cached"),
+        ("good {0}", "Cached"),
+    ]
+    assert read_json(zoo / "out/bad/report.json")["run"]["id"] == fourth["run"]["id"]
 
 
 def test_a_killed_sweep_leaves_nothing_running_and_resumes_with_its_history_whole(zoo, check):
@@ -285,3 +291,19 @@ def test_a_sweep_writes_proved_files_and_shares_them(zoo, prefect_api, build):
         "unmendable",
         False,
     )
+
+
+def test_a_sweep_outlives_its_server(zoo):
+    env = {"OPDIFF_TEST_MARK": str(zoo)}
+    command = ["sweep", zoo / "zoo.yaml", "--store", zoo / "store", "--out", zoo / "out"]
+    with start("opdiff", *command, env=env) as process:
+        wait_for(lambda: len(Store(zoo / "store").entries("records")) > 2)
+        for server in marked_processes(str(zoo)):
+            if "opdiff.flows.server_process" in server.cmdline():
+                server.kill()
+        output = process.communicate()[0]
+    assert (process.returncode, "Traceback" in output) == (1, False), output
+    found = read_json(zoo / "out/sweep.json")
+    assert [model["verdict"] for model in found["models"]] == ["error", "mismatch", "match"]
+    assert (found["unfinished"], found["remote"]["pushed"] > 0) == (None, True)
+    assert "The Prefect server was lost" in found["warnings"][0]

@@ -1,0 +1,164 @@
+"""One sweep from start to finish. Its reports are true at every moment, however it ends."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
+from typing import Protocol
+
+from opdiff.errors import OpdiffError
+from opdiff.report import changes
+from opdiff.report.schema import Run
+from opdiff.report.sweep import RUNNING, Fault, ModelResult, RemoteInfo, Sweep, total
+from opdiff.report.text import count, some
+from opdiff.report.zoo_files import write_sweep
+from opdiff.store.keys import key
+from opdiff.store.prune import prune_store
+from opdiff.store.remote import Remote
+from opdiff.store.store import Store
+from opdiff.zoo.members import Member
+from opdiff.zoo.plan import Plan
+
+_REPORT_EVERY_S = 10
+_PUSH_EVERY_S = 30
+
+
+class Checker(Protocol):
+    """Checks the models of a sweep. ``warnings`` are troubles that did not stop it."""
+
+    warnings: list[str]
+
+    def check(self, member: Member, known: list[Fault], run: str) -> ModelResult:
+        """``known`` are the model's faults in the sweep before, and ``run`` this sweep's id."""
+
+    def recomputed(self) -> Collection[str]:
+        """The keys of the jobs that were run since this was last asked."""
+
+    def stop(self) -> None:
+        """End the check in progress, from another thread."""
+
+
+@contextlib.contextmanager
+def _every(seconds: float | None, action: Callable[[], None]) -> Iterator[None]:
+    """Repeat an action in the background. Leaving in the usual way waits for it."""
+    done = threading.Event()
+
+    def repeat() -> None:
+        while not done.wait(seconds):
+            action()
+
+    (thread := threading.Thread(target=repeat, daemon=True)).start()
+    try:
+        yield
+    finally:
+        done.set()
+    thread.join()
+
+
+class Night:
+    def __init__(
+        self, plan: Plan, store: Store, remote: Remote | None, checker: Checker, out: Path, run: Run
+    ) -> None:
+        self.plan, self.store, self.remote, self.checker = plan, store, remote, checker
+        self.out, self.run = out, run
+        self.results: list[ModelResult] = []
+        self.warnings: list[str] = []
+        self._slot, self._overdue = key("sweep", plan.name), threading.Event()
+        self._last = store.get("latest", self._slot)
+        self._known = [Fault(**fault) for fault in self._last["faults"]] if self._last else []
+
+    def sweep(self, progress: Callable[[int, Member], None]) -> Sweep:
+        """``progress`` is told of each model before it is checked."""
+        try:
+            with (
+                _every(self.plan.config.deadline, self._time_up),
+                _every(_PUSH_EVERY_S, self._push),
+            ):
+                self._check_all(progress)
+        except BaseException as error:
+            cause = str(error) if isinstance(error, OpdiffError) else f"It ended with {error!r}."
+            with contextlib.suppress(OpdiffError):
+                self.write("It was interrupted." if isinstance(error, KeyboardInterrupt) else cause)
+            raise
+        self.warnings += self._unused()
+        # The report is on disk before the faults count as known, so that a kill loses no news.
+        self.write()
+        self._remember()
+        self._push()
+        if (limit := self.plan.config.max_store) is not None:
+            prune_store(self.store.root, limit, None)
+        return self.write()
+
+    def write(self, unfinished: str | None = None) -> Sweep:
+        """Write the reports of the sweep as it stands."""
+        pending = [member.name for member in self.plan.members[len(self.results) :]]
+        if pending and self._overdue.is_set():
+            unfinished = f"Its deadline passed with {count(len(pending), 'model')} unchecked."
+        sweep = Sweep(
+            name=self.plan.name, models=self.results, counts=total(self.results),
+            changes=changes.compare(self._known, self.results, first=self._last is None),
+            run=self.run if unfinished == RUNNING else self.run.ending(), unfinished=unfinished,
+            pending=pending, warnings=[*self.warnings, *self.checker.warnings],
+        )  # fmt: skip
+        if self.remote:
+            moved, required = self.remote.transfer, self.plan.config.require_remote
+            sweep.remote = RemoteInfo(
+                url=self.remote.url, fetched=moved.fetched, pushed=moved.pushed,
+                failed=bool(moved.warnings), required=required,
+            )  # fmt: skip
+            sweep.warnings += moved.warnings
+        write_sweep(sweep, self.out)
+        return sweep
+
+    def _check_all(self, progress: Callable[[int, Member], None]) -> None:
+        self.write(RUNNING)
+        written = time.monotonic()
+        for number, member in enumerate(self.plan.members):
+            progress(number, member)
+            known = [fault for fault in self._known if fault.model == member.name]
+            result = self.checker.check(member, known, self.run.id)
+            if self._overdue.is_set():
+                return
+            self.results.append(result)
+            if time.monotonic() - written > _REPORT_EVERY_S:
+                self.write(RUNNING)
+                written = time.monotonic()
+
+    def _time_up(self) -> None:
+        self._overdue.set()
+        self.checker.stop()
+
+    def _push(self) -> None:
+        if self.remote:
+            self.remote.publish(self.checker.recomputed())
+
+    def _unused(self) -> Iterator[str]:
+        """Models that have gone, and rules that accept nothing."""
+        members = self.plan.members
+        before = (self._last or {}).get("models") or [fault.model for fault in self._known]
+        if gone := sorted(set(before) - {member.name for member in members}):
+            yield f"In the last sweep, but not in this one: {some(gone, 10)}."
+        results = {result.name: result for result in self.results if result.conclusive}
+        used = [
+            rule
+            for member in members
+            for rule in member.accept
+            if member.is_covered_by(rule)
+            if member.name not in results
+            or any(member.matches(rule, fault) for fault in results[member.name].faults)
+        ]
+        rules = {id(rule): rule for member in members for rule in member.accept}
+        for rule in (rule for rule in rules.values() if rule not in used):
+            yield f"The accept rule for {rule.op} in {rule.model} matches no fault."
+
+    def _remember(self) -> None:
+        checked = {result.name for result in self.results if result.conclusive}
+        kept = [fault for fault in self._known if fault.model not in checked]
+        faults = [*kept, *(fault for result in self.results for fault in result.faults)]
+        now = {
+            "faults": [fault.model_dump() for fault in faults],
+            "models": [member.name for member in self.plan.members],
+        }
+        if self._last is None or any(self._last.get(part) != now[part] for part in now):
+            self.store.put("latest", self._slot, {"time": time.time(), **now})

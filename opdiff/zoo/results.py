@@ -1,0 +1,44 @@
+"""What a model's check comes to in a sweep, whatever happens to it."""
+
+import contextlib
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+
+from opdiff.errors import MachineError, OpdiffError, StoreError
+from opdiff.report.files import REPORT
+from opdiff.report.schema import Report
+from opdiff.report.sweep import MODEL_FILE, ModelResult, summarise
+from opdiff.zoo.members import Member
+
+
+def _remove(out: Path, *names: str) -> None:
+    """What an earlier sweep wrote must not look current."""
+    for name in names:
+        with contextlib.suppress(OSError):
+            (out / name).unlink()
+
+
+def result_of_check(
+    member: Member, out: Path, check: Callable[[], Report], log: Callable[[str], None]
+) -> tuple[ModelResult, Report | None]:
+    """One broken model never stops the others, even where the cause is a bug of opdiff's."""
+    files = (MODEL_FILE, f"{MODEL_FILE}.data") if member.fix else ()
+    try:
+        report = check()
+    except StoreError:
+        raise
+    except Exception as error:
+        message = str(error) if isinstance(error, OpdiffError) else f"opdiff failed: {error!r}"
+        log(message if isinstance(error, OpdiffError) else traceback.format_exc())
+        _remove(out, REPORT, "report.html", *files)
+        result = ModelResult(name=member.name, verdict="error", summary=message)
+        if isinstance(error, MachineError | MemoryError):
+            result.verdict = "inconclusive"
+        return result, None
+    if report.fix and not report.fix.files:
+        _remove(out, *files)
+    result = summarise(member.name, report)
+    for fault in result.faults:
+        fault.accepted = fault.accepted or member.excuse(fault)
+    return result, report

@@ -1,0 +1,66 @@
+"""A model that has not changed costs one look-up, and any change is seen."""
+
+import numpy as np
+import pytest
+from helpers import chain, findings
+
+from opdiff import launch
+from opdiff.diagnose.request import Request
+from opdiff.jobs import builds
+from opdiff.options import Options
+from opdiff.store.store import Store
+
+
+@pytest.fixture
+def look(host, tmp_path, monkeypatch):
+    """Check the model. Gives the report, and whether the stages ran."""
+    ran, check = [], launch.check_model
+    monkeypatch.setattr(launch, "check_model", lambda *given: ran.append(1) or check(*given))
+    folder = chain(tmp_path / "model", ["dense", "gelu~"])
+
+    def run(options=(), **fields):
+        ran.clear()
+        settings = Options(**{"opset": 17, "remedies": False, **dict(options)})
+        request = Request(folder, settings, [folder / "inputs.npz"], out=tmp_path / "out", **fields)
+        return launch.run_check(request, tmp_path / "store", host, prefect=False), bool(ran)
+
+    return run
+
+
+def test_the_same_report_comes_back_with_a_new_date_and_no_work(look, tmp_path):
+    (first, _), (second, ran) = look(), look()
+    assert (findings(second), ran) == (findings(first), False)
+    assert (second.counts.probes_run, second.counts.probes_cached) == (0, first.counts.probes_run)
+    assert first.run.id != second.run.id
+    assert second.run.id in (tmp_path / "out/report.html").read_text()
+
+
+def test_whatever_a_report_rests_on_is_in_its_key(look, tmp_path, monkeypatch):
+    folder, store, identify = tmp_path / "model", Store(tmp_path / "store"), builds._identify
+    changes = [
+        lambda: chain(folder, ["dense", "gelu"]),
+        lambda: chain(folder, ["dense", "gelu"], seeds={0: 7}),
+        lambda: np.savez(folder / "inputs.npz", x=np.ones((1, 8), "float32")),
+        lambda: [store.discard("records", key) for key in store.entries("records")],
+        lambda: monkeypatch.setattr(builds, "_identify", lambda n: identify(n)._replace(files="x")),
+    ]
+    look()
+    for change in changes:
+        change()
+        assert (look()[1], look()[1]) == (True, False)
+    assert look({"tolerance": 1e-3})[1]
+    assert (look(redo=True)[1], look({"repeat": 2})[1], look({"repeat": 2})[1]) == (True,) * 3
+
+
+def test_a_mended_file_that_is_gone_or_changed_is_written_again(look, tmp_path):
+    file = tmp_path / "model.onnx"
+    assert (look(output=file)[1], look(output=file)[1]) == (True, False)
+    content = file.read_bytes()
+    file.write_bytes(content[::-1])
+    assert (look(output=file)[1], file.read_bytes()) == (True, content)
+
+
+def test_a_time_out_is_tried_again(look, time_out):
+    look({"opset": 13})
+    time_out(lambda timeout, _: timeout < 1)
+    assert (look({"timeout": 0.01})[1], look({"timeout": 0.01})[1]) == (True, True)
