@@ -1,131 +1,105 @@
-"""The store as a DVC repository: its configuration, and transfers to and from its remote."""
+"""The store as a DVC repository: its configuration, and transfers to and from its remote.
+
+Transfers use DVC's file systems and its layout of objects. `dvc add` and `dvc push` would read
+every .dvc file of the store each time, and keep another copy of each file in DVC's cache.
+"""
 
 import contextlib
+import functools
+import hashlib
 import json
-import logging
+import os
 import shutil
-import tempfile
-from collections.abc import Iterator
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
-from opdiff import telemetry
-from opdiff.errors import OpdiffError
-from opdiff.options import suggest
 from opdiff.program.model import Json
+from opdiff.store.remote_settings import (
+    DEFAULT_REMOTE,
+    REMOTE_NAME,
+    open_filesystem,
+    resolve_remote,
+)
+from opdiff.store.store import Store
 
-REMOTE_NAME = "opdiff"
-DEFAULT_REMOTE = "remote"
+__all__ = ["LOCK", "DvcRepo", "link", "listing", "md5_of", "resolve_remote"]
+
 LOCK = "dvc.mutex"
-_S3_PATIENCE = {"connect_timeout": 10, "read_timeout": 60}
 
 
-def _config(dvc_dir: Path) -> Any:
-    telemetry.turn_off()
-    from dvc.config import Config
-
-    # DVC's progress bars and advice are for its own command line.
-    for name in ("dvc", "dvc_data", "dvc_objects"):
-        logging.getLogger(name).setLevel(logging.CRITICAL)
-    return Config(str(dvc_dir))
+def md5_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
 
 
-def resolve_remote(given: str | None, options: Json, base: Path, store: Path) -> Json:
-    """DVC's settings for a remote given as a URL, a path, a name, or not at all.
-
-    A name is looked up in the DVC repository around base, whose default remote also serves when
-    none is given. opdiff keeps to a folder of its own there, so that `dvc gc -c` on either side
-    cannot delete the other's files.
-    """
-    repository = next((p for p in (base, *base.parents) if (p / ".dvc" / "config").is_file()), None)
-    settings: Json = {"url": str(store.absolute() / DEFAULT_REMOTE)}
-    theirs: Json = {}
-    if repository and repository != store.absolute():
-        try:
-            theirs = _config(repository / ".dvc")
-        except Exception as error:
-            raise OpdiffError(f"Cannot read the DVC config in {repository}: {error}") from None
-    name = given or theirs.get("core", {}).get("remote", "")
-    if name.lower() in theirs.get("remote", {}):
-        settings = dict(theirs["remote"][name.lower()])
-        settings["url"] = f"{settings['url'].rstrip('/')}/{REMOTE_NAME}"
-    elif given:
-        url = given.removeprefix("file://")
-        settings["url"] = url if "://" in url else str((base / Path(url).expanduser()).resolve())
-    if settings["url"].startswith("s3://"):
-        settings = _S3_PATIENCE | settings
-    settings |= {**options, "verify": True}
-    _validate(settings)
-    return settings
+def listing(files: Mapping[str, str]) -> bytes:
+    """DVC's object for a folder, from the md5 of each file in it."""
+    return json.dumps([{"md5": files[name], "relpath": name} for name in sorted(files)]).encode()
 
 
-def _validate(settings: Json) -> None:
-    _config(Path("/nonexistent"))
-    from dvc.config_schema import REMOTE_SCHEMAS, ByUrl
-
-    scheme = settings["url"].partition("://")[0] if "://" in settings["url"] else ""
+def link(source: Path, target: Path) -> None:
+    """Give a file a second name, or copy it where that cannot be done."""
+    target.parent.mkdir(parents=True, exist_ok=True)
     try:
-        ByUrl(REMOTE_SCHEMAS)(settings)
-    except Exception as error:
-        known = [str(key) for key in REMOTE_SCHEMAS.get(scheme, ())]
-        near = "".join(suggest(key, known) for key in settings if key not in known)
-        raise OpdiffError(f"remote: DVC does not accept these settings: {error}.{near}") from None
+        os.link(source, target)
+    except OSError:
+        shutil.copyfile(source, target)
+
+
+def _object(md5: str) -> tuple[str, ...]:
+    return "files", "md5", md5[:2], md5[2:]
 
 
 class DvcRepo:
-    """One process at a time works on the repository."""
+    """Any number of threads and processes may use it at once."""
 
-    def __init__(self, root: Path, remote: Json) -> None:
-        self.root, self.remote = root, remote
-        self._odb: Any = None
+    def __init__(self, store: Store, settings: Json) -> None:
+        self.store, self.settings = store, settings
+        self._inside_store = settings["url"] == str(store.root / DEFAULT_REMOTE)
 
-    @contextlib.contextmanager
-    def _open(self) -> Iterator[Any]:
-        # DVC's site cache remembers what a remote held, and would skip objects lost since.
-        with FileLock(self.root / LOCK), tempfile.TemporaryDirectory(dir=self.root / "tmp") as site:
-            self._configure()
-            from dvc.repo import Repo
+    def configure(self) -> None:
+        """Let DVC's own commands work in the store. Credentials go to a file of their own."""
+        remote = f'remote "{REMOTE_NAME}"'
+        core = {"no_scm": True, "analytics": False, "check_update": False, "remote": REMOTE_NAME}
+        shared = {"core": core, "cache": {"type": "reflink,hardlink,copy"}}
+        self._edit("config", {**shared, remote: {"url": self.settings["url"]}}, remote, 0o666)
+        self._edit("config.local", {remote: self.settings}, remote, 0o600)
 
-            with Repo(str(self.root), config={"core": {"site_cache_dir": site}}) as repo:
-                yield repo
+    def _edit(self, name: str, sections: Json, replaced: str, mode: int) -> None:
+        # DVC's own editor writes only ASCII, though it reads any path.
+        from configobj import ConfigObj, ConfigObjError  # type: ignore[import-untyped]
 
-    def _configure(self) -> None:
-        folder = self.root / ".dvc"
-        folder.mkdir(exist_ok=True)
-        # Left half-written by a killed run, these would block every later one.
-        (folder / "tmp" / "rwlock").unlink(missing_ok=True)
+        path = self.store.root / ".dvc" / name
         try:
-            config = _config(folder)
-        except Exception:
-            for name in ("config", "config.local"):
-                (folder / name).unlink(missing_ok=True)
-            config = _config(folder)
-        with config.edit(validate=False) as shared:
-            shared["core"].update(
-                no_scm=True, analytics=False, check_update=False, remote=REMOTE_NAME
-            )
-            shared["cache"]["type"] = "reflink,hardlink,copy"
-            shared["remote"][REMOTE_NAME] = {"url": self.remote["url"]}
-        (folder / "config.local").touch(0o600)
-        with config.edit("local", validate=False) as local:
-            local["remote"][REMOTE_NAME] = dict(self.remote)
+            config = ConfigObj(os.fsdecode(path.read_bytes()).splitlines(), interpolation=False)
+        except (OSError, ConfigObjError):
+            config = ConfigObj(interpolation=False)
+        config.pop(replaced, None)
+        config.merge(sections)
+        with self.store.writing(path) as scratch:
+            scratch.touch(mode)
+            scratch.write_bytes(os.fsencode("\n".join([*config.write(), ""])))
+
+    @functools.cached_property
+    def _opened(self) -> tuple[Any, str]:
+        return open_filesystem(self.settings)
 
     @property
-    def odb(self) -> Any:
-        if self._odb is None:
-            with self._open() as repo:
-                self._odb = repo.cloud.get_remote_odb(REMOTE_NAME)
-        return self._odb
+    def _fs(self) -> Any:
+        return self._opened[0]
 
-    def _beside(self, *parts: str) -> str:
-        """A path in the remote beside DVC's own ``files/md5``."""
-        fs = self.odb.fs
-        return str(fs.join(fs.parent(fs.parent(self.odb.path)), *parts))
+    def _path(self, *parts: str) -> str:
+        return str(self._fs.join(self._opened[1], *parts))
+
+    def unpruned(self) -> contextlib.AbstractContextManager[object]:
+        """Hold off pruning, which removes a remote that lies inside the store."""
+        return FileLock(self.store.root / LOCK) if self._inside_store else contextlib.nullcontext()
 
     def list_files(self, folder: str) -> list[str]:
-        fs, path = self.odb.fs, self._beside(folder)
+        fs, path = self._fs, self._path(folder)
         if fs.protocol == "local":
             fs.makedirs(path, exist_ok=True)
         with contextlib.suppress(AttributeError):
@@ -136,25 +110,37 @@ class DvcRepo:
             return []
 
     def read_file(self, folder: str, name: str) -> bytes:
-        return bytes(self.odb.fs.cat_file(self._beside(folder, name)))
+        return bytes(self._fs.cat_file(self._path(folder, name)))
 
     def write_file(self, source: Path, folder: str, name: str) -> None:
-        self.odb.fs.put_file(str(source), self._beside(folder, name))
+        self._put({self._path(folder, name): source})
+
+    def remove_file(self, folder: str, name: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            self._fs.rm_file(self._path(folder, name))
+
+    def cached(self, md5: str) -> Path:
+        """Where `dvc pull` leaves an object."""
+        return self.store.root.joinpath(".dvc", "cache", *_object(md5))
 
     def download(self, md5: str, target: Path) -> None:
-        with self.odb.fs.open(self.odb.oid_to_path(md5), "rb") as source, target.open("wb") as file:
-            shutil.copyfileobj(source, file)
+        with self._fs.open(self._path(*_object(md5)), "rb") as source, target.open("wb") as file:
+            shutil.copyfileobj(source, file, 2**20)
 
-    def delete(self, md5: str) -> None:
-        self.odb.fs.remove(self.odb.oid_to_path(md5))
+    def upload(self, objects: Mapping[str, Path]) -> None:
+        """Send files by their md5. They replace what is there, which may be damaged."""
+        self._put({self._path(*_object(md5)): source for md5, source in objects.items()})
 
-    def push(self, folder: Path) -> tuple[Json, dict[str, str]]:
-        """Track and push a folder. Returns its entry for a .dvc file, and each file's md5."""
-        with self._open() as repo:
-            (stage,) = repo.add(str(folder))
-            repo.push([stage.path], remote=REMOTE_NAME)
-            (output,) = stage.outs
-            md5 = output.hash_info.value
-            listing = json.loads(Path(repo.cache.local.oid_to_path(md5)).read_bytes())
-            entry = {"md5": md5, "size": output.meta.size, "nfiles": output.meta.nfiles}
-        return entry, {item["relpath"]: item["md5"] for item in listing}
+    def _put(self, sources: Mapping[str, Path]) -> None:
+        from dvc.fs import generic, localfs
+
+        if self._inside_store:
+            for target, source in sources.items():
+                with self.store.writing(Path(target)) as scratch:
+                    link(source, scratch)
+                # Renaming does nothing where both names are already one file.
+                scratch.unlink(missing_ok=True)
+            return
+        for folder in set(map(self._fs.parent, sources)):
+            self._fs.makedirs(folder, exist_ok=True)
+        generic.copy(localfs, [str(path) for path in sources.values()], self._fs, list(sources))

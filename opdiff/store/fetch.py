@@ -2,24 +2,29 @@
 
 import contextlib
 import os
+import re
 import shutil
 import tempfile
+import time
 import uuid
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from opdiff.errors import OpdiffError
 from opdiff.program.locate import head, models_in
-from opdiff.store import unpack
+from opdiff.store import network, unpack
 from opdiff.store.keys import digest_file, key
+from opdiff.store.network import RequestError
 from opdiff.store.store import DOWNLOADS, Store
 
 _PROGRAMS = (".json", ".pdmodel")
 _WANTED = (*_PROGRAMS, ".pdiparams", ".npz", ".npy", ".onnx", "__model__", "__params__")
 # What a file system says of a file that changes whenever its content does.
 _STAMPS = ("ETag", "etag", "md5Hash", "Content-MD5", "blob_id", "Last-Modified", "mtime", "created")
+_PARAMETER = re.compile(rb'"#"\s*:\s*"(p|0\.parameter)"')
 
 
 def is_url(source: str) -> bool:
@@ -35,26 +40,22 @@ def public(source: str) -> str:
 
 
 def _filesystem(url: str) -> tuple[Any, str]:
-    import fsspec
-
     try:
-        fs, path = fsspec.core.url_to_fs(url, skip_instance_cache=True)
+        return network.open_url(url)
     except (ImportError, ValueError) as error:
         raise OpdiffError(
             f"Cannot open {public(url)}: {error}. s3:// needs the extra opdiff[s3], and hf:// "
             "the extra opdiff[hf]."
         ) from None
-    return fs, path
 
 
 def glob_urls(pattern: str) -> list[str]:
     fs, path = _filesystem(pattern)
     try:
-        return sorted(fs.unstrip_protocol(found) for found in fs.glob(path))
-    except Exception as error:
-        raise OpdiffError(
-            f"Cannot list {public(pattern)}: {error!r:.200}. Check the URL."
-        ) from None
+        found = network.retrying(pattern, lambda: fs.glob(path))
+    except RequestError as error:
+        raise OpdiffError(f"Cannot list {public(pattern)}: {error}. {error.advice}") from None
+    return sorted(map(fs.unstrip_protocol, found))
 
 
 def _once(store: Store, name: str, fill: Callable[[Path], None]) -> Path:
@@ -74,65 +75,121 @@ def _once(store: Store, name: str, fill: Callable[[Path], None]) -> Path:
                 shutil.rmtree(scratch, ignore_errors=True)
         os.utime(folder)
     except OSError as error:
-        if error.errno is None or isinstance(error, ConnectionError | FileNotFoundError):
+        if error.errno is None or isinstance(error, FileNotFoundError):
             raise
         raise OpdiffError(f"Cannot write to {folder.parent}: {error.strerror}.") from None
     return folder
 
 
-def _listing(fs: Any, path: str, name: str) -> dict[str, dict[str, Any]]:
-    """The remote files to fetch, by their local names."""
-    suffix = PurePosixPath(name).suffix
-    if name.lower().endswith((*unpack.SUFFIXES, *_WANTED)):
-        found = {name: fs.info(path)}
-        weights = path.rpartition(suffix)[0] + ".pdiparams"
-        with contextlib.suppress(FileNotFoundError):
-            if suffix in _PROGRAMS:
-                found[name.removesuffix(suffix) + ".pdiparams"] = fs.info(weights)
-        return found
+@dataclass
+class _Listing:
+    """The remote files to fetch, by their local names, and why the weights are not among them."""
+
+    files: dict[str, dict[str, Any]]
+    weights_denied: RequestError | None = None
+
+
+def _list_file(fs: Any, path: str, name: str) -> _Listing:
+    with network.classifying():
+        listing, suffix = _Listing({name: fs.info(path)}), PurePosixPath(name).suffix
+    if suffix in _PROGRAMS:
+        weights = name.removesuffix(suffix) + ".pdiparams"
+        try:
+            with network.classifying():
+                listing.files[weights] = fs.info(path.rpartition(suffix)[0] + ".pdiparams")
+        except RequestError as error:
+            if error.kind not in ("missing", "denied"):
+                raise
+            if error.kind == "denied":
+                listing.weights_denied = RequestError("denied", f"for {weights}, {error}")
+    return listing
+
+
+def _list_folder(fs: Any, path: str) -> _Listing:
     prefix = path.rstrip("/") + "/"
-    files = [file for file in fs.find(prefix, maxdepth=2) if file.startswith(prefix)]
-    if found := {unquote(f.removeprefix(prefix)): fs.info(f) for f in files if f.endswith(_WANTED)}:
-        return found
-    program = next((suffix for suffix in _PROGRAMS if fs.exists(path + suffix)), None)
-    if program is None:
-        raise FileNotFoundError(path)
-    return _listing(fs, path + program, name + program)
+    with network.classifying():
+        files = fs.find(prefix, maxdepth=2)
+        files = [file for file in files if file.startswith(prefix) and file.endswith(_WANTED)]
+        if not files:
+            raise FileNotFoundError(path)
+        return _Listing({unquote(file.removeprefix(prefix)): fs.info(file) for file in files})
 
 
-def _download(store: Store, url: str) -> Path:
+def _list(fs: Any, path: str, name: str) -> _Listing:
+    """A source is a file, a folder, or a program's name without its suffix."""
+    if name.lower().endswith((*unpack.SUFFIXES, *_WANTED)):
+        return _list_file(fs, path, name)
+    errors = []
+    for suffix in ("", *_PROGRAMS):
+        try:
+            return (
+                _list_file(fs, path + suffix, name + suffix) if suffix else _list_folder(fs, path)
+            )
+        except RequestError as error:
+            if error.kind not in ("missing", "denied"):
+                raise
+            errors.append(error)
+    raise next((error for error in errors if error.kind == "denied"), errors[0])
+
+
+def _download_once(store: Store, url: str) -> Path:
     fs, path = _filesystem(url)
     name = PurePosixPath(public(url)).name
-    try:
-        files = _listing(fs, path, name)
-        stamps = {
-            local: [
-                info.get("size"),
-                [str(info[s]) for s in _STAMPS if s in info] or uuid.uuid4().hex,
-            ]
-            for local, info in files.items()
-        }
+    listing = _list(fs, path, name)
+    stamps = {
+        local: [info.get("size"), [str(info[s]) for s in _STAMPS if s in info] or uuid.uuid4().hex]
+        for local, info in listing.files.items()
+    }
 
-        def fill(folder: Path) -> None:
-            for local, info in files.items():
-                target = unpack.inside(folder, local, public(url))
-                target.parent.mkdir(parents=True, exist_ok=True)
+    def fill(folder: Path) -> None:
+        for local, info in listing.files.items():
+            target = unpack.inside(folder, local, public(url))
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with network.classifying():
                 fs.get_file(info["name"], str(target))
 
-        folder = _once(store, key(public(url), stamps), fill)
-    except OpdiffError:
-        raise
-    except Exception as error:
-        cause = "it is not there, or cannot be reached"
-        if not isinstance(error, FileNotFoundError):
-            cause = f"{type(error).__name__}: {str(error).replace(url, public(url)):.200}"
-        raise OpdiffError(f"Cannot download {public(url)}: {cause}. Check the URL.") from None
-    return folder / name if name in files else folder
+    folder = _once(store, key(public(url), stamps), fill)
+    if listing.weights_denied:
+        # A bucket that may not be listed answers 403 for a file that it does not have.
+        program = folder / next(iter(listing.files))
+        if program.suffix != ".json" or _PARAMETER.search(program.read_bytes()):
+            raise listing.weights_denied
+    return folder / name if name in listing.files else folder
 
 
-def localise(store: Store, source: str) -> Path:
-    """The local file or folder for a path or URL. An unchanged source is not fetched twice."""
-    path = _download(store, source) if is_url(source) else Path(source)
+def _download(store: Store, url: str, warn: Callable[[str], None] | None) -> Path:
+    # The whole URL, since a query may be what chooses the model.
+    slot = key("download", url)
+    last = store.get("private", slot)
+    stored = store.root / DOWNLOADS / last["path"] if last else None
+    try:
+        path = network.retrying(
+            url, lambda: _download_once(store, url), has_fallback=bool(stored and stored.exists())
+        )
+    except RequestError as error:
+        if error.kind != "transient" or not (last and stored and stored.exists()):
+            raise OpdiffError(f"Cannot download {public(url)}: {error}. {error.advice}") from None
+        with contextlib.suppress(OSError):
+            os.utime(store.root / DOWNLOADS / PurePosixPath(last["path"]).parts[0])
+        store.touch("private", slot)
+        if warn:
+            when = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(last["time"]))
+            warn(
+                f"Could not download {public(url)}: {error}. The stored copy was used, which was "
+                f"current on {when}."
+            )
+        return stored
+    relative = path.relative_to(store.root / DOWNLOADS).as_posix()
+    store.put("private", slot, {"path": relative, "time": time.time()})
+    return path
+
+
+def localise(store: Store, source: str, warn: Callable[[str], None] | None = None) -> Path:
+    """The local file or folder for a path or URL. An unchanged source is not fetched twice.
+
+    If its server stays out of reach, the copy last downloaded is used, and ``warn`` is told so.
+    """
+    path = _download(store, source, warn) if is_url(source) else Path(source)
     if not (path.name.lower().endswith(unpack.SUFFIXES) and path.is_file()):
         return path
     head(path, "the archive")

@@ -9,8 +9,9 @@ from pathlib import Path
 from filelock import FileLock
 
 from opdiff.errors import OpdiffError
-from opdiff.store.dvc_repo import DEFAULT_REMOTE, LOCK
-from opdiff.store.remote import MANIFESTS, PUBLISHED
+from opdiff.store.dvc_repo import LOCK
+from opdiff.store.manifest import MANIFESTS, PUBLISHED
+from opdiff.store.remote_settings import DEFAULT_REMOTE
 from opdiff.store.store import DOWNLOADS, MARKER, Store
 
 # Scratch files younger than this may belong to a run in progress.
@@ -77,13 +78,13 @@ def prune_store(root: Path, max_bytes: int | None, max_age_s: float | None) -> t
 
 
 def _drop_copies(root: Path) -> None:
-    """Remove DVC's copies. The .dvc files stay, so that `dvc gc -c` stays safe.
+    """Remove DVC's copies and the shards. The .dvc files stay, so that `dvc gc -c` stays safe.
 
     The default remote lies inside the store and goes too; the next sweep fills it again.
     """
     with FileLock(root / LOCK):
         own_remote = (root / DEFAULT_REMOTE).is_dir()
-        for path in (root / PUBLISHED).glob("*"):
+        for path in (*(root / PUBLISHED).glob("*"), *(root / MANIFESTS).glob("*")):
             if path.is_dir():
                 _remove(path)
         _remove(root / ".dvc" / "cache")

@@ -1,0 +1,157 @@
+"""How downloads treat a server: time-outs, proxies, retries, and what a failure means."""
+
+import contextlib
+import errno
+import functools
+import http
+import re
+import ssl
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, Literal, TypeVar
+from urllib.parse import urlsplit
+
+from opdiff.errors import OpdiffError
+
+# A download may take any time, but not this long without a byte.
+STALL_S = 60.0
+RETRY_DELAYS_S = (1.0, 3.0, 9.0)
+
+Kind = Literal["missing", "denied", "transient", "other"]
+_T = TypeVar("_T")
+_TRANSIENT_STATUSES = (408, 425, 429)
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG)
+# Of Python, aiohttp, botocore, requests and httpx. By name, as not all of them are installed.
+_TIMEOUTS = {"TimeoutError", "ReadTimeoutError", "Timeout", "TimeoutException"}
+_DISCONNECTIONS = {
+    "ConnectionError", "ClientConnectionError", "ClientPayloadError", "HTTPClientError",
+    "TransportError",
+}  # fmt: skip
+_ADVICE = {
+    "denied": "Check the credentials, and whether a signed URL has expired.",
+    "transient": "Try again later, or check the URL and any proxy.",
+}
+
+# Servers whose outage has outlasted the retries, and that have not answered since.
+_down: set[str] = set()
+
+
+class RequestError(Exception):
+    """A request failed. The message holds no password and no signed query."""
+
+    def __init__(self, kind: Kind, cause: str) -> None:
+        super().__init__(cause)
+        self.kind, self.advice = kind, _ADVICE.get(kind, "Check the URL.")
+
+
+def open_url(url: str) -> tuple[Any, str]:
+    """The fsspec file system of a URL, and the path in it."""
+    import fsspec
+
+    if not url.startswith(("http://", "https://")):
+        fs, path = fsspec.core.url_to_fs(url, skip_instance_cache=True)
+        return fs, path
+    from aiohttp import ClientTimeout
+
+    # Left alone, aiohttp ignores proxies and ends any request after 300 s.
+    timeout = ClientTimeout(total=None, connect=STALL_S, sock_read=STALL_S)
+    client = {"timeout": timeout, "trust_env": True}
+    return _http_filesystem()(skip_instance_cache=True, client_kwargs=client), url
+
+
+@functools.cache
+def _http_filesystem() -> Any:
+    from fsspec.implementations.http import HTTPFileSystem
+
+    class Strict(HTTPFileSystem):  # type: ignore[misc]
+        async def _ls(self, *arguments: Any, **options: Any) -> Any:
+            """Walking a folder takes any OSError, a lost connection too, for an empty one."""
+            try:
+                return await super()._ls(*arguments, **options)
+            except FileNotFoundError:
+                raise
+            except OSError as error:
+                raise classify(error) from None
+
+    return Strict
+
+
+def _status(error: BaseException) -> int | None:
+    response = getattr(error, "response", None)
+    if isinstance(response, dict):
+        status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+    else:
+        status = getattr(response, "status_code", None) or getattr(error, "status", None)
+    return status if isinstance(status, int) and status >= 400 else None
+
+
+def _describe(error: BaseException) -> str:
+    text = re.sub(r"(?<=//)[^/@\s]*@|\?[^\s'\"]+", "", " ".join(str(error).split()))
+    return text[:200].rstrip(".") or type(error).__name__
+
+
+def classify(error: BaseException) -> RequestError:
+    # fsspec reports any failure to look at a file as FileNotFoundError, caused by the real one.
+    chain = [error]
+    while (cause := chain[-1].__cause__) is not None and cause not in chain:
+        chain.append(cause)
+    if status := next(filter(None, map(_status, chain)), None):
+        if status in (404, 410):
+            return RequestError("missing", f"it is not there ({status})")
+        answer = f"the server answered {status}"
+        with contextlib.suppress(ValueError):
+            answer += f" {http.HTTPStatus(status).phrase}"
+        if status in (401, 403, 407):
+            return RequestError("denied", f"access was denied, as {answer}")
+        transient = status in _TRANSIENT_STATUSES or (status >= 500 and status not in (501, 505))
+        return RequestError("transient" if transient else "other", answer)
+    for link in (link for link in chain if isinstance(link, ssl.SSLCertVerificationError)):
+        return RequestError("other", f"its certificate is not trusted: {_describe(link)}")
+    for link in chain:
+        names = {kind.__name__ for kind in type(link).__mro__}
+        if names & _TIMEOUTS:
+            return RequestError("transient", "the server stopped answering")
+        if names & _DISCONNECTIONS:
+            return RequestError("transient", f"the connection failed: {_describe(link)}")
+    if isinstance(chain[-1], FileNotFoundError):
+        return RequestError("missing", "it is not there")
+    if isinstance(chain[-1], PermissionError):
+        return RequestError("denied", f"access was denied: {_describe(chain[-1])}")
+    return RequestError("other", f"{type(chain[-1]).__name__}: {_describe(chain[-1])}")
+
+
+@contextlib.contextmanager
+def classifying() -> Iterator[None]:
+    """Raise whatever a request fails with as a RequestError. A full disk is not the server's."""
+    try:
+        yield
+    except (RequestError, OpdiffError):
+        raise
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno in _DISK_FULL:
+            raise
+        raise classify(error) from None
+
+
+def retrying(url: str, attempt: Callable[[], _T], *, has_fallback: bool = False) -> _T:
+    """Try again after a transient failure. Raises RequestError.
+
+    With a fallback, a server that is known to be down gets one attempt, so that its outage does
+    not cost the delays once for each model.
+    """
+    server = urlsplit(url).netloc
+    delays = [] if has_fallback and server in _down else list(RETRY_DELAYS_S)
+    while True:
+        try:
+            with classifying():
+                result = attempt()
+        except RequestError as error:
+            if error.kind != "transient":
+                raise
+            if not delays:
+                _down.add(server)
+                raise
+            time.sleep(delays.pop(0))
+        else:
+            _down.discard(server)
+            return result

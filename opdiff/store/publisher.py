@@ -1,0 +1,108 @@
+"""Find what a remote lacks, and push it in batches."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+
+from opdiff.program.model import Json
+from opdiff.store.batch import Batch
+from opdiff.store.catalogue import Catalogue
+from opdiff.store.keys import is_key
+from opdiff.store.keys import key as key_of
+from opdiff.store.store import REDONE, Area
+
+# To fetch one record is to read its whole pack.
+BATCH_RECORDS = 2_000
+
+
+class Publisher:
+    """It remembers what it has dealt with, so that a call reads only what is new since the last."""
+
+    def __init__(self, catalogue: Catalogue, *, weights: bool, values: bool) -> None:
+        self.catalogue, self.store = catalogue, catalogue.store
+        self.share_weights, self.share_values = weights, values
+        # Keys that are known to be in the remote, and recomputed keys that have been dealt with.
+        self._shared: set[str] = set()
+        self._replaced: set[str] = set()
+        # What was pushed: a fingerprint for each record, and the files.
+        self._sent: dict[str, str] = {}
+        self._sent_files: set[str] = set()
+        self._latest_stamps: dict[str, tuple[int, int]] = {}
+
+    def push(self, recomputed: set[str], scan: bool) -> Iterator[int]:
+        """Push what is new, and yield the number of records in each batch that has arrived."""
+        redone = set(filter(is_key, self._names(REDONE)))
+        replacing = set(filter(is_key, recomputed - self._replaced)) | redone
+        lacking = self._lacking() if scan else set()
+        keys = sorted(replacing | lacking)
+        latest, stamps = self._newer_latest()
+        for start in range(0, max(len(keys), 1), BATCH_RECORDS):
+            chunk = keys[start : start + BATCH_RECORDS]
+            records = {k: r for k in chunk if (r := self.store.get("records", k)) is not None}
+            prints = {key: self._fingerprint(key, record) for key, record in records.items()}
+            new = {key: records[key] for key in records if prints[key] != self._sent.get(key)}
+            # What a run saw goes last, after the work that it rests on.
+            last = start + BATCH_RECORDS >= len(keys)
+            if new or (last and latest):
+                self._push(new, latest if last else {})
+            self._sent |= prints
+            self._shared.update(records)
+            self._replaced.update(replacing.intersection(chunk))
+            for key in redone.intersection(chunk):
+                # A record that was redone once more meanwhile stays on the list.
+                if self.store.get("records", key) == records.get(key):
+                    (self.store.root / REDONE / key).unlink(missing_ok=True)
+            yield len(new)
+        self._latest_stamps |= stamps
+
+    def _names(self, folder: str) -> set[str]:
+        try:
+            return set(os.listdir(self.store.root / folder))  # noqa: PTH208
+        except FileNotFoundError:
+            return set()
+
+    def _lacking(self) -> set[str]:
+        unknown = set(filter(is_key, self._names("records") - self._shared))
+        lacking = {key for key in unknown if not self.catalogue.places("records", key)}
+        self._shared |= unknown - lacking
+        return lacking
+
+    def _newer_latest(self) -> tuple[Json, dict[str, tuple[int, int]]]:
+        """Those that are newer than the remote's, and a stamp for each file that was read."""
+        newer, stamps = {}, {}
+        for key in self.store.entries("latest"):
+            with contextlib.suppress(FileNotFoundError):
+                status = self.store.path("latest", key).stat()
+                if (stamp := (status.st_ino, status.st_mtime_ns)) == self._latest_stamps.get(key):
+                    continue
+                stamps[key] = stamp
+                known = max((p.time for p in self.catalogue.places("latest", key)), default=0)
+                if (record := self.store.get("latest", key)) and record["time"] > known:
+                    newer[key] = record
+        return newer, stamps
+
+    def _files(self, key: str, record: Json) -> Iterator[tuple[Area, str]]:
+        if self.share_weights or not record.get("holds_weights"):
+            yield from (("objects", name) for name in record.get("objects", ()))
+        if self.share_values:
+            yield from (("values", ref[0]) for ref in record.get("refs", ()))
+            yield "private", key
+
+    def _fingerprint(self, key: str, record: Json) -> str:
+        return key_of(record, [self.store.holds(*file) for file in self._files(key, record)])
+
+    def _push(self, records: Json, latest: Json) -> None:
+        wanted: dict[tuple[Area, str], None] = {}
+        for key, record in records.items():
+            # Work is done again when its export cannot be fetched, and the process that found so
+            # may have been another.
+            again = bool(self.catalogue.places("records", key))
+            for area, name in self._files(key, record):
+                doubted = again and area == "objects" and f"{area}/{name}" not in self._sent_files
+                if doubted or area == "private" or not self.catalogue.places(area, name):
+                    wanted[area, name] = None
+        with Batch.open(self.catalogue) as batch:
+            for area, name in wanted:
+                batch.take(area, name)
+            batch.push(records, latest)
+        self._sent_files.update(batch.files)
