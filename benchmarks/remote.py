@@ -23,7 +23,7 @@ from opdiff.store.remote import Remote
 from opdiff.store.store import Store
 
 MODELS = 100
-SHOWN_NIGHTS = (3, 10, 30, 100, 200)
+SHOWN_NIGHTS = (3, 30, 100)
 
 
 @contextlib.contextmanager
@@ -103,8 +103,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--s3", action="store_true")
     parser.add_argument("--nights", type=int, default=365)
-    parser.add_argument("--pushes", type=int, default=5, help="for each night")
-    parser.add_argument("--records", type=int, default=50, help="for each push")
+    parser.add_argument("--pushes", type=int, default=4, help="for each night")
+    parser.add_argument("--records", type=int, default=20, help="for each push")
     given = parser.parse_args()
     random.seed(0)
     server = s3_server() if given.s3 else contextlib.nullcontext({})

@@ -161,7 +161,7 @@ def _download(store: Store, url: str, warn: Callable[[str], None] | None) -> Pat
     # The whole URL, since a query may be what chooses the model.
     slot = key("download", url)
     last = store.get("private", slot)
-    stored = store.root / DOWNLOADS / last["path"] if last else None
+    stored: Path | None = store.root / DOWNLOADS / last["path"] if last else None
     try:
         path = network.retrying(
             url, lambda: _download_once(store, url), has_fallback=bool(stored and stored.exists())

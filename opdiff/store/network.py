@@ -105,8 +105,8 @@ def classify(error: BaseException) -> RequestError:
             return RequestError("denied", f"access was denied, as {answer}")
         transient = status in _TRANSIENT_STATUSES or (status >= 500 and status not in (501, 505))
         return RequestError("transient" if transient else "other", answer)
-    for link in (link for link in chain if isinstance(link, ssl.SSLCertVerificationError)):
-        return RequestError("other", f"its certificate is not trusted: {_describe(link)}")
+    if untrusted := [link for link in chain if isinstance(link, ssl.SSLCertVerificationError)]:
+        return RequestError("other", f"its certificate is not trusted: {_describe(untrusted[-1])}")
     for link in chain:
         names = {kind.__name__ for kind in type(link).__mro__}
         if names & _TIMEOUTS:
