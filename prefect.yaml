@@ -2,6 +2,7 @@
 #   prefect work-pool create opdiff --type process
 #   prefect deploy --all
 #   prefect worker start --pool opdiff
+# If the server is killed during a run, see docs/prefect.md, "Work pools".
 name: opdiff
 
 pull: []

@@ -14,8 +14,13 @@ from pathlib import Path
 from typing import IO
 
 from opdiff.errors import OpdiffError
+from opdiff.flows.lifeline import kill_group
+from opdiff.flows.settings import own_folder, prefect_is_configured, read_settings
+
+__all__ = ["flush_logs", "logging_to", "prefect_api", "prefect_is_configured"]
 
 _START_TIMEOUT_S = 180
+_LAST_CHECK_TIMEOUT_S = 3
 _SERVER = {
     "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
     # The defaults write each task run's events one by one, and others only every five seconds.
@@ -24,23 +29,6 @@ _SERVER = {
     "PREFECT_SERVER_SERVICES_EVENT_PERSISTER_BATCH_SIZE": "200",
     "PREFECT_SERVER_SERVICES_EVENT_PERSISTER_FLUSH_INTERVAL": "0.5",
 }
-
-
-def prefect_is_configured() -> bool:
-    """Whether an API is set, in the environment or a profile. Avoids importing Prefect."""
-    if os.environ.get("PREFECT_API_URL"):
-        return True
-    home = Path(os.environ.get("PREFECT_HOME") or Path.home() / ".prefect")
-    for path in (
-        Path(os.environ.get("PREFECT_PROFILES_PATH") or home / "profiles.toml"),
-        Path("prefect.toml"),
-    ):
-        with contextlib.suppress(OSError):
-            if b"url" in path.read_bytes().lower():
-                from prefect.settings import get_current_settings
-
-                return bool(get_current_settings().api.url)
-    return False
 
 
 @contextlib.contextmanager
@@ -57,10 +45,17 @@ def _environment(values: dict[str, str]) -> Iterator[None]:
 
 @contextlib.contextmanager
 def prefect_api(*, local: bool = False, ui_port: int | None = None) -> Iterator[str]:
-    """Yield the UI's address. ``local`` ignores a configured server; ``ui_port`` serves the UI."""
-    if not local and prefect_is_configured():
-        yield _check_configured()
-        return
+    """Yield the UI's address. ``local`` ignores a configured server; ``ui_port`` serves the UI.
+
+    If the server has died, leaving is quick and silent, and so is the end of the process.
+    """
+    configured = not local and prefect_is_configured()
+    with _configured_server() if configured else _private_server(ui_port) as address:
+        yield address
+
+
+@contextlib.contextmanager
+def _private_server(ui_port: int | None) -> Iterator[str]:
     try:
         listener = socket.create_server(("127.0.0.1", ui_port or 0))
     except OSError as error:
@@ -77,25 +72,52 @@ def prefect_api(*, local: bool = False, ui_port: int | None = None) -> Iterator[
         "PREFECT_SERVER_UI_ENABLED": str(ui_port is not None),
         "PREFECT_SERVER_UI_API_URL": "/api",
     }
-    with tempfile.TemporaryFile() as log, _environment(client):
-        with listener:
+    imported = "prefect" in sys.modules
+    reading, writing = os.pipe()
+    with contextlib.ExitStack() as stack:
+        notes = stack.enter_context(os.fdopen(reading, encoding="utf-8"))
+        log = stack.enter_context(tempfile.TemporaryFile())
+        if imported:
+            stack.callback(_reload_settings)
+        stack.enter_context(_environment(client))
+        with listener, os.fdopen(writing, "wb"):
+            passed = [listener.fileno(), writing]
             process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "opdiff.flows.server_process", str(listener.fileno())],
-                stdin=subprocess.PIPE, stdout=log, stderr=log, pass_fds=[listener.fileno()],
+                [sys.executable, "-P", "-m", "opdiff.flows.server_process", *map(str, passed)],
+                stdin=subprocess.PIPE, stdout=log, stderr=log, pass_fds=passed,
                 env={**server, **os.environ}, start_new_session=True,
             )  # fmt: skip
-        try:
-            # This takes seconds, which pass while the server starts.
-            importlib.import_module("opdiff.flows.check")
-            from prefect.settings import PREFECT_API_URL, temporary_settings
+        stack.callback(kill_group, process)
+        # These imports take seconds, which pass while the server starts.
+        read_settings()
+        importlib.import_module("opdiff.flows.check")
+        from prefect.settings import PREFECT_API_URL, temporary_settings
 
-            _wait_until_healthy(process, address, log)
-            with temporary_settings({PREFECT_API_URL: f"{address}/api"}):
+        from opdiff.flows.uploads import drop_uploads, finish_uploads
+        from opdiff.report.text import printable
+
+        if imported:
+            _reload_settings()
+        # Copying a large history takes as long as it takes: the time limit starts after it.
+        for note in notes:
+            print(printable(note.strip()), file=sys.stderr)
+        _wait_until_healthy(process, address, log)
+        with temporary_settings({PREFECT_API_URL: f"{address}/api"}):
+            try:
                 yield address
-                flush_logs()
-        finally:
-            process.kill()
-            process.communicate()
+            finally:
+                with logging_to(None):
+                    if not isinstance(sys.exception(), KeyboardInterrupt):
+                        finish_uploads(lambda: process.poll() is None)
+                    drop_uploads()
+
+
+def _reload_settings() -> None:
+    """A new thread sees the settings as of Prefect's import. Without a URL in them, it would start
+    an ephemeral server on the user's database."""
+    from prefect.context import refresh_global_settings_context
+
+    refresh_global_settings_context()
 
 
 def _wait_until_healthy(process: "subprocess.Popen[bytes]", address: str, log: IO[bytes]) -> None:
@@ -111,32 +133,43 @@ def _wait_until_healthy(process: "subprocess.Popen[bytes]", address: str, log: I
     log.seek(0)
     lines = [line for line in log.read().decode(errors="replace").splitlines() if "Error" in line]
     raise OpdiffError(
-        f"The local Prefect server did not start: {''.join(lines[-1:]) or 'no message'}. Set "
-        "PREFECT_HOME to another writable folder, or PREFECT_API_URL to a running server."
+        f"The local Prefect server did not start on the database in {own_folder()}: "
+        f"{''.join(lines[-1:]) or 'no message'}. Set PREFECT_HOME to another writable folder, or "
+        "PREFECT_API_URL to a running server."
     )
 
 
-def _check_configured() -> str:
-    from prefect.client.orchestration import get_client
-    from prefect.settings import (
-        PREFECT_CLIENT_MAX_RETRIES,
-        get_current_settings,
-        temporary_settings,
-    )
+@contextlib.contextmanager
+def _configured_server() -> Iterator[str]:
+    read_settings()
+    from prefect.settings import get_current_settings
+
+    from opdiff.flows.uploads import drop_uploads
 
     settings = get_current_settings()
-    with temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 0}):
-        try:
-            with get_client(sync_client=True) as client:
-                problem = client.api_healthcheck()
-        except Exception as error:
-            problem = error
-    if problem:
+    if problem := _health_problem(settings.api.request_timeout):
         raise OpdiffError(
             f"The Prefect server at {settings.api.url} does not answer ({problem}). Start it, or "
-            "unset PREFECT_API_URL to let opdiff run one of its own."
+            "set PREFECT_API_URL to '' to let opdiff run one of its own."
         )
-    return str(settings.ui_url)
+    try:
+        yield str(settings.ui_url)
+    finally:
+        if _health_problem(_LAST_CHECK_TIMEOUT_S):
+            with logging_to(None):
+                drop_uploads()
+
+
+def _health_problem(timeout: float) -> Exception | None:
+    from prefect.client.orchestration import get_client
+    from prefect.settings import temporary_settings
+
+    with temporary_settings({"client.max_retries": 0, "api.request_timeout": timeout}):
+        try:
+            with get_client(sync_client=True) as client:
+                return client.api_healthcheck()
+        except Exception as error:
+            return error
 
 
 def flush_logs() -> None:

@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable, Iterator
 from typing import NoReturn
@@ -13,25 +14,45 @@ from typing import NoReturn
 from opdiff.errors import MachineError, OpdiffError
 
 USAGE, INCONCLUSIVE, INTERRUPTED = 2, 3, 130
+_GRACE_S = 5
+_STOPS = (signal.SIGINT, signal.SIGTERM)
 
 
-_GRACE_S = 4
+def _exit_interrupted() -> NoReturn:
+    """Threads may still wait for children. Those, and servers, end once this process has."""
+    with contextlib.suppress(OSError):
+        os.write(2, b"Interrupted. Finished work is in the store; run again to resume.\n")
+    os._exit(INTERRUPTED)
 
 
-def _interrupt(*_: object) -> NoReturn:
-    """Unwind, but not for long: children and servers end by themselves once this process has."""
-    deadline = threading.Timer(_GRACE_S, os._exit, [INTERRUPTED])
-    deadline.daemon = True
-    deadline.start()
-    raise KeyboardInterrupt
+def _stop_on_signals() -> None:
+    """Unwind on SIGINT and SIGTERM, but not for long.
+
+    A Prefect flow replaces the handler of SIGTERM, so the time limit does not rely on a handler:
+    Python writes the number of every signal that it catches to the wake-up descriptor.
+    """
+    reading, writing = os.pipe()
+    os.set_blocking(writing, False)
+
+    def watch() -> None:
+        while os.read(reading, 1)[0] not in _STOPS:
+            pass
+        time.sleep(_GRACE_S)
+        _exit_interrupted()
+
+    threading.Thread(target=watch, daemon=True).start()
+    signal.set_wakeup_fd(writing, warn_on_full_buffer=False)
+    # A signal to a forked child is not one to this process.
+    os.register_at_fork(after_in_child=lambda: signal.set_wakeup_fd(-1))
+    for number in _STOPS:
+        signal.signal(number, signal.default_int_handler)
 
 
 def run(command: Callable[[], object]) -> NoReturn:
     """Run a command, and end the process with its exit code."""
     # A run makes many objects and few cycles, so frequent collections would only cost time.
     gc.set_threshold(100_000, 50, 100)
-    signal.signal(signal.SIGINT, _interrupt)
-    signal.signal(signal.SIGTERM, _interrupt)
+    _stop_on_signals()
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
@@ -46,10 +67,9 @@ def run(command: Callable[[], object]) -> NoReturn:
         print("error: Out of memory. Nothing is known about the export.", file=sys.stderr)
         sys.exit(INCONCLUSIVE)
     except KeyboardInterrupt:
-        print("Interrupted. Finished work is in the store; run again to resume.", file=sys.stderr)
-        sys.stdout.flush()
-        # Threads may still wait for children that are gone.
-        os._exit(INTERRUPTED)
+        with contextlib.suppress(OSError):
+            sys.stdout.flush()
+        _exit_interrupted()
     except Exception:
         # Python's own exit code, 1, would say that the export is wrong.
         traceback.print_exc()

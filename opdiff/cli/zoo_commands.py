@@ -68,7 +68,7 @@ def serve(
     ] = 4200,
 ) -> None:
     """Sweep a zoo on its config's schedule, and serve the Prefect UI."""
-    from opdiff.flows.zoo.launch import serve_schedule
+    from opdiff.flows.zoo.serve import serve_schedule
 
     serve_schedule(config, store, out, port)
 

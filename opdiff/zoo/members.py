@@ -42,7 +42,7 @@ class Member:
         """Its check, with whatever lies at a URL or in an archive brought into the store."""
         if self.problem:
             raise OpdiffError(self.problem)
-        localise = functools.partial(fetch.localise, store)
+        localise = functools.partial(fetch.localise, store, warn=warn)
         model, *inputs = (localise(source) for source in (self.path, *self.inputs))
         onnx = localise(self.onnx) if self.onnx else None
         output = out / MODEL_FILE if self.fix else None

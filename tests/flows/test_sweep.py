@@ -164,7 +164,7 @@ def test_a_killed_sweep_leaves_nothing_running_and_resumes_with_its_history_whol
     resumed, clean = read_json(zoo / "out/bad/report.json"), check(zoo / "zoo/bad", inputs=[])
     assert findings(resumed) == findings(clean.model_dump(mode="json"))
     finished = len(re.findall("task_runs: Finished", (zoo / "out/opdiff.log").read_text()))
-    with closing(sqlite3.connect(zoo / "prefect/prefect.db")) as database:
+    with closing(sqlite3.connect(zoo / "prefect/opdiff/history.db")) as database:
         newest = "select max(created) from flow_run where parent_task_run_id is null"
         own = f"created > ({newest}) and tags like '%opdiff%'"
         states = database.execute(f"select state_type from task_run where {own}").fetchall()
@@ -183,40 +183,6 @@ def test_check_runs_as_a_flow_when_an_api_is_configured(zoo, prefect_api):
     tasks = query(prefect_api, "task_runs", flow_runs={"id": {"any_": [flow_run["id"]]}})
     assert flow_run["state_name"] == "Mismatch"
     assert edges(tasks) == DAG
-
-
-def test_a_schedule_fires(zoo):
-    (zoo / "zoo.yaml").write_text(ZOO + 'schedule: {cron: "* * * * *", timezone: Asia/Shanghai}')
-    env = {"OPDIFF_TEST_MARK": str(zoo)}
-    with start(
-        "opdiff",
-        "serve",
-        zoo / "zoo.yaml",
-        "--store",
-        zoo / "s",
-        "--out",
-        zoo / "out",
-        "--port",
-        0,
-        env=env,
-    ) as process:
-        try:
-            address = next(
-                found[0]
-                for line in process.stdout
-                if (found := re.search(r"http://127.0.0.1:\d+", line))
-            )
-            assert "<html" in httpx.get(address).text.lower()
-            wait_for(lambda: (zoo / "out/sweep.json").exists(), 240)
-            (deployment,) = query(
-                f"{address}/api", "deployments", deployments={"name": {"any_": ["nightly-zoo"]}}
-            )
-            assert deployment["schedules"][0]["schedule"]["timezone"] == "Asia/Shanghai"
-            assert deployment["global_concurrency_limit"]["limit"] == 1
-        finally:
-            process.send_signal(signal.SIGINT)
-            process.communicate()
-    wait_for(lambda: not marked_processes(str(zoo)), 20)
 
 
 def test_prefect_yaml_deploys_the_flow_and_dvc_yaml_runs_the_demo_sweep(tmp_path, prefect_api):

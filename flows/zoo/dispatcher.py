@@ -1,0 +1,132 @@
+"""Start a deployment's runs as they fall due, each in a process that cannot outlive this one.
+
+Prefect's own runner leaves its children running when it is killed, waits for them when it is
+stopped, and does not notice the runs that an earlier runner left behind.
+"""
+
+import contextlib
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import IO, Any
+from uuid import UUID
+
+import httpx
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.responses import SetStateStatus
+from prefect.exceptions import ObjectNotFound
+from prefect.states import Cancelled, Crashed, Pending
+
+from opdiff.flows.lifeline import kill_group
+from opdiff.flows.zoo import run_locks
+from opdiff.flows.zoo.recovery import HEARTBEAT_S, SILENCE, close_run, recover
+from opdiff.report.text import printable
+
+
+@dataclass(frozen=True)
+class _Child:
+    process: "subprocess.Popen[bytes]"
+    lock: IO[bytes]
+
+
+class Dispatcher:
+    def __init__(self, client: SyncPrefectClient, deployment: UUID) -> None:
+        self._client, self._deployment = client, deployment
+        self._children: dict[UUID, _Child] = {}
+        self._trust_silence_from = time.monotonic()
+
+    @property
+    def busy(self) -> bool:
+        return any(child.process.poll() is None for child in self._children.values())
+
+    def poll(self) -> None:
+        """Close the runs that have ended, and start those that are due. Raises the API's errors."""
+        try:
+            for run in list(self._children):
+                self._follow(run)
+            trust = time.monotonic() >= self._trust_silence_from
+            for dead in recover(self._client, self._deployment, trust_silence=trust):
+                _say(f"The run '{dead.name}' did not finish. The next one resumes its work.")
+            due = self._client.get_scheduled_flow_runs_for_deployments(
+                [self._deployment], scheduled_before=datetime.now(UTC)
+            )
+            for scheduled in due:
+                self._start(scheduled.id, scheduled.name)
+        except httpx.HTTPError:
+            self._trust_silence_from = time.monotonic() + SILENCE.total_seconds()
+            raise
+
+    def stop(self) -> None:
+        """End the runs and pause the schedule. What the server misses, the next start recovers."""
+        for child in self._children.values():
+            kill_group(child.process)
+            child.lock.close()
+        with contextlib.suppress(httpx.HTTPError, ObjectNotFound):
+            for run in list(self._children):
+                self._close(run, Cancelled(message="opdiff serve was stopped."))
+            self._client.pause_deployment(self._deployment)
+
+    def _start(self, run: UUID, name: str) -> None:
+        if (lock := run_locks.take(run)) is None:
+            return
+        with contextlib.ExitStack() as unless_started:
+            unless_started.enter_context(lock)
+            # The server gives a run to one process only, and cancels it if the slot is taken.
+            answer: Any = self._client.set_flow_run_state(run, Pending())
+            if answer.status != SetStateStatus.ACCEPT:
+                run_locks.remove(run)
+                if answer.state and answer.state.is_cancelled():
+                    _say(f"The run '{name}' is cancelled, as another is still going.")
+                return
+            run_locks.confirm(lock)
+            own = {
+                "PREFECT__FLOW_RUN_ID": str(run),
+                "PREFECT_FLOWS_HEARTBEAT_FREQUENCY": str(HEARTBEAT_S),
+            }
+            try:
+                process = subprocess.Popen(
+                    [sys.executable, "-P", "-m", "opdiff.flows.zoo.served_run", str(run)],
+                    stdin=subprocess.PIPE, pass_fds=[lock.fileno()], env={**os.environ, **own},
+                    start_new_session=True,
+                )  # fmt: skip
+            except OSError as error:
+                self._close(run, Crashed(message=f"Its process did not start: {error}."))
+                return
+            self._children[run] = _Child(process, lock)
+            unless_started.pop_all()
+
+    def _follow(self, run: UUID) -> None:
+        child = self._children[run]
+        if (code := child.process.poll()) is not None:
+            how = f"signal {-code}" if code < 0 else f"exit code {code}"
+            ending = Crashed(message=f"Its process ended with {how} before it reported a result.")
+        elif self._is_unwanted(run):
+            ending = Cancelled(message="Cancelled on request.")
+        else:
+            return
+        if not child.lock.closed:
+            kill_group(child.process)
+            child.lock.close()
+        self._close(run, ending)
+        del self._children[run]
+
+    def _is_unwanted(self, run: UUID) -> bool:
+        try:
+            state = self._client.read_flow_run(run).state
+        except ObjectNotFound:
+            return True
+        return bool(state and (state.is_cancelling() or state.is_cancelled()))
+
+    def _close(self, run: UUID, ending: Any) -> None:
+        with contextlib.suppress(ObjectNotFound):
+            state = self._client.read_flow_run(run).state
+            if state and not state.is_final() and not state.is_scheduled():
+                close_run(self._client, run, ending)
+        run_locks.remove(run)
+
+
+def _say(message: str) -> None:
+    print(printable(message), file=sys.stderr)

@@ -1,0 +1,77 @@
+"""Close the runs of a deployment whose processes are gone, and free its slot.
+
+Prefect keeps the slot in its database but the slot's lease in memory, so after a server is killed
+nothing else would free it. No server ever closes a dead run.
+"""
+
+from datetime import UTC, datetime, timedelta
+from typing import Any
+from uuid import UUID
+
+from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.schemas.actions import GlobalConcurrencyLimitUpdate
+from prefect.client.schemas.filters import FlowRunFilter, TaskRunFilter
+from prefect.client.schemas.objects import FlowRun, State
+from prefect.events.filters import EventFilter
+from prefect.states import Cancelled, Crashed
+
+from opdiff.flows.zoo import run_locks
+
+HEARTBEAT_S = 60
+# A run on another machine counts as dead after this long without a sign.
+SILENCE = timedelta(minutes=10)
+_UNFINISHED = {"type": {"any_": ["PENDING", "RUNNING", "PAUSED", "CANCELLING"]}}
+
+
+def _unfinished(client: SyncPrefectClient, field: str, value: UUID) -> list[FlowRun]:
+    chosen = FlowRunFilter.model_validate({field: {"any_": [value]}, "state": _UNFINISHED})
+    return client.read_flow_runs(flow_run_filter=chosen)
+
+
+def close_run(client: SyncPrefectClient, run: UUID, state: State[Any]) -> None:
+    """Give a state to a run and to what is unfinished under it.
+
+    The run comes last, so that an interrupted call leaves it to be found again.
+    """
+    for subflow in _unfinished(client, "parent_flow_run_id", run):
+        close_run(client, subflow.id, state)
+    chosen = TaskRunFilter.model_validate({"flow_run_id": {"any_": [run]}, "state": _UNFINISHED})
+    for task in client.read_task_runs(task_run_filter=chosen):
+        client.set_task_run_state(task.id, state, force=True)
+    client.set_flow_run_state(run, state, force=True)
+
+
+def recover(client: SyncPrefectClient, deployment: UUID, *, trust_silence: bool) -> list[FlowRun]:
+    """Give the runs that were found dead. Silence proves nothing just after a server's outage."""
+    limit = client.read_deployment(deployment).global_concurrency_limit
+    runs, dead = _unfinished(client, "deployment_id", deployment), []
+    for run in runs:
+        status = run_locks.status(run.id)
+        if status == "dead":
+            cause = "Its process is gone."
+        elif status == "unknown" and trust_silence and _is_silent(client, run):
+            cause = f"It gave no sign of life for {SILENCE.seconds // 60} minutes."
+        else:
+            continue
+        ending = Cancelled if run.state and run.state.is_cancelling() else Crashed
+        close_run(client, run.id, ending(message=f"{cause} The next run resumes its work."))
+        run_locks.remove(run.id)
+        dead.append(run)
+    # Closing a run frees its slot, but deleting one does not.
+    if limit and limit.active_slots and not runs:
+        freed = GlobalConcurrencyLimitUpdate(active_slots=0)
+        client.update_global_concurrency_limit(limit.name, freed)
+    return dead
+
+
+def _is_silent(client: SyncPrefectClient, run: FlowRun) -> bool:
+    since = datetime.now(UTC) - SILENCE
+    # A paused run sends no heartbeats if it was suspended, and is not dead.
+    if run.state is None or run.state.is_paused() or run.state.timestamp > since:
+        return False
+    signs = {
+        "occurred": {"since": since, "until": since + 2 * SILENCE},
+        "event": {"name": ["prefect.flow-run.heartbeat"]},
+        "resource": {"id": [f"prefect.flow-run.{run.id}"]},
+    }
+    return not client.read_events(EventFilter.model_validate(signs), limit=1).events

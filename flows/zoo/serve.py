@@ -1,0 +1,104 @@
+"""Sweep a zoo on its schedule until stopped."""
+
+import contextlib
+import sys
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from uuid import UUID
+
+from opdiff.errors import OpdiffError
+from opdiff.flows.server import prefect_api, prefect_is_configured
+from opdiff.report.files import prepare_out
+from opdiff.report.text import printable
+from opdiff.store.store import Store
+from opdiff.zoo.plan import Plan, make_plan
+
+if TYPE_CHECKING:
+    from opdiff.flows.zoo.dispatcher import Dispatcher
+
+
+def serve_schedule(config: Path, store: Path | None, out: Path, port: int) -> None:
+    """A run that falls due while another is still going is cancelled."""
+    plan = make_plan(config, store)
+    Store.open(plan.store)
+    prepare_out(out).close()
+    private, schedule = not prefect_is_configured(), plan.config.schedule
+    when = f"'{schedule.cron}' ({schedule.timezone})"
+    # Being stopped is how a service ends well.
+    with contextlib.suppress(KeyboardInterrupt):
+        while True:
+            with prefect_api(local=private, ui_port=port) as address:
+                deployment = _deploy(plan, config, out)
+                print(printable(f"Sweeping {config} at {when} into {out}."))
+                print(f"The Prefect UI is at {address}. Stop with Ctrl-C.", flush=True)
+                _serve(deployment, private)
+
+
+def _deploy(plan: Plan, config: Path, out: Path) -> UUID:
+    import httpx
+    from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy
+    from prefect.schedules import Cron
+    from prefect.types.entrypoint import EntrypointType
+
+    from opdiff.flows.artifacts import artifact_key
+    from opdiff.flows.zoo.sweep import sweep_flow
+
+    schedule = plan.config.schedule
+    places = {"config": config, "store": plan.store, "out": out}
+    deployment: Any = sweep_flow.to_deployment(
+        artifact_key("nightly", plan.name),
+        schedule=Cron(schedule.cron, timezone=schedule.timezone),
+        paused=False,
+        parameters={name: str(path.absolute()) for name, path in places.items()},
+        concurrency_limit=ConcurrencyLimitConfig(
+            limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW
+        ),
+        entrypoint_type=EntrypointType.MODULE_PATH,
+    )
+    try:
+        identifier: UUID = deployment.apply()
+    except (httpx.HTTPError, RuntimeError) as error:
+        raise OpdiffError(f"The Prefect server did not take the schedule: {error}") from None
+    return identifier
+
+
+def _serve(deployment: UUID, private: bool) -> None:
+    """Returns only if the server is a private one that has died, and is to be started again."""
+    from prefect.client.orchestration import get_client
+    from prefect.exceptions import ObjectNotFound
+    from prefect.settings import get_current_settings, temporary_settings
+
+    from opdiff.flows.zoo.dispatcher import Dispatcher
+
+    # The next poll is a retry too, and a stop must not wait long.
+    with temporary_settings({"client.max_retries": 1}), get_client(sync_client=True) as client:
+        dispatcher = Dispatcher(client, deployment)
+        try:
+            _poll(dispatcher, get_current_settings().runner.poll_frequency, private)
+        except ObjectNotFound:
+            raise OpdiffError(
+                "The deployment was deleted from the Prefect server. Run `opdiff serve` again."
+            ) from None
+        finally:
+            dispatcher.stop()
+
+
+def _poll(dispatcher: "Dispatcher", seconds: float, private: bool) -> None:
+    import httpx
+
+    failing = False
+    while True:
+        try:
+            dispatcher.poll()
+            failing = False
+        except httpx.HTTPError as error:
+            died = private and isinstance(error, httpx.ConnectError)
+            if not failing:
+                cause = printable(str(error).partition("\n")[0] or type(error).__name__)
+                then = "It restarts when no sweep is going" if died else "Trying again"
+                print(f"warning: The Prefect server failed ({cause}). {then}.", file=sys.stderr)
+            failing = True
+            if died and not dispatcher.busy:
+                return
+        time.sleep(seconds)

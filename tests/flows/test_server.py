@@ -1,0 +1,311 @@
+"""`serve`, the private server and its database, and how a configured server is found."""
+
+import os
+import re
+import signal
+import socket
+import sqlite3
+import sys
+from contextlib import ExitStack, closing, contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+
+import httpx
+import pytest
+from helpers import chain, marked_processes, read_json, run, start, wait_for
+
+URL = "http://127.0.0.1:1/api"
+
+
+def post(api, route, **body):
+    return httpx.post(f"{api}/{route}", json=body, timeout=60).raise_for_status().json()
+
+
+def state(api, flow_run):
+    return httpx.get(f"{api}/flow_runs/{flow_run}", timeout=60).json()["state"]
+
+
+def wait_for_state(api, flow_run, kind):
+    return wait_for(lambda: (found := state(api, flow_run))["type"] == kind and found, 120)
+
+
+def trigger(api, deployment):
+    return post(api, f"deployments/{deployment}/create_flow_run", state={"type": "SCHEDULED"})["id"]
+
+
+def deploy(api, name, **fields):
+    flow = post(api, "flows/", name=name)["id"]
+    return post(api, "deployments/", name=name, flow_id=flow, **fields)["id"]
+
+
+def copy_session_database(target):
+    """Creating a database takes 12 s, so the one of the `prefect_api` fixture is used again."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with closing(sqlite3.connect(Path(os.environ["PREFECT_HOME"], "opdiff/history.db"))) as source:
+        source.execute("vacuum into ?", [str(target)])
+
+
+def python(script, **options):
+    done = run(sys.executable, "-c", script, **options)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+@pytest.fixture
+def download():
+    """A socket that never answers. A sweep that has connected to it is in the middle of a model."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.settimeout(180)
+        yield listener
+
+
+def write_zoo(folder, *paths):
+    # Twelve hours from now, in Shanghai.
+    cron = f"0 {(datetime.now(UTC).hour + 20) % 24} * * *"
+    (folder / "zoo.yaml").write_text(
+        "defaults: {opset: 17, remedies: false}\n"
+        f"schedule: {{cron: '{cron}', timezone: Asia/Shanghai}}\n"
+        f"models: {[{'path': path} for path in paths]}"
+    )
+
+
+def url_of(download):
+    return f"http://127.0.0.1:{download.getsockname()[1]}/slow.tar"
+
+
+@contextmanager
+def opdiff_process(folder, command, *flags, cwd=None, **env):
+    env = {
+        "OPDIFF_TEST_MARK": str(cwd or folder),
+        "PREFECT_HOME": str(folder / "home"),
+        "PREFECT_RUNNER_POLL_FREQUENCY": "1",
+        "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
+        **env,
+    }
+    places = [folder / "zoo.yaml", "--store", folder / "store", "--out", folder / "out"]
+    options = {"env": env, "cwd": cwd or folder, "start_new_session": True}
+    with start("opdiff", command, *places, *flags, **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+@contextmanager
+def serving(folder, **options):
+    """Gives the process, its API, and what it printed up to then."""
+    with opdiff_process(folder, "serve", "--port", 0, **options) as process:
+        printed = ""
+        while not (found := re.search(r"UI is at (http://127.0.0.1:\d+)", printed)):
+            printed += (line := process.stdout.readline())
+            assert line, printed
+        yield process, f"{found[1]}/api", printed
+
+
+def assert_ends(process, mark):
+    output = process.communicate(timeout=60)[0]
+    assert "Traceback" not in output, output
+    wait_for(lambda: not marked_processes(str(mark)), 30)
+
+
+def test_a_schedule_fires_and_survives_a_kill(tmp_path, prefect_api, download):
+    chain(tmp_path / "good", ["tanh"])
+    write_zoo(tmp_path, "good", url_of(download))
+    theirs = deploy(prefect_api, "the-users-own")
+    copy_session_database(users := tmp_path / "home/prefect.db")
+    before = users.read_bytes()
+
+    with serving(tmp_path) as (first, api, printed), ExitStack() as stack:
+        assert f"a copy of {users}" in printed
+        assert httpx.get(f"{api}/deployments/{theirs}").json()["paused"]
+        assert "<html" in httpx.get(api.removesuffix("/api")).text.lower()
+        (found,) = post(api, "deployments/filter", deployments={"name": {"any_": ["nightly-zoo"]}})
+        assert found["schedules"][0]["schedule"]["timezone"] == "Asia/Shanghai"
+        deployment = found["id"]
+        # Tonight's run, brought forward.
+        ours = {"deployment_id": {"any_": [deployment]}}
+        killed = wait_for(lambda: post(api, "flow_runs/filter", flow_runs=ours))[0]["id"]
+        now = {"type": "SCHEDULED", "state_details": {"scheduled_time": str(datetime.now(UTC))}}
+        post(api, f"flow_runs/{killed}/set_state", state=now, force=True)
+        stack.enter_context(download.accept()[0])
+        wait_for((tmp_path / "out/good/report.json").exists)
+
+        # A second serve finds the same server in .env. It alone polls, as the first is frozen.
+        (elsewhere := tmp_path / "elsewhere").mkdir()
+        (elsewhere / ".env").write_text(f"PREFECT_API_URL={api}")
+        first.send_signal(signal.SIGSTOP)
+        with serving(tmp_path, cwd=elsewhere) as (second, shared, _):
+            assert shared == api
+            refused = wait_for_state(api, trigger(api, deployment), "CANCELLED")
+            assert "concurrency limit" in refused["message"]
+            second.terminate()
+            assert_ends(second, elsewhere)
+        assert state(api, killed)["type"] == "RUNNING"
+        first.kill()
+        assert_ends(first, tmp_path)
+
+    write_zoo(tmp_path, "good")
+    with serving(tmp_path) as (third, api, printed):
+        assert "a copy" not in printed
+        wait_for_state(api, trigger(api, deployment), "COMPLETED")
+        assert read_json(tmp_path / "out/sweep.json")["counts"]["exports_run"] == 0
+        assert state(api, killed)["type"] == "CRASHED"
+        running = {
+            "parent_flow_run_id": {"any_": [killed]},
+            "state": {"type": {"any_": ["RUNNING"]}},
+        }
+        assert not post(api, "flow_runs/filter", flow_runs=running)
+        assert not httpx.get(f"{api}/deployments/{deployment}").json()["paused"]
+
+        write_zoo(tmp_path, url_of(download))
+        wait_for_state(api, trigger(api, deployment), "PENDING")
+        os.killpg(third.pid, signal.SIGTERM)
+        assert_ends(third, tmp_path)
+    assert users.read_bytes() == before
+    assert [path.name for path in users.parent.glob("prefect.db*")] == ["prefect.db"]
+
+
+def test_sigterm_ends_a_sweep_that_reports_to_the_server_of_pyproject_toml(
+    tmp_path, prefect_api, download
+):
+    write_zoo(tmp_path, url_of(download))
+    (tmp_path / "pyproject.toml").write_text(f'[tool.prefect]\napi.url = "{prefect_api}"')
+    with opdiff_process(tmp_path, "sweep") as process, download.accept()[0]:
+        os.killpg(process.pid, signal.SIGTERM)
+        assert_ends(process, tmp_path)
+    assert process.returncode == 130
+    assert not list(tmp_path.glob("home/**/*.db"))
+
+
+def test_sigterm_ends_a_command_that_has_taken_over_the_signal():
+    script = (
+        "import os, signal, time; from opdiff.cli import shell\n"
+        "def command():\n"
+        "    signal.signal(signal.SIGTERM, lambda *_: None)\n"
+        "    os.kill(os.getpid(), signal.SIGTERM); time.sleep(300)\n"
+        "shell._GRACE_S = 0; shell.run(command)"
+    )
+    done = run(sys.executable, "-c", script)
+    assert (done.returncode, done.stderr[:12]) == (130, "Interrupted.")
+
+
+RECOVER = """
+import sys, time, uuid
+from datetime import timedelta
+from prefect import get_client
+from prefect.events import emit_event
+from prefect.states import Pending
+from opdiff.flows.zoo import recovery
+
+deployment = uuid.UUID("{}")
+with get_client(sync_client=True) as client:
+    def claim():
+        run = client.create_flow_run_from_deployment(deployment)
+        assert client.set_flow_run_state(run.id, Pending()).state.is_pending()
+        return run.id
+
+    def recover(trust=True):
+        return [run.id for run in recovery.recover(client, deployment, trust_silence=trust)]
+
+    run = claim()
+    assert recover() == []
+    silence, recovery.SILENCE = recovery.SILENCE, timedelta(0)
+    assert recover(trust=False) == []
+    assert recover() == [run] and client.read_flow_run(run).state.is_crashed()
+
+    recovery.SILENCE, old = silence, client.read_flow_run(claim())
+    old.state.timestamp -= 2 * silence
+    assert recovery._is_silent(client, old)
+    resource = {{"prefect.resource.id": f"prefect.flow-run.{{old.id}}"}}
+    emit_event("prefect.flow-run.heartbeat", resource)
+    while recovery._is_silent(client, old):
+        time.sleep(0.1)
+
+    client.delete_flow_run(old.id)
+    recover()
+    claim()
+"""
+
+
+def test_another_machines_run_is_dead_only_when_silent_and_a_deleted_run_frees_its_slot(
+    prefect_api,
+):
+    options = {"collision_strategy": "CANCEL_NEW"}
+    deployment = deploy(prefect_api, "far-away", concurrency_limit=1, concurrency_options=options)
+    python(RECOVER.format(deployment), env={"PREFECT_API_URL": prefect_api})
+
+
+LOSE_THE_SERVER = """
+import psutil
+from opdiff.flows.server import logging_to, prefect_api
+
+with prefect_api():
+    from prefect import flow, get_run_logger
+    from prefect.events import emit_event
+    from prefect.logging.handlers import APILogWorker
+
+    with logging_to(None):
+        flow(lambda: get_run_logger().info("connected"), name="lost")()
+        (server,) = psutil.Process().children()
+        server.kill()
+        for _ in range(200):
+            emit_event("lost", {"prefect.resource.id": "lost"})
+            APILogWorker.instance().send({"message": "lost"})
+"""
+
+
+def test_a_database_that_cannot_be_migrated_is_left_alone_and_a_lost_server_is_left_quietly(
+    tmp_path, prefect_api
+):
+    copy_session_database(users := tmp_path / "named by the user.db")
+    with closing(sqlite3.connect(users)) as database, database:
+        database.execute("update alembic_version set version_num = 'of_the_future'")
+    before = users.read_bytes()
+    env = {
+        "PREFECT_HOME": str(tmp_path / "home"),
+        "PREFECT_API_DATABASE_CONNECTION_URL": f"sqlite+aiosqlite:///{users}",
+        "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
+    }
+    # Retrying all that is queued would take far longer.
+    (warning,) = python(LOSE_THE_SERVER, env=env, timeout=240).stderr.splitlines()
+    assert re.search(f"starts empty, as {users} could not .*of_the_future", warning)
+    assert users.read_bytes() == before
+
+
+ASK = """
+import os, sys
+from opdiff.errors import OpdiffError
+from opdiff.flows.server import prefect_is_configured
+
+for folder in {!r}:
+    os.chdir(folder)
+    os.environ["PREFECT_HOME"] = folder
+    try:
+        print(prefect_is_configured(), "prefect" in sys.modules or "pydantic" in sys.modules)
+    except OpdiffError as error:
+        print(str(error).partition(":")[0])
+"""
+PROFILES = f'active = "{{}}"\n[profiles.alone]\n[profiles.team]\nPREFECT_API_URL = "{URL}"'
+# Those that must not import Prefect come first.
+FILES = [
+    ("pyproject.toml", '[project]\ndependencies = ["prefect"]\nurls.home = "x"', "False False"),
+    ("pyproject.toml", '[tool.prefect]\nserver.ui.api_url = "/api"', "False False"),
+    ("pyproject.toml", "[broken\nurl = 1", "False False"),
+    (".env", f"DATABASE_URL=x\n# PREFECT_API_URL={URL}", "False False"),
+    ("profiles.toml", PROFILES.format("alone"), "False False"),
+    (".env", "PREFECT_API_URL=", "False True"),
+    (".env", f'export PREFECT_API_URL="{URL}"', "True True"),
+    ("pyproject.toml", f'[tool.prefect.api]\nurl = "{URL}"', "True True"),
+    ("prefect.toml", f'api.url = "{URL}"', "True True"),
+    ("profiles.toml", PROFILES.format("team"), "True True"),
+    ("prefect.toml", f"api.url = {URL}", "Prefect cannot read its settings"),
+]
+
+
+def test_the_api_is_found_wherever_prefect_looks_and_only_then_is_prefect_imported(tmp_path):
+    folders = [tmp_path / str(number) for number in range(len(FILES))]
+    for folder, (name, content, _) in zip(folders, FILES, strict=True):
+        folder.mkdir()
+        (folder / name).write_text(content)
+    answers = python(ASK.format(list(map(str, folders)))).stdout.splitlines()
+    assert answers == [expected for *_, expected in FILES]
