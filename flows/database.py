@@ -68,7 +68,7 @@ def _create(database: Path, users_url: str, tell: Callable[[str], None]) -> None
         except (sqlite3.Error, OSError) as error:
             tell(
                 f"warning: opdiff's Prefect history in {database} starts empty, as {source} could "
-                f"not be taken over ({error}). It is unchanged: `prefect server start` shows it."
+                f"not be taken over ({error}). That file is unchanged."
             )
         else:
             tell(f"opdiff keeps its Prefect history in {database}, begun as a copy of {source}.")

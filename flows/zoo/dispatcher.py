@@ -11,12 +11,14 @@ import sys
 import time
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import IO, Any
 from uuid import UUID
 
 import httpx
 from prefect.client.orchestration import SyncPrefectClient
-from prefect.client.schemas.responses import SetStateStatus
+from prefect.client.schemas.objects import State
+from prefect.client.schemas.responses import OrchestrationResult, SetStateStatus
 from prefect.exceptions import ObjectNotFound
 from prefect.states import Cancelled, Crashed, Pending
 
@@ -24,6 +26,8 @@ from opdiff.flows.lifeline import kill_group
 from opdiff.flows.zoo import run_locks
 from opdiff.flows.zoo.recovery import HEARTBEAT_S, SILENCE, close_run, recover
 from opdiff.report.text import printable
+
+_CHILD = "opdiff.flows.zoo.served_run"
 
 
 @dataclass(frozen=True)
@@ -33,8 +37,8 @@ class _Child:
 
 
 class Dispatcher:
-    def __init__(self, client: SyncPrefectClient, deployment: UUID) -> None:
-        self._client, self._deployment = client, deployment
+    def __init__(self, client: SyncPrefectClient, deployment: UUID, log: Path) -> None:
+        self._client, self._deployment, self._log = client, deployment, log
         self._children: dict[UUID, _Child] = {}
         self._trust_silence_from = time.monotonic()
 
@@ -75,7 +79,7 @@ class Dispatcher:
         with contextlib.ExitStack() as unless_started:
             unless_started.enter_context(lock)
             # The server gives a run to one process only, and cancels it if the slot is taken.
-            answer: Any = self._client.set_flow_run_state(run, Pending())
+            answer: OrchestrationResult[Any] = self._client.set_flow_run_state(run, Pending())
             if answer.status != SetStateStatus.ACCEPT:
                 run_locks.remove(run)
                 if answer.state and answer.state.is_cancelled():
@@ -86,9 +90,11 @@ class Dispatcher:
                 "PREFECT__FLOW_RUN_ID": str(run),
                 "PREFECT_FLOWS_HEARTBEAT_FREQUENCY": str(HEARTBEAT_S),
             }
+            with contextlib.suppress(OSError):
+                os.truncate(self._log, 0)
             try:
                 process = subprocess.Popen(
-                    [sys.executable, "-P", "-m", "opdiff.flows.zoo.served_run", str(run)],
+                    [sys.executable, "-P", "-m", _CHILD, str(run), self._log],
                     stdin=subprocess.PIPE, pass_fds=[lock.fileno()], env={**os.environ, **own},
                     start_new_session=True,
                 )  # fmt: skip
@@ -97,9 +103,11 @@ class Dispatcher:
                 return
             self._children[run] = _Child(process, lock)
             unless_started.pop_all()
+        _say(f"A run has started. Its log is {self._log}.")
 
     def _follow(self, run: UUID) -> None:
         child = self._children[run]
+        ending: State[Any]
         if (code := child.process.poll()) is not None:
             how = f"signal {-code}" if code < 0 else f"exit code {code}"
             ending = Crashed(message=f"Its process ended with {how} before it reported a result.")
@@ -120,13 +128,17 @@ class Dispatcher:
             return True
         return bool(state and (state.is_cancelling() or state.is_cancelled()))
 
-    def _close(self, run: UUID, ending: Any) -> None:
+    def _close(self, run: UUID, ending: State[Any]) -> None:
         with contextlib.suppress(ObjectNotFound):
-            state = self._client.read_flow_run(run).state
-            if state and not state.is_final() and not state.is_scheduled():
-                close_run(self._client, run, ending)
+            found = self._client.read_flow_run(run)
+            state = found.state or ending
+            if not state.is_final() and not state.is_scheduled():
+                close_run(self._client, run, state := ending)
+            _say(f"The run '{found.name}' ended as {state.name}. {state.message or ''}")
         run_locks.remove(run)
 
 
 def _say(message: str) -> None:
-    print(printable(message), file=sys.stderr)
+    # A closed terminal or a full disk must not stop the schedule.
+    with contextlib.suppress(OSError):
+        print(time.strftime("%Y-%m-%d %H:%M:%S"), printable(message), file=sys.stderr)

@@ -9,7 +9,7 @@ from uuid import UUID
 
 from opdiff.errors import OpdiffError
 from opdiff.flows.server import prefect_api, prefect_is_configured
-from opdiff.report.files import prepare_out
+from opdiff.report.files import LOG, writing_to
 from opdiff.report.text import printable
 from opdiff.store.store import Store
 from opdiff.zoo.plan import Plan, make_plan
@@ -22,7 +22,9 @@ def serve_schedule(config: Path, store: Path | None, out: Path, port: int) -> No
     """A run that falls due while another is still going is cancelled."""
     plan = make_plan(config, store)
     Store.open(plan.store)
-    prepare_out(out).close()
+    # The log is not emptied, as it may be that of another serve's run.
+    with writing_to(out):
+        (out / LOG).touch()
     private, schedule = not prefect_is_configured(), plan.config.schedule
     when = f"'{schedule.cron}' ({schedule.timezone})"
     # Being stopped is how a service ends well.
@@ -32,7 +34,7 @@ def serve_schedule(config: Path, store: Path | None, out: Path, port: int) -> No
                 deployment = _deploy(plan, config, out)
                 print(printable(f"Sweeping {config} at {when} into {out}."))
                 print(f"The Prefect UI is at {address}. Stop with Ctrl-C.", flush=True)
-                _serve(deployment, private)
+                _serve(deployment, out.absolute() / LOG, private)
 
 
 def _deploy(plan: Plan, config: Path, out: Path) -> UUID:
@@ -63,7 +65,7 @@ def _deploy(plan: Plan, config: Path, out: Path) -> UUID:
     return identifier
 
 
-def _serve(deployment: UUID, private: bool) -> None:
+def _serve(deployment: UUID, log: Path, private: bool) -> None:
     """Returns only if the server is a private one that has died, and is to be started again."""
     from prefect.client.orchestration import get_client
     from prefect.exceptions import ObjectNotFound
@@ -73,7 +75,7 @@ def _serve(deployment: UUID, private: bool) -> None:
 
     # The next poll is a retry too, and a stop must not wait long.
     with temporary_settings({"client.max_retries": 1}), get_client(sync_client=True) as client:
-        dispatcher = Dispatcher(client, deployment)
+        dispatcher = Dispatcher(client, deployment, log)
         try:
             _poll(dispatcher, get_current_settings().runner.poll_frequency, private)
         except ObjectNotFound:

@@ -1,9 +1,14 @@
-"""One run of a served deployment, which ends when `serve` does: `python -m ... FLOW_RUN_ID`."""
+"""One run of a served deployment, which ends when `serve` does: `python -m ... RUN_ID LOG`."""
 
 import runpy
+import sys
+import warnings
+from pathlib import Path
 from typing import Any
 
+from opdiff.errors import OpdiffError
 from opdiff.flows.lifeline import end_with_parent
+from opdiff.flows.server import logging_to, prefect_api
 
 
 def _outlive_the_lease() -> None:
@@ -23,4 +28,10 @@ def _outlive_the_lease() -> None:
 if __name__ == "__main__":
     end_with_parent()
     _outlive_the_lease()
-    runpy.run_module("prefect.engine", run_name="__main__")
+    # The import above has loaded prefect.engine, which is harmless.
+    warnings.filterwarnings("ignore", category=RuntimeWarning, module="runpy")
+    try:
+        with prefect_api(), logging_to(Path(sys.argv.pop())):
+            runpy.run_module("prefect.engine", run_name="__main__")
+    except OpdiffError as error:
+        sys.exit(f"error: {error}")

@@ -66,7 +66,10 @@ def run(command: Callable[[], object]) -> NoReturn:
     except MemoryError:
         print("error: Out of memory. Nothing is known about the export.", file=sys.stderr)
         sys.exit(INCONCLUSIVE)
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, SystemExit) as stop:
+        # Typer turns an interrupt into an exit.
+        if isinstance(stop, SystemExit) and stop.code != INTERRUPTED:
+            raise
         with contextlib.suppress(OSError):
             sys.stdout.flush()
         _exit_interrupted()

@@ -145,7 +145,7 @@ def test_a_schedule_fires_and_survives_a_kill(tmp_path, prefect_api, download):
         assert_ends(first, tmp_path)
 
     write_zoo(tmp_path, "good")
-    with serving(tmp_path) as (third, api, printed):
+    with serving(tmp_path) as (third, api, printed), ExitStack() as stack:
         assert "a copy" not in printed
         wait_for_state(api, trigger(api, deployment), "COMPLETED")
         assert read_json(tmp_path / "out/sweep.json")["counts"]["exports_run"] == 0
@@ -157,8 +157,11 @@ def test_a_schedule_fires_and_survives_a_kill(tmp_path, prefect_api, download):
         assert not post(api, "flow_runs/filter", flow_runs=running)
         assert not httpx.get(f"{api}/deployments/{deployment}").json()["paused"]
 
-        write_zoo(tmp_path, url_of(download))
-        wait_for_state(api, trigger(api, deployment), "PENDING")
+        other = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        other.settimeout(180)
+        write_zoo(tmp_path, url_of(other))
+        trigger(api, deployment)
+        stack.enter_context(other.accept()[0])
         os.killpg(third.pid, signal.SIGTERM)
         assert_ends(third, tmp_path)
     assert users.read_bytes() == before
@@ -236,8 +239,14 @@ def test_another_machines_run_is_dead_only_when_silent_and_a_deleted_run_frees_i
 
 
 LOSE_THE_SERVER = """
-import psutil
+import os, psutil
+from opdiff.flows import database
 from opdiff.flows.server import logging_to, prefect_api
+
+# A ready file stands in for the empty database, which takes 12 s to create.
+build = database._build
+database._build = lambda to, source: build(to, source) if source else os.rename("empty.db", to)
+database.use_own_database(print)
 
 with prefect_api():
     from prefect import flow, get_run_logger
@@ -257,6 +266,7 @@ with prefect_api():
 def test_a_database_that_cannot_be_migrated_is_left_alone_and_a_lost_server_is_left_quietly(
     tmp_path, prefect_api
 ):
+    copy_session_database(tmp_path / "empty.db")
     copy_session_database(users := tmp_path / "named by the user.db")
     with closing(sqlite3.connect(users)) as database, database:
         database.execute("update alembic_version set version_num = 'of_the_future'")
@@ -267,8 +277,9 @@ def test_a_database_that_cannot_be_migrated_is_left_alone_and_a_lost_server_is_l
         "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
     }
     # Retrying all that is queued would take far longer.
-    (warning,) = python(LOSE_THE_SERVER, env=env, timeout=240).stderr.splitlines()
-    assert re.search(f"starts empty, as {users} could not .*of_the_future", warning)
+    done = python(LOSE_THE_SERVER, env=env, cwd=tmp_path, timeout=240)
+    assert not done.stderr
+    assert re.search(f"starts empty, as {users} could not .*of_the_future", done.stdout)
     assert users.read_bytes() == before
 
 
