@@ -16,10 +16,10 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from opdiff.store.dvc_repo import resolve_remote
 from opdiff.store.keys import key
 from opdiff.store.manifest import MANIFESTS
 from opdiff.store.remote import Remote
+from opdiff.store.remote_settings import resolve_remote
 from opdiff.store.store import Store
 
 MODELS = 100

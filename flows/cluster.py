@@ -1,48 +1,59 @@
-"""Send batches of jobs to Dask workers, through prefect-dask."""
+"""A Dask cluster, and which of its workers may be given work."""
 
 import contextlib
-import functools
-import math
+import socket
+import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from contextvars import Context
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar
 
 import distributed
 import httpx
-from prefect import Task
 from prefect.settings import get_current_settings
 from prefect_dask import DaskTaskRunner
 
-from opdiff import __version__
-from opdiff.engine.engine import Engine, Wait, Workers
-from opdiff.engine.packing import PackedJobs, PackedResults, needs, run_packed
-from opdiff.errors import OpdiffError
+from opdiff import __version__, defaults
+from opdiff.errors import MachineError, OpdiffError
 from opdiff.flows.local_cluster import GPU, start_cluster
-from opdiff.jobs.builds import builds
-from opdiff.jobs.failure import Failure
-from opdiff.jobs.job import Job, to_record
-from opdiff.store.store import Store
-from opdiff.tasks.stage import SETTINGS
+from opdiff.jobs.builds import Build, builds
+from opdiff.jobs.own_build import own_build
 
-# A task run costs Prefect about ten times what a probe costs, so a task takes many.
-_MIN_BATCH, _MAX_BATCH = 8, 256
-_BATCH_BYTES = 2**26
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_ANSWER_TIMEOUT_S = 60
 _CONNECT_TIMEOUT_S = 15
 # How long to wait for a suitable worker, at the start and after the last one is lost.
-_WORKER_TIMEOUT_S = 20
+WORKER_TIMEOUT_S = 20
+_POLL_S = 2
+
+
+class WorkerLostError(MachineError):
+    """A worker, or the scheduler, went away before it answered."""
+
+
+@dataclass(frozen=True)
+class Worker:
+    """Workers with one ``store`` have each other's values. ``watched`` ones reach Prefect."""
+
+    address: str
+    threads: int
+    gpu: bool
+    store: str
+    watched: bool
 
 
 @contextlib.contextmanager
-def connect(address: str, cores: int, gpu: bool) -> Iterator["Cluster"]:
+def connect(address: str, cores: int, gpu: bool, store: Path) -> Iterator["Cluster"]:
     """Connect to a scheduler, or start one on loopback if the address is ``local``."""
     with contextlib.ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", "Sending large graph")
-        if address == "local":
-            address = stack.enter_context(start_cluster(cores, gpu)).scheduler_address
+        if local := address == "local":
+            address = stack.enter_context(start_cluster(cores, gpu, store)).scheduler_address
         runner = DaskTaskRunner(address=address, client_kwargs={"timeout": _CONNECT_TIMEOUT_S})
         try:
             client = stack.enter_context(runner).client
@@ -50,33 +61,81 @@ def connect(address: str, cores: int, gpu: bool) -> Iterator["Cluster"]:
             raise OpdiffError(
                 f"Cannot reach a Dask scheduler at {address}: {error}. Start one, or give `local`."
             ) from None
-        cluster = Cluster(client)
-        cluster.require_worker(gpu)
-        cluster.check_workers()
+        cluster = Cluster(client, local)
+        cluster.require_workers(gpu)
         yield cluster
 
 
-def _describe_worker(api: str | None) -> tuple[dict[str, Any], bool]:
+def _builds() -> dict[str, Build]:
+    return {"opdiff": Build(__version__, own_build(everything=True)), **builds()}
+
+
+def _describe_worker(api: str | None) -> tuple[dict[str, Build], str, bool]:
     try:
         reached = httpx.get(f"{api}/health", timeout=10).status_code < 500
     except httpx.HTTPError:
         reached = False
-    return {"opdiff": [__version__], **builds()}, reached
+    return _builds(), f"{socket.gethostname()}:{defaults.store().absolute()}", reached
 
 
 class Cluster:
-    def __init__(self, client: Any) -> None:
-        self.client = client
-        self.size = 1
+    """``refused`` says why each worker that gets no work does not. Safe to share among threads."""
 
-    def _workers(self, gpu: bool) -> list[Any]:
-        workers = self.client.scheduler_info(n_workers=-1)["workers"].values()
-        return [worker for worker in workers if not gpu or worker.get("resources", {}).get(GPU)]
+    def __init__(self, client: Any, local: bool) -> None:
+        self.client, self.local = client, local
+        self.api = get_current_settings().api.url
+        self.lost = False
+        self.refused: dict[str, str] = {}
+        self._vetted: dict[str, Worker] = {}
+        self._vetting = threading.Lock()
 
-    def require_worker(self, gpu: bool) -> None:
+    def _listed(self) -> dict[str, Any]:
+        if not self.lost:
+            try:
+                asked = {"n_workers": -1, "callback_timeout": _ANSWER_TIMEOUT_S}
+                return dict(self.client.sync(self.client.scheduler.identity, **asked)["workers"])
+            except (OSError, AttributeError, RuntimeError):
+                self.lost = True
+        return {}
+
+    def workers(self) -> list[Worker]:
+        """Those present and fit. One that has joined since the last call is looked at first."""
+        with self._vetting:
+            listed = self._listed()
+            if new := [a for a in listed if a not in self._vetted and a not in self.refused]:
+                with contextlib.suppress(OSError):
+                    found = self.client.run(
+                        _describe_worker, self.api, workers=new, on_error="return"
+                    )
+                    for address, answer in found.items():
+                        self._vet(address, listed[address], answer)
+            return [self._vetted[address] for address in listed if address in self._vetted]
+
+    def _vet(self, address: str, listed: dict[str, Any], answer: Any) -> None:
+        """Results are keyed by this machine's builds, so a worker must run the same."""
+        lead = f"The Dask worker {address}"
+        if isinstance(answer, BaseException):
+            if not isinstance(answer, OSError):
+                self.refused[address] = f"{lead} cannot run opdiff ({answer}). Install it there."
+            return
+        (theirs, store, watched), own = answer, _builds()
+        if name := next((name for name in own if own[name] != theirs.get(name)), None):
+            self.refused[address] = (
+                f"{lead} has another build of {name} ({theirs[name][0]}) than this machine "
+                f"({own[name].version}). Install the same on both."
+            )
+            return
+        gpu = bool(listed.get("resources", {}).get(GPU))
+        self._vetted[address] = Worker(address, listed["nthreads"], gpu, store, watched)
+
+    def require_workers(self, gpu: bool) -> list[Worker]:
         """Dask would wait for ever for a resource that no worker offers."""
-        deadline = time.monotonic() + _WORKER_TIMEOUT_S
-        while not (workers := self._workers(gpu)):
+        deadline = time.monotonic() + WORKER_TIMEOUT_S
+        while not (found := [worker for worker in self.workers() if worker.gpu or not gpu]):
+            if self.lost:
+                raise WorkerLostError("The Dask scheduler was lost. Run it again to resume.")
+            if self.refused and not self._vetted:
+                raise OpdiffError(next(iter(self.refused.values())))
             if time.monotonic() > deadline:
                 what = f"offers the resource {GPU}" if gpu else "is connected"
                 flags = f" --nthreads 1 --resources {GPU}=1" if gpu else ""
@@ -84,100 +143,49 @@ class Cluster:
                     f"No Dask worker {what}. Start one with `dask worker ADDRESS{flags}`."
                 )
             time.sleep(0.5)
-        self.size = len(workers)
+        return found
 
-    def check_workers(self) -> None:
-        """Results are keyed by this machine's builds, so the workers must run the same."""
-        api = get_current_settings().api.url
-        own, _ = _describe_worker(api)
-        try:
-            described = self.client.run(_describe_worker, api)
-        except Exception as error:
-            raise OpdiffError(
-                f"A Dask worker cannot run opdiff ({error}). Install it there."
-            ) from None
-        for worker, (theirs, reached) in described.items():
-            for name in (name for name in own if list(own[name]) != list(theirs[name])):
-                raise OpdiffError(
-                    f"The Dask worker {worker} has another build of {name} ({theirs[name][0]}) "
-                    f"than this machine ({own[name][0]}). Install the same on both."
-                )
-            if not reached:
-                raise OpdiffError(
-                    f"The Dask worker {worker} cannot reach Prefect at {api}. Set PREFECT_API_URL "
-                    "to a server that every host reaches."
-                )
-
-    def for_flow(self, flow: Context, count_task_run: Callable[[], None]) -> Workers:
-        return _FlowWorkers(self, flow, count_task_run)
-
-
-def _deal(jobs: list[Job[Any]], workers: int) -> list[list[Job[Any]]]:
-    """Deal runs of neighbouring jobs, which tend to share a session, into even batches."""
-    size = 1 if jobs[0].whole else _MIN_BATCH
-    runs = [jobs[k : k + size] for k in range(0, len(jobs), size)]
-    count = max(min(workers, len(runs)), math.ceil(len(jobs) / _MAX_BATCH))
-    return [[job for run in runs[k::count] for job in run] for k in range(count)]
-
-
-def _split(store: Store, jobs: list[Job[Any]]) -> Iterator[list[Job[Any]]]:
-    """Split a batch so that each part carries a bounded number of bytes."""
-    part: list[Job[Any]] = []
-    total, packed = 0, set[tuple[str, str]]()
-    for job in jobs:
-        if part and (total > _BATCH_BYTES or job.gpu != part[0].gpu):
-            yield part
-            part, total, packed = [], 0, set()
-        with contextlib.suppress(OSError):
-            total += sum(store.path(*p).stat().st_size for p in needs(job) if p not in packed)
-        packed.update(needs(job))
-        part.append(job)
-    yield part
-
-
-@dataclass(frozen=True)
-class _FlowWorkers:
-    """Each batch is a task run of the flow itself.
-
-    Started from a stage's task, it would take that task's arguments along to the worker.
-    """
-
-    cluster: Cluster
-    flow: Context
-    count_task_run: Callable[[], None]
-
-    def submit(self, engine: Engine, jobs: list[Job[Any]], label: str) -> list[Wait]:
-        dealt = _deal(jobs, 2 * self.cluster.size)
-        parts = [small for part in dealt for small in _split(engine.store, part)]
-        return [
-            self.flow.copy().run(self._send, engine, part, f"{label} {number} of {len(parts)}")
-            for number, part in enumerate(parts, 1)
-        ]
-
-    def _send(self, engine: Engine, jobs: list[Job[Any]], name: str) -> Wait:
-        """The files are part of the task, so the scheduler can resend them if a worker is lost."""
-        self.count_task_run()
-        future = self.cluster.client.submit(
-            Task(run_packed, name="batch", task_run_name=name, **SETTINGS),
-            parameters={"packed": PackedJobs(engine.store, jobs, engine.timeout)},
-            resources={GPU: 1} if jobs[0].gpu else None,
-            pure=False,
-        )
-        return functools.partial(self._collect, engine, jobs, future)
-
-    def _collect(self, engine: Engine, jobs: list[Job[Any]], future: Any) -> None:
+    def wait(self, future: Any, among: list[Worker]) -> Any:
+        """The result of a task that only these workers may run. Raises WorkerLostError."""
         while True:
             try:
-                results: PackedResults = future.result(timeout=2)
-                break
+                return future.result(timeout=_POLL_S)
             except TimeoutError:
-                self.cluster.require_worker(jobs[0].gpu)
-            except distributed.KilledWorker:
-                killed = Failure("killed", "Every worker that took this batch was lost.")
-                results = PackedResults([to_record(killed) for _ in jobs], [], "")
+                if not any(worker.address in self._listed() for worker in among):
+                    break
+            except (distributed.KilledWorker, distributed.CancelledError, OSError):
                 break
-        engine.log(results.log)
-        for content in results.objects:
-            engine.store.put_object(content)
-        for job, record in zip(jobs, results.records, strict=True):
-            engine.accept(job, record)
+        with contextlib.suppress(Exception):
+            future.release()
+        raise WorkerLostError(f"The Dask worker {among[0].address} was lost.")
+
+    def call(
+        self, worker: Worker, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Run a function on one worker. Raises WorkerLostError, or what the function does."""
+        try:
+            future = self.client.submit(
+                _Call(function, args, kwargs), workers=[worker.address], pure=False
+            )
+        except Exception as error:
+            if self.client.status == "running":
+                raise
+            raise WorkerLostError(f"The Dask scheduler was lost ({error}).") from None
+        result: T = self.wait(future, [worker]).value
+        return result
+
+
+class _Opaque:
+    """Dask would walk through a list, to look for tasks in it and to weigh it."""
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+
+class _Call:
+    def __init__(self, function: Callable[..., object], args: Any, kwargs: Any) -> None:
+        self.__name__, self.call = function.__name__, (function, args, kwargs)
+
+    def __call__(self) -> _Opaque:
+        function, args, kwargs = self.call
+        return _Opaque(function(*args, **kwargs))

@@ -6,7 +6,6 @@ from typing import Any, TypeVar
 from uuid import UUID
 
 from prefect.client.orchestration import get_client
-from prefect.client.schemas.filters import FlowRunFilter, FlowRunFilterId
 from prefect.client.schemas.objects import State
 from prefect.events.worker import EventsWorker
 
@@ -14,21 +13,23 @@ T = TypeVar("T")
 
 _HISTORY_TIMEOUT_S = 60
 _PAGE = 200
+_OURS_AND_FINISHED = {
+    "tags": {"all_": ["opdiff"]},
+    "state": {"type": {"any_": ["COMPLETED", "FAILED", "CRASHED", "CANCELLED"]}},
+}
 
 
 def await_history(task_runs: Mapping[UUID, int]) -> bool:
     """Task runs reach the server as events, later. Wait until it has recorded all of them."""
     EventsWorker.instance().wait_until_empty()
-    deadline, pending = time.monotonic() + _HISTORY_TIMEOUT_S, dict(task_runs)
+    deadline, runs = time.monotonic() + _HISTORY_TIMEOUT_S, list(task_runs)
+    pending = [runs[start : start + _PAGE] for start in range(0, len(runs), _PAGE)]
     with get_client(sync_client=True) as client:
         while pending and time.monotonic() < deadline:
-            run = next(iter(pending))
-            chosen, finished = FlowRunFilter(id=FlowRunFilterId(any_=[run])), 0
-            for offset in range(0, pending[run] + 1, _PAGE):
-                page = client.read_task_runs(flow_run_filter=chosen, limit=_PAGE, offset=offset)
-                finished += sum(bool(r.state and r.state.is_final()) for r in page)
-            if finished >= pending[run]:
-                del pending[run]
+            chosen = {"flow_run_id": {"any_": list(map(str, pending[-1]))}, **_OURS_AND_FINISHED}
+            finished = client.request("POST", "/task_runs/count", json={"task_runs": chosen}).json()
+            if finished >= sum(task_runs[run] for run in pending[-1]):
+                pending.pop()
             else:
                 time.sleep(0.1)
     return not pending

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import distributed
@@ -26,10 +27,11 @@ def visible_gpus() -> list[str]:
     return done.stdout.split() if done.returncode == 0 else []
 
 
-def worker_specs(cores: int, gpus: Sequence[str]) -> dict[str, dict[str, Any]]:
+def worker_specs(cores: int, gpus: Sequence[str], store: Path) -> dict[str, dict[str, Any]]:
     """One worker for each GPU, pinned to it and holding the GPU resource; else one a core."""
     options = {**_LOOPBACK, "nthreads": 1, "memory_limit": 0, "silence_logs": logging.CRITICAL}
     environment = {**telemetry.OFF, "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL"}
+    environment["OPDIFF_STORE"] = str(store)
     pinned = {
         f"gpu-{k}": {"env": {**environment, "CUDA_VISIBLE_DEVICES": gpu}, "resources": {GPU: 1}}
         for k, gpu in enumerate(gpus)
@@ -40,11 +42,11 @@ def worker_specs(cores: int, gpus: Sequence[str]) -> dict[str, dict[str, Any]]:
     }
 
 
-def start_cluster(cores: int, gpu: bool) -> Any:
+def start_cluster(cores: int, gpu: bool, store: Path) -> Any:
     gpus = visible_gpus() if gpu else []
     if gpu and not gpus:
         raise OpdiffError("No usable GPU was found for a Dask worker. Use --provider cpu.")
     scheduler = {"cls": distributed.Scheduler, "options": _LOOPBACK}
     return distributed.SpecCluster(
-        worker_specs(cores, gpus), scheduler, silence_logs=logging.CRITICAL
+        worker_specs(cores, gpus, store), scheduler, silence_logs=logging.CRITICAL
     )

@@ -31,8 +31,8 @@ def server_answers() -> bool:
 class Monitor:
     """Once the server is ``lost``, it is not called again."""
 
-    def __init__(self) -> None:
-        self.lost = False
+    def __init__(self, lost: bool = False) -> None:
+        self.lost = lost
 
     def attempt(self, call: Callable[[], T]) -> T | None:
         """The result of something that needs the server, or None if that is lost."""

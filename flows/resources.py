@@ -4,7 +4,7 @@ import contextlib
 import contextvars
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from uuid import UUID
 
@@ -41,7 +41,7 @@ class Local(Generic[T]):
 
 @dataclass
 class Resources:
-    """``task_runs`` counts those of each flow run; ``recomputed`` are the keys of the jobs run."""
+    """``task_runs`` counts those of each flow run; ``after`` is given each engine at its end."""
 
     store: Store
     host: Host
@@ -49,19 +49,22 @@ class Resources:
     fetch: Fetch | None = None
     progress: Progress | None = None
     task_runs: Counter[UUID] = field(default_factory=Counter)
-    recomputed: set[str] = field(default_factory=set)
+    after: Callable[[Engine], None] | None = None
 
     def count_task_run(self) -> None:
         self.task_runs[UUID(runtime.flow_run.id)] += 1
 
-    def take_recomputed(self) -> set[str]:
-        return {self.recomputed.pop() for _ in range(len(self.recomputed))}
+    def with_after(self, after: Callable[[Engine], None]) -> "Resources":
+        return replace(self, after=after)
 
     @contextlib.contextmanager
     def engine(self, local: bool = False) -> Iterator[Engine]:
         """An engine for the flow run that calls this. A ``local`` one needs no Prefect server."""
-        flow, cluster = contextvars.copy_context(), None if local else self.cluster
-        workers = cluster.for_flow(flow, self.count_task_run) if cluster else None
+        workers = None
+        if self.cluster and not local:
+            from opdiff.flows.batches import Batches
+
+            workers = Batches(self.cluster, contextvars.copy_context(), self.count_task_run)
         engine = Engine(
             self.store, self.host, progress=self.progress, fetch=self.fetch, workers=workers
         )
@@ -69,7 +72,8 @@ class Resources:
             try:
                 yield engine
             finally:
-                self.recomputed.update(engine.ran)
+                if self.after:
+                    self.after(engine)
 
     def check(self, request: Request) -> Report:
         """Check a model in the calling flow, with each stage as a task."""
@@ -80,6 +84,10 @@ class Resources:
                 # Prefect waits for running tasks, and they wait for the children.
                 self.host.close()
                 raise
+
+    def check_plainly(self, request: Request) -> Report:
+        with self.engine(local=True) as engine:
+            return check_model(engine, request)
 
     def _stages(self) -> tuple[Stages, RepairStage]:
         finished: list[tuple[object, State[Any]]] = []
@@ -110,11 +118,14 @@ class Resources:
 
 
 @contextlib.contextmanager
-def open_resources(store: Store, host: Host, dask: str | None, gpu: bool) -> Iterator[Resources]:
+def open_cluster(
+    dask: str | None, store: Store, host: Host, gpu: bool
+) -> Iterator["Cluster | None"]:
+    """Dask is imported only if it is asked for."""
     if not dask:
-        yield Resources(store, host)
+        yield None
         return
     from opdiff.flows.cluster import connect
 
-    with connect(dask, host.workers, gpu) as cluster:
-        yield Resources(store, host, cluster)
+    with connect(dask, host.workers, gpu, store.root) as cluster:
+        yield cluster

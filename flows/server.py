@@ -17,8 +17,6 @@ from opdiff.errors import OpdiffError
 from opdiff.flows.lifeline import kill_group
 from opdiff.flows.settings import own_folder, prefect_is_configured, read_settings
 
-__all__ = ["flush_logs", "logging_to", "prefect_api", "prefect_is_configured"]
-
 _START_TIMEOUT_S = 180
 _LAST_CHECK_TIMEOUT_S = 3
 _SERVER = {

@@ -1,5 +1,6 @@
 """Start work on one model from a plain process: directly, or as a Prefect flow."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from opdiff import unchanged
@@ -7,7 +8,8 @@ from opdiff.diagnose.request import Request
 from opdiff.diagnose.stages import find_target
 from opdiff.engine.engine import Engine, Progress
 from opdiff.engine.host import Host
-from opdiff.flows.server import logging_to, prefect_api, prefect_is_configured
+from opdiff.flows.server import logging_to, prefect_api
+from opdiff.flows.settings import prefect_is_configured
 from opdiff.pipeline import check_model, finish
 from opdiff.probe.model import load_model
 from opdiff.program.graph import Graph, parse_graph
@@ -24,23 +26,27 @@ def run_check(
     prefect: bool | None = None,
     dask: str | None = None,
     progress: Progress | None = None,
+    after: Callable[[Store, Request], None] = lambda store, request: None,
 ) -> Report:
-    """``prefect`` of None uses Prefect if an API is configured. Dask implies Prefect."""
+    """``prefect`` of None uses Prefect if an API is configured. Dask implies Prefect.
+
+    ``after`` is given the keyed request of a check that ran without Prefect.
+    """
     opened = Store.open(store)
     if not (dask or prefect or (prefect is None and prefect_is_configured())):
         with Engine(opened, host, progress=progress) as engine:
             request = unchanged.keyed(request, find_target(engine, request.options), request.run)
-            if report := unchanged.recall(opened, request):
-                return finish(opened, request, report)
-            return check_model(engine, request)
+            known = unchanged.recall(opened, request)
+            report = finish(opened, request, known) if known else check_model(engine, request)
+        after(opened, request)
+        return report
     with prefect_api():
         from opdiff.flows.check import check_in_flow
-        from opdiff.flows.resources import open_resources
+        from opdiff.flows.resources import Resources, open_cluster
 
         gpu = request.options.provider == "cuda"
-        with logging_to(None), open_resources(opened, host, dask, gpu) as resources:
-            resources.progress = progress
-            return check_in_flow(request, resources)
+        with logging_to(None), open_cluster(dask, opened, host, gpu) as cluster:
+            return check_in_flow(request, Resources(opened, host, cluster, progress=progress))
 
 
 def read_graph(path: Path, store: Path) -> Graph:

@@ -9,6 +9,10 @@ MAX_ARCHIVE_MEMBERS = 100_000
 
 # Protobuf holds 2 GiB, the graph included.
 MAX_INLINE_WEIGHT_BYTES = 2**31 - 2**26
+# The converter holds five copies of the weights that it is given, so it gets no more than this.
+MAX_CONVERTED_WEIGHT_BYTES = 2**29
+# A whole export keeps a tensor of this size as an object of its own.
+EXTERNAL_TENSOR_BYTES = 2**18
 
 # A probe rebuilds a tensor array element by element, so each length is an export of its own.
 MAX_ARRAY_LENGTHS = 16

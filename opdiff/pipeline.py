@@ -3,6 +3,7 @@
 import contextlib
 import json
 import threading
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -17,7 +18,8 @@ from opdiff.probe.exports import save_exports
 from opdiff.program.locate import locate
 from opdiff.repair import mend, outcome
 from opdiff.repair.mended import Mended
-from opdiff.report.files import RUN_FILE, prepare_out, prepare_output, write_report
+from opdiff.report.documents import documents
+from opdiff.report.files import RUN_FILE, prepare_out, prepare_output, write_files
 from opdiff.report.schema import FORMAT, Report
 from opdiff.store.store import Store
 
@@ -33,9 +35,12 @@ def check_model(
     """Check a model. Mend it if the request has an output, and write reports if it has a folder."""
     if request.output:
         _require_output(request, request.output)
+    since = time.monotonic()
     with _logging(engine, request.out):
         report = engine.retrying(lambda: _check(engine, request, stages, repair))
-    unchanged.remember(engine, request, report)
+    if engine.settled:
+        unchanged.remember(engine.store, request, report, engine.records)
+    report.notes[:0] = engine.host.memory.overrun(since)
     return finish(engine.store, request, report)
 
 
@@ -43,10 +48,14 @@ def finish(store: Store, request: Request, report: Report) -> Report:
     """Date a report, and write it if the request names a folder."""
     report = report.model_copy(update={"run": request.run.ending()})
     if request.out:
-        places = {"store": store.root, "model": request.model.absolute(), "cwd": Path.cwd()}
-        run = {"format": FORMAT, **{name: str(path) for name, path in places.items()}}
-        write_report(report, request.out, {RUN_FILE: json.dumps(run)})
+        write_files(request.out, report_files(store, request, report))
     return report
+
+
+def report_files(store: Store, request: Request, report: Report) -> dict[str, str]:
+    places = {"store": store.root, "model": request.model.absolute(), "cwd": Path.cwd()}
+    run = {"format": FORMAT, **{name: str(path) for name, path in places.items()}}
+    return {RUN_FILE: json.dumps(run), **documents(report)}
 
 
 def _check(engine: Engine, request: Request, stages: Stages, repair: RepairStage) -> Report:
@@ -64,8 +73,8 @@ def _check(engine: Engine, request: Request, stages: Stages, repair: RepairStage
 
 def _require_output(request: Request, output: Path) -> None:
     files = locate(request.model)
-    given = request.inputs if isinstance(request.inputs, list | tuple) else [request.inputs]
-    read = [files.program, files.weights, *(path for path in given if isinstance(path, str | Path))]
+    given = (path for path in request.sources if isinstance(path, str | Path))
+    read = [files.program, files.weights, *given]
     if output.resolve() in (Path(path).resolve() for path in read if path):
         raise OpdiffError(f"{output} is one of the files to read. Give another name to write to.")
     prepare_output(output)

@@ -8,7 +8,8 @@ from opdiff.errors import OpdiffError
 from opdiff.flows.zoo.launch import run_sweep
 from opdiff.jobs.failure import Failure
 from opdiff.jobs.infer_paddle import BuildDemo
-from opdiff.report.files import read_report, write_files, writing_to
+from opdiff.report.documents import read_report
+from opdiff.report.files import write_files, writing_to
 from opdiff.report.fix_terminal import show_repairs
 from opdiff.report.terminal import say, show_culprits
 from opdiff.report.zoo_terminal import show_sweep

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 from uuid import UUID
 
-from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.orchestration import SyncPrefectClient, get_client
 from prefect.client.schemas.actions import GlobalConcurrencyLimitUpdate
 from prefect.client.schemas.filters import FlowRunFilter, TaskRunFilter
 from prefect.client.schemas.objects import FlowRun, State
@@ -39,6 +39,13 @@ def close_run(client: SyncPrefectClient, run: UUID, state: State[Any]) -> None:
     for task in client.read_task_runs(task_run_filter=chosen):
         client.set_task_run_state(task.id, state, force=True)
     client.set_flow_run_state(run, state, force=True)
+
+
+def close_subflows(run: UUID) -> None:
+    """Those of a worker that was lost would stay Running for ever."""
+    with get_client(sync_client=True) as client:
+        for subflow in _unfinished(client, "parent_flow_run_id", run):
+            close_run(client, subflow.id, Crashed(message="It ended without a result."))
 
 
 def recover(client: SyncPrefectClient, deployment: UUID, *, trust_silence: bool) -> list[FlowRun]:

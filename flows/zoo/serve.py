@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
 from opdiff.errors import OpdiffError
-from opdiff.flows.server import prefect_api, prefect_is_configured
+from opdiff.flows.server import prefect_api
+from opdiff.flows.settings import prefect_is_configured
 from opdiff.report.files import LOG, writing_to
 from opdiff.report.text import printable
 from opdiff.store.store import Store

@@ -3,7 +3,8 @@
 import sys
 import time
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+from uuid import UUID
 
 from prefect import flow, get_run_logger, runtime
 from prefect.artifacts import (
@@ -19,18 +20,21 @@ from opdiff.engine.host import Host
 from opdiff.flows.artifacts import artifact_key
 from opdiff.flows.history import await_history
 from opdiff.flows.monitor import LOST, Monitor, impatient
-from opdiff.flows.resources import Resources, open_resources
-from opdiff.flows.zoo.model import Models
+from opdiff.flows.resources import Resources, open_cluster
+from opdiff.flows.zoo.models import Models
+from opdiff.flows.zoo.recovery import close_subflows
 from opdiff.report import text
 from opdiff.report.files import writing_to
 from opdiff.report.schema import Run
-from opdiff.report.sweep import Sweep
+from opdiff.report.sweep import ModelResult, Sweep
 from opdiff.report.zoo_files import marked_unfinished, summary_markdown
 from opdiff.store.remote import Remote
 from opdiff.store.store import Store
-from opdiff.zoo.members import Member
 from opdiff.zoo.night import Night
 from opdiff.zoo.plan import Plan, make_plan
+
+if TYPE_CHECKING:
+    from opdiff.flows.cluster import Cluster
 
 _PROGRESS_EVERY_S = 2
 
@@ -57,13 +61,11 @@ def sweep_flow(
         plan = make_plan(Path(config), Path(store) if store else None, provider, redo or ())
         with writing_to(Path(out)):
             opened = Store.open(plan.store)
-        budgets = [m.options.memory_budget for m in plan.members if m.options.memory_budget]
-        gpu = any(member.options.provider == "cuda" for member in plan.members)
         with (
-            Host(workers or plan.config.workers, min(budgets, default=None)) as host,
-            open_resources(opened, host, dask or plan.config.dask, gpu) as resources,
+            Host(workers or plan.config.workers, plan.memory_budget) as host,
+            open_cluster(dask or plan.config.dask, opened, host, plan.needs_gpu) as cluster,
         ):
-            sweep = _sweep(plan, resources, Path(out), run, quiet)
+            sweep = _sweep(plan, Resources(opened, host), cluster, Path(out), run, quiet)
     message = f"Faults: {sweep.changes.tally}."
     return (
         Failed(name="Faults" if sweep.exit_code == 1 else "Incomplete", message=message, data=sweep)
@@ -82,9 +84,10 @@ class _Progress:
             lambda: create_progress_artifact(0.0, label, "Models checked")
         )
 
-    def __call__(self, done: int, member: Member) -> None:
+    def __call__(self, done: int, result: ModelResult) -> None:
         if not self.quiet:
-            print(f"[{done + 1}/{self.total}] {text.printable(member.name)} ...", file=sys.stderr)
+            line = f"[{done}/{self.total}] {result.name}: {result.fix or result.verdict}"
+            print(text.printable(line), file=sys.stderr)
         if time.monotonic() - self.shown > _PROGRESS_EVERY_S:
             self.show(done)
 
@@ -95,9 +98,11 @@ class _Progress:
         self.shown = time.monotonic()
 
 
-def _sweep(plan: Plan, resources: Resources, out: Path, run: Run, quiet: bool) -> Sweep:
+def _sweep(
+    plan: Plan, resources: Resources, cluster: "Cluster | None", out: Path, run: Run, quiet: bool
+) -> Sweep:
     store, share, monitor = resources.store, plan.config.share, Monitor()
-    models = Models(resources, monitor, out)
+    models = Models(plan, resources, cluster, monitor, out, run)
     for member in plan.members:
         models.target(member.options)  # A missing GPU stops the sweep before any work.
     remote = plan.remote and Remote(store, plan.remote, weights=share.weights, values=share.values)
@@ -110,6 +115,8 @@ def _sweep(plan: Plan, resources: Resources, out: Path, run: Run, quiet: bool) -
     )
     sweep = night.sweep(progress)
     progress.show(len(sweep.models))
+    if cluster or sweep.unfinished:
+        monitor.attempt(lambda: close_subflows(UUID(run.id)))
     summary, label = summary_markdown(sweep), artifact_key("sweep", plan.name)
     monitor.attempt(lambda: create_markdown_artifact(summary, key=label))
     if not monitor.attempt(lambda: await_history(resources.task_runs)):

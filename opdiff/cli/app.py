@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from opdiff import __version__
-from opdiff.cli import model_commands, shell, zoo_commands
+from opdiff.cli import model_commands, zoo_commands
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -36,7 +36,3 @@ def _root(
 
 for _command in (*model_commands.COMMANDS, *zoo_commands.COMMANDS):
     app.command()(_command)
-
-
-def main() -> None:
-    shell.run(lambda: app(prog_name="opdiff"))

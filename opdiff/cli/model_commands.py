@@ -1,9 +1,11 @@
 """The commands about one model."""
 
 import contextlib
+import functools
+import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 from typer import Option
@@ -14,7 +16,6 @@ from opdiff.errors import OpdiffError
 
 if TYPE_CHECKING:
     from opdiff.options import Options
-    from opdiff.report.schema import Report
 
 
 def _named(values: flags.Repeated) -> dict[str, str]:
@@ -74,11 +75,7 @@ def check(
         remedies=remedies, timeout=timeout, memory_budget=memory_budget,
     )  # fmt: skip
     request = {"model": model, "inputs": inputs, "onnx": onnx, "out": out, "redo": redo}
-    report = _run(options, request, store, workers, dask, prefect, quiet)
-    from opdiff.report.terminal import show_report
-
-    show_report(report, out)
-    raise typer.Exit(report.exit_code)
+    _run(options, request, store, workers, dask, prefect, quiet)
 
 
 def fix(
@@ -126,11 +123,7 @@ def fix(
         "model": model, "inputs": inputs, "out": out, "redo": redo, "output": output,
         "fix": own,
     }  # fmt: skip
-    report = _run(options, request, store, workers, dask, prefect, quiet)
-    from opdiff.report.fix_terminal import show_fix
-
-    show_fix(report, out)
-    raise typer.Exit(report.exit_code)
+    _run(options, request, store, workers, dask, prefect, quiet)
 
 
 def _run(
@@ -141,7 +134,7 @@ def _run(
     dask: str | None,
     prefect: bool | None,
     quiet: bool,
-) -> "Report":
+) -> NoReturn:
     """``request`` holds the other fields of a Request, which is imported late."""
     from opdiff.engine.host import Host
 
@@ -149,11 +142,20 @@ def _run(
     with Host(workers, options.memory_budget) as host, shell.progress(quiet) as progress:
         if not (store / "records").is_dir():
             host.start()  # Nothing is cached, so the runtimes load while the rest is imported.
+        from opdiff.cli.recording import record_answer
         from opdiff.diagnose.request import Request
         from opdiff.launch import run_check
+        from opdiff.report.fix_terminal import show_fix
+        from opdiff.report.terminal import show_report
 
         asked = Request(options=options, **request)
-        return run_check(asked, store, host, prefect=prefect, dask=dask, progress=progress)
+        show = show_fix if asked.output else show_report
+        record = functools.partial(record_answer, sys.argv[1:], show=show)
+        report = run_check(
+            asked, store, host, prefect=prefect, dask=dask, progress=progress, after=record
+        )
+    show(report, asked.out)
+    raise typer.Exit(report.exit_code)
 
 
 def index(model: flags.Model, store: flags.Store = None) -> None:
@@ -167,7 +169,7 @@ def index(model: flags.Model, store: flags.Store = None) -> None:
 
 def why(out_dir: flags.Earlier, op_id: flags.OpId) -> None:
     """Show one op: its error, what it depends on, what it affects, and its path to an output."""
-    from opdiff.report.files import read_report
+    from opdiff.report.documents import read_report
     from opdiff.report.terminal import show_why
 
     report = read_report(out_dir)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from opdiff import __version__
 from opdiff.diagnose.diagnosis import Diagnosis
-from opdiff.jobs.builds import builds
+from opdiff.jobs.builds import builds, conflicts
 from opdiff.jobs.export import Export
 from opdiff.judge import rules
 from opdiff.judge.roots import victims
@@ -181,7 +181,10 @@ def outputs(ends: Sequence[Outcome]) -> list[schema.Output]:
 
 
 def _notes(diagnosis: Diagnosis) -> list[str]:
-    graph, found = diagnosis.recording.graph, [*diagnosis.all_doubts(), *diagnosis.notes]
+    graph, found = (
+        diagnosis.recording.graph,
+        [*diagnosis.all_doubts(), *conflicts(), *diagnosis.notes],
+    )
 
     def named(ops: Iterable[int]) -> str:
         return some((f"op {k} ({graph.ops[k].name})" for k in ops), 4)

@@ -22,10 +22,10 @@ def remarks(
         )
     if isinstance(whole, Failure):
         return
-    if whole.objects[1:]:
+    if whole.objects[1:] and whole.attached is not False:
         yield (
-            "The weights are too large for paddle2onnx to write itself, so they were exported as "
-            "inputs and attached as ONNX external data."
+            "paddle2onnx needs five times the weights in memory, and cannot write over 2 GB. So "
+            "the large weights were exported as inputs, and attached as ONNX external data."
         )
     if whole.optimized is False:
         yield f"paddle2onnx skipped {recipe.optimizer} and kept its plain export."

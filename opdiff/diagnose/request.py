@@ -1,8 +1,9 @@
 """What a user asks to have checked."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from opdiff.options import FixOptions, Options
 from opdiff.program.inputs import Source
@@ -15,7 +16,8 @@ class Request:
 
     With ``redo``, all of its work is done again and replaces what was stored. With an
     ``output``, the export is mended as ``fix`` says, and written there if it is proved. With a
-    ``key``, its report is kept for as long as that stays the same.
+    ``key``, its report is kept for as long as that stays the same. ``files`` has the hash of each
+    file that it reads.
     """
 
     model: Path
@@ -29,4 +31,12 @@ class Request:
     output: Path | None = None
     fix: FixOptions = field(default_factory=FixOptions)
     key: str | None = None
+    files: Mapping[str, str] = field(default_factory=dict)
     run: Run = field(default_factory=Run.start)
+
+    @property
+    def sources(self) -> list[Source]:
+        """The inputs that were given, one by one."""
+        given = self.inputs
+        found: Sequence[Any] = given if isinstance(given, list | tuple) else [given]
+        return [source for source in found if source is not None]

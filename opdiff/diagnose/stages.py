@@ -67,7 +67,7 @@ class Exported:
 
 def load(engine: Engine, request: Request) -> Intake:
     """Read the model and the inputs, and refuse whatever is wrong with the request."""
-    options, inputs = request.options, request.inputs
+    options = request.options
     engine.timeout, engine.redo = options.timeout, request.redo
     model = load_model(engine, request.model)
     target = find_target(engine, options)
@@ -82,10 +82,10 @@ def load(engine: Engine, request: Request) -> Intake:
     if request.fix.pin:
         model = with_program(engine, model, trim.pin(model.graph, request.fix.pin))
     samples = None
-    if inputs is None or (isinstance(inputs, list | tuple) and not inputs):
+    if not request.sources:
         next(generate.generate(model.graph, options))
     else:
-        samples = read_samples(inputs, model.graph.program.signature)
+        samples = read_samples(request.sources, model.graph.program.signature)
     chosen = strategies.select(model.graph, options.ops)
     if request.onnx and (chosen or options.strategy != "all"):
         raise OpdiffError("--onnx checks every region of the file. Drop --ops and --strategy.")

@@ -119,6 +119,17 @@ class Engine:
         waits = self._dispatch(list(missing.values()), label) if missing else []
         return functools.partial(self._collect, jobs, waits)
 
+    @property
+    def records(self) -> list[str]:
+        """The keys of the shared records that this engine has used or made."""
+        return [k for k, job in {**self.cached, **self.ran}.items() if job.area == "records"]
+
+    @property
+    def settled(self) -> bool:
+        """Whether another try would give the same results, as no failure was a passing one."""
+        found = ((job, self._results.get(k)) for k, job in self.ran.items())
+        return not any(isinstance(r, Failure) and records.is_transient(j, r) for j, r in found)
+
     def result_of(self, job: Job[R]) -> R | Failure | None:
         """The result of a job that this engine has finished or found."""
         return self._results.get(job.key)
@@ -148,7 +159,7 @@ class Engine:
             self._present.add(name)
 
     def _redo(self, job: Job[Any]) -> None:
-        self._collect([job], self._dispatch([job], "recovering"))
+        self._collect([job], self._dispatch([job], "recovering", again=True))
 
     def _collect(self, jobs: Sequence[Job[R]], waits: list[Wait]) -> list[R | Failure]:
         for wait in waits:
@@ -159,7 +170,13 @@ class Engine:
                 raise _RAISED[result.kind](result.message)
         return results
 
-    def _dispatch(self, jobs: list[Job[Any]], label: str) -> list[Wait]:
+    def _perform(self, job: Job[Any], again: bool) -> None:
+        """Unless it must be done ``again``, a job that another engine has just done is taken."""
+        with self.host.sole(job):
+            if again or not self._recall(job, fetching=False):
+                self.accept(job, self.host.perform(job, self.store.root, self.timeout, self.log))
+
+    def _dispatch(self, jobs: list[Job[Any]], label: str, again: bool = False) -> list[Wait]:
         self._tally.started += len(jobs)
         for job in jobs:
             self.provide("objects", job.objects)
@@ -175,9 +192,7 @@ class Engine:
                 if isinstance(job, LocalJob):
                     self.accept(job, to_record(job.compute(self.store)))
                 else:
-                    self.accept(
-                        job, self.host.perform(job, self.store.root, self.timeout, self.log)
-                    )
+                    self._perform(job, again)
                 done += 1
                 if self.progress:
                     self.progress(label, done, len(jobs))
@@ -191,16 +206,12 @@ class Engine:
         waits: list[Wait] = [self._threads.submit(perform, batch).result for batch in batches]
         return waits + (self.workers.submit(self, away, label) if self.workers and away else [])
 
-    def _recall(self, job: Job[Any]) -> bool:
+    def _recall(self, job: Job[Any], fetching: bool = True) -> bool:
         if self.redo and job.key not in self.ran:
             return False
         record = records.recall(self.store, job)
-        if (
-            record is None
-            and job.area == "records"
-            and self.fetch
-            and self.fetch("records", job.key)
-        ):
+        fetch = self.fetch if fetching and job.area == "records" else None
+        if record is None and fetch and fetch("records", job.key):
             record = records.recall(self.store, job)
         if record is None:
             return False

@@ -18,7 +18,9 @@ from typing import IO, Any, Self
 
 import msgspec
 
+from opdiff.engine.locks import KeyedLocks
 from opdiff.engine.machine import explain_failure
+from opdiff.engine.memory import MemoryWatch
 from opdiff.errors import OpdiffError
 from opdiff.jobs.failure import Failure
 from opdiff.jobs.job import Job, to_record
@@ -134,6 +136,8 @@ class Host:
         self._idle: list[_Child] = []
         self._zygote: tuple[subprocess.Popen[bytes], socket.socket, IO[bytes], str] | None = None
         self._closed = False
+        self.memory = MemoryWatch(memory_budget)
+        self._turns = KeyedLocks()
 
     def __enter__(self) -> Self:
         return self
@@ -168,6 +172,7 @@ class Host:
                     env={**os.environ, **_ENVIRONMENT, "TMPDIR": scratch}, start_new_session=True,
                 )  # fmt: skip
             self._zygote = process, ours, log, scratch
+            self.memory.follow(process)
 
     def perform(
         self,
@@ -180,7 +185,9 @@ class Host:
         timeout = job.patience or timeout * (WHOLE_MODEL_TIMEOUT_FACTOR if job.whole else 1)
         message = {"kind": job.KIND, "store": str(store), "job": msgspec.to_builtins(job)}
         request = json.dumps(message).encode()
-        with self._slots:
+        # Under a budget, the jobs that hold all of a model's weights take turns.
+        crowded = self.memory.budget is not None and job.whole
+        with self._turns.hold("whole") if crowded else contextlib.nullcontext(), self._slots:
             child = self._take(job.fresh)
             record, output = self._use(child, request, timeout, job.fresh)
             failure = _failure(record)
@@ -191,6 +198,10 @@ class Host:
         if failure := _failure(record):
             record = to_record(explain_failure(failure, output))
         return job.with_output(record, output)
+
+    def sole(self, job: Job[Any]) -> contextlib.AbstractContextManager[None]:
+        """Wait until no other engine is at this job. Models often have ops in common."""
+        return self._turns.hold(job.key)
 
     def close(self) -> None:
         """End every child, also those that are busy."""

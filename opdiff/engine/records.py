@@ -26,16 +26,19 @@ def recall(store: Store, job: Job[Any]) -> Json | None:
     return record
 
 
+def is_transient(job: Job[Any], failure: Failure) -> bool:
+    """Having given up on an experiment is a result like any other."""
+    return failure.kind in TRANSIENT and not (job.patience and failure.kind == "timeout")
+
+
 def keep(store: Store, job: Job[Any], record: Json, replacing: bool = False) -> None:
     """Store a record, unless it is a transient failure. Element values are stored apart.
 
     A record that is ``replacing`` another is dated, so that it replaces shared copies too.
     """
-    kind = Failure(**record["failure"]).kind if "failure" in record else None
-    gave_up = job.patience and kind == "timeout"
     if job.area is None:
         return
-    if kind in TRANSIENT and not gave_up:
+    if "failure" in record and is_transient(job, Failure(**record["failure"])):
         if replacing:
             store.discard(job.area, job.key)
         return

@@ -1,20 +1,29 @@
-"""Identify the installed runtimes without importing them."""
+"""Identify the installed runtimes by the files that an import would load, without importing them.
 
+`onnxruntime` and `onnxruntime-gpu` own the same files, as do `paddlepaddle` and `paddlepaddle-gpu`.
+Installing one over the other leaves the metadata of both, and the files of the last.
+"""
+
+import base64
 import functools
+import hashlib
+import importlib.util
+import re
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
 from opdiff.errors import OpdiffError
+from opdiff.store import evidence
 from opdiff.store.keys import digest
 
-_DISTRIBUTIONS = {
-    "paddle": ("paddlepaddle", "paddlepaddle-gpu"),
-    "paddle2onnx": ("paddle2onnx",),
-    "onnxruntime": ("onnxruntime-gpu", "onnxruntime", "onnxruntime-openvino"),
-    "onnx": ("onnx",),
-}
-_OWN_PACKAGES = ("program", "judge", "runtimes")
+REQUIRED = ("paddle", "paddle2onnx", "onnxruntime", "onnx")
+_EXTRAS = {"openvino": "Install opdiff with its extra `openvino`."}
+_NATIVE = re.compile(r"\.(so(\.\d+)*|dylib|pyd),")
+_VERSION = re.compile(r"""^(?:__version__|full_version|version)\s*=\s*["']([^"']+)""", re.M)
 
 
 class Build(NamedTuple):
@@ -24,17 +33,45 @@ class Build(NamedTuple):
     files: str
 
 
-def build(library: str) -> Build:
-    return _identify(library)
+@dataclass(frozen=True)
+class _Owner:
+    """A distribution that lists a package's files. ``lines`` give each one's hash and size."""
+
+    name: str
+    version: str
+    lines: list[str]
+
+    def witnesses(self, package: Path) -> list[list[str]]:
+        """The lines of the files that tell two builds apart: the native ones, and the first."""
+        first = f"{package.name}/__init__.py,"
+        chosen = (line for line in self.lines if line.startswith(first) or _NATIVE.search(line))
+        return [line.rsplit(",", 2) for line in chosen]
+
+    def is_on_disk(self, package: Path) -> bool:
+        for name, checksum, size in self.witnesses(package):
+            path = package.parent / name
+            if not path.is_file() or str(path.stat().st_size) != size:
+                return False
+            if name.endswith(".py"):
+                found = base64.urlsafe_b64encode(hashlib.sha256(path.read_bytes()).digest())
+                if f"sha256={found.decode().rstrip('=')}" != checksum:
+                    return False
+        return True
+
+
+def _package(library: str) -> Path:
+    spec = importlib.util.find_spec(library.replace("-", "_"))
+    if spec is None or spec.origin is None:
+        advice = _EXTRAS.get(library, "Install opdiff with its dependencies.")
+        raise OpdiffError(f"{library} is not installed. {advice}")
+    return Path(spec.origin).parent
 
 
 @functools.cache
-def _identify(library: str) -> Build:
-    for name in _DISTRIBUTIONS.get(library, (library,)):
-        try:
-            distribution = metadata.distribution(name)
-        except metadata.PackageNotFoundError:
-            continue
+def _owners(package: Path) -> list[_Owner]:
+    found = []
+    for folder in sorted(package.parent.glob(f"{package.name}*.dist-info")):
+        distribution = metadata.PathDistribution(folder)
         # Scripts, bytecode and the installer's notes differ between two installs of one wheel.
         lines = [
             line
@@ -42,21 +79,55 @@ def _identify(library: str) -> Build:
             if "sha256=" in line and not line.startswith("..") and ".dist-info/" not in line
             if ".pyc," not in line
         ]
-        return Build(distribution.version, digest("\n".join(sorted(lines)).encode()))
-    raise OpdiffError(f"{library} is not installed. Install opdiff with its dependencies.")
+        if any(line.startswith(f"{package.name}/__init__.py,") for line in lines):
+            about = distribution.metadata
+            found.append(_Owner(about["Name"], about["Version"], lines))
+    return found
 
 
-def builds() -> dict[str, Build]:
-    return {library: build(library) for library in _DISTRIBUTIONS}
+def _own_files(package: Path) -> list[str]:
+    found = (path for path in package.rglob("*") if path.is_file() and path.suffix != ".pyc")
+    return sorted(map(str, found))
+
+
+def build(library: str) -> Build:
+    return _identify(library)
 
 
 @functools.cache
-def own_build(everything: bool = False) -> str:
-    """A hash of the code that writes opdiff's own ONNX, or of all its code."""
-    root = Path(__file__).parent.parent
-    files = sorted(
-        path
-        for name in (["."] if everything else _OWN_PACKAGES)
-        for path in (root / name).rglob("*.py")
-    )
-    return digest(*(path.read_bytes() for path in files))
+def _identify(library: str) -> Build:
+    package = _package(library)
+    for owner in _owners(package):
+        if owner.is_on_disk(package):
+            return Build(owner.version, digest("\n".join(sorted(owner.lines)).encode()))
+    # It was built from source, patched, or left a mix of two distributions.
+    places = (package / name for name in ("__init__.py", "version.py", "version/__init__.py"))
+    texts = (path.read_text(encoding="utf-8", errors="replace") for path in places if path.exists())
+    version = next((found[1] for text in texts if (found := _VERSION.search(text))), "unknown")
+    return Build(version, evidence.stamps(_own_files(package)))
+
+
+def builds(*more: str) -> dict[str, Build]:
+    """The libraries of every check, and those that a target adds."""
+    return {library: build(library) for library in (*REQUIRED, *more)}
+
+
+def conflicts() -> Iterator[str]:
+    """A warning for each library whose files two distributions own."""
+    for library in REQUIRED:
+        if (owners := _owners(_package(library)))[1:]:
+            names = " and ".join(f"{owner.name} {owner.version}" for owner in owners)
+            yield (
+                f"{names} are both installed, and own the same files. Those on disk are of "
+                f"{library} {build(library).version}. Uninstall both, then install one."
+            )
+
+
+def installed_files() -> list[str]:
+    """The paths of which one changes when a library is installed, removed or rebuilt."""
+    found = list(sys.path)
+    for library in (*REQUIRED, *filter(importlib.util.find_spec, _EXTRAS)):
+        package = _package(library)
+        listed = [row[0] for owner in _owners(package) for row in owner.witnesses(package)]
+        found += [str(package.parent / name) for name in listed] or _own_files(package)
+    return found

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from opdiff import limits
 from opdiff.jobs.builds import build
 from opdiff.jobs.failure import Failure
@@ -61,8 +63,8 @@ class Export(Result, frozen=True):
 
     ``values`` are the names that its nodes give, and ``inferred`` ONNX's own idea of the outputs'
     shapes. ``unread`` are the inputs that no node reads, ``optimized`` says whether the optimiser's
-    result was kept, and ``warnings`` pairs op types with the converter's words. Release 0.1.0
-    recorded none of these three.
+    result was kept, ``warnings`` pairs op types with the converter's words, and ``attached`` says
+    that some weights were kept from the converter. Release 0.1.0 recorded none of these four.
     """
 
     objects: tuple[str, ...]
@@ -76,12 +78,23 @@ class Export(Result, frozen=True):
     unread: list[str] | None = None
     optimized: bool | None = None
     warnings: list[tuple[str, str]] = []
+    attached: bool | None = None
 
 
-class Conversion(Job[Export], frozen=True):
-    """A job that runs paddle2onnx."""
+class Conversion(Job[Export], frozen=True, kw_only=True):
+    """A job that runs paddle2onnx.
+
+    Of over ``converted_bytes`` of weights, the large ones are kept from it. None keeps none.
+    """
 
     RESULT, COUNTED_AS = Export, "export"
+    converted_bytes: int | None = msgspec.field(
+        default_factory=lambda: limits.MAX_CONVERTED_WEIGHT_BYTES
+    )
+
+    @property
+    def _later_parts(self) -> tuple[str, ...]:
+        return ("every weight",) if self.converted_bytes is None else ()
 
     def with_output(self, record: Json, output: str) -> Json:
         if "failure" in record:
@@ -108,7 +121,7 @@ class ExportCut(Conversion, frozen=True):
     recipe: Recipe
 
     def key_parts(self) -> tuple[Any, ...]:
-        return digest(self.text.encode()), self.weights, self.recipe.key
+        return digest(self.text.encode()), self.weights, self.recipe.key, *self._later_parts
 
     @property
     def values(self) -> tuple[str, ...]:
@@ -134,7 +147,7 @@ class ExportModel(Conversion, frozen=True):
     recipe: Recipe
 
     def key_parts(self) -> tuple[Any, ...]:
-        return self.program, self.weights_digest, self.recipe.key
+        return self.program, self.weights_digest, self.recipe.key, *self._later_parts
 
     def is_outdated(self, record: Json) -> bool:
         unknown = self.recipe.optimizer != "none" and not {"failure", "optimized"} & set(record)
@@ -187,3 +200,25 @@ class FindUnread(Job[Unread], frozen=True):
     @property
     def objects(self) -> tuple[str, ...]:
         return (self.export,)
+
+
+class Joined(Result, frozen=True):
+    objects: list[str]
+
+
+class JoinWeights(Job[Joined], frozen=True):
+    """Make one file of an export and its external data."""
+
+    KIND, RESULT, AREA = "join", Joined, "private"
+    export: tuple[str, ...]
+
+    def key_parts(self) -> tuple[Any, ...]:
+        return self.export
+
+    @property
+    def objects(self) -> tuple[str, ...]:
+        return self.export
+
+    @property
+    def whole(self) -> bool:
+        return True

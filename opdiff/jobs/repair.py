@@ -8,11 +8,12 @@ from typing import Any
 
 import msgspec
 
-from opdiff.jobs.builds import build, own_build
+from opdiff.jobs.builds import build
 from opdiff.jobs.export import Conversion, Export, ExportCut
 from opdiff.jobs.infer_onnx import OnnxJob
 from opdiff.jobs.job import Job, Result
 from opdiff.jobs.load import Weight
+from opdiff.jobs.own_build import own_build
 from opdiff.judge.measure import Difference
 from opdiff.program.cut import Port
 from opdiff.program.model import Json, Type

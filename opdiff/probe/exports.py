@@ -4,9 +4,12 @@ import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from msgspec import structs
+
+from opdiff import limits
 from opdiff.engine.engine import Engine
 from opdiff.errors import OpdiffError
-from opdiff.jobs.export import Export, ExportCut, ExportModel, Recipe
+from opdiff.jobs.export import Conversion, Export, ExportCut, ExportModel, JoinWeights, Recipe
 from opdiff.jobs.failure import Failure
 from opdiff.probe.model import Model
 from opdiff.probe.prober import Prober
@@ -22,9 +25,18 @@ from opdiff.report.files import writing_to
 _COMMON_OPSET = 13
 
 
+def _convert(engine: Engine, model: Model, job: Conversion, label: str) -> Export | Failure:
+    """The converter may have failed only because it was not given some weight as a constant."""
+    export, size = engine.one(job, label), sum(w.slot.size for w in model.weights.values())
+    spared = limits.MAX_CONVERTED_WEIGHT_BYTES < size <= limits.MAX_INLINE_WEIGHT_BYTES
+    if spared and isinstance(export, Failure) and export.kind != "unsupported":
+        return engine.one(structs.replace(job, converted_bytes=None), label)
+    return export
+
+
 def export_model(engine: Engine, model: Model, recipe: Recipe) -> Export | Failure:
     job = ExportModel(model.program, model.weights_file, model.weights_digest, recipe)
-    return engine.one(job, "exporting the model")
+    return _convert(engine, model, job, "exporting the model")
 
 
 def require_opset(engine: Engine, graph: Graph, opset: int) -> None:
@@ -72,7 +84,7 @@ def export_part(
     members = [graph.ops[k] for k in sorted(ops) if graph.is_computation(graph.ops[k])]
     part = cut(graph, members, leaves, bake="weights")
     job = prober.export_job(part, (), recipe)
-    return part, prober.engine.one(job, "exporting part of the model")
+    return part, _convert(prober.engine, prober.recording.model, job, "exporting part of the model")
 
 
 def removable(graph: Graph, ops: Iterable[int]) -> set[int]:
@@ -123,10 +135,14 @@ def stand_in(prober: Prober, absent: set[int], recipe: Recipe) -> Whole | Failur
 
 
 def save_exports(engine: Engine, exports: Mapping[str, Export], folder: Path) -> None:
-    """Copy exports out of the store, as NAME.onnx beside any external data."""
+    """Copy exports out of the store as NAME.onnx. Only one over 2 GB has external data."""
     for name, export in exports.items():
-        engine.provide("objects", export.objects)
-        targets = [f"{name}.onnx", *export.objects[1:]]
-        for target, source in zip(targets, export.objects, strict=True):
+        engine.provide("objects", objects := export.objects)
+        size = sum(engine.store.path("objects", part).stat().st_size for part in objects)
+        if objects[1:] and size <= limits.MAX_INLINE_WEIGHT_BYTES:
+            joined = engine.one(JoinWeights(objects), "joining an export's weights")
+            objects = objects if isinstance(joined, Failure) else tuple(joined.objects)
+            engine.provide("objects", objects)
+        for target, source in zip([f"{name}.onnx", *objects[1:]], objects, strict=True):
             with writing_to(folder):
                 shutil.copyfile(engine.store.object_path(source), folder / target)

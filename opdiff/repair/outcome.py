@@ -23,9 +23,8 @@ from opdiff.report.files import copy_files
 
 
 def _fix_command(request: Request) -> str:
-    given = request.inputs if isinstance(request.inputs, list | tuple) else [request.inputs]
     words = ["opdiff", "fix", str(request.model), "--output", "model.onnx"]
-    for source in (source for source in given if isinstance(source, str | Path)):
+    for source in (source for source in request.sources if isinstance(source, str | Path)):
         words += ["--inputs", str(source)]
     if (opset := request.options.opset) >= LOWEST_FIX_OPSET and opset != FIX_OPSET:
         words += ["--opset", str(opset)]

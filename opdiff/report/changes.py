@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from opdiff.errors import OpdiffError
-from opdiff.report.files import read_report
+from opdiff.report.documents import read_report
 from opdiff.report.sweep import SWEEP, Changes, Fault, ModelResult, OpChanges, Sweep, summarise
 
 

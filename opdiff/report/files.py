@@ -9,8 +9,6 @@ from pathlib import Path
 from typing import BinaryIO
 
 from opdiff.errors import OpdiffError
-from opdiff.report.html import render_report
-from opdiff.report.schema import Report
 
 REPORT = "report.json"
 RUN_FILE = "run.json"
@@ -66,16 +64,3 @@ def copy_files(sources: Mapping[Path, Path]) -> None:
         finally:
             for scratch in scratches.values():
                 scratch.unlink(missing_ok=True)
-
-
-def write_report(report: Report, folder: Path, beside: Mapping[str, str]) -> None:
-    files = {
-        **beside,
-        "report.html": render_report(report),
-        REPORT: report.model_dump_json(indent=1),
-    }
-    write_files(folder, files)
-
-
-def read_report(path: Path) -> Report:
-    return Report.read(path / REPORT if path.suffix != ".json" or path.is_dir() else path)

@@ -19,7 +19,8 @@ from opdiff.probe.exports import export_model, save_exports
 from opdiff.probe.model import load_model
 from opdiff.program import synthetic
 from opdiff.report import bug_report
-from opdiff.report.files import RUN_FILE, read_report, write_files, writing_to
+from opdiff.report.documents import read_report
+from opdiff.report.files import RUN_FILE, write_files, writing_to
 from opdiff.repro.candidate import Candidate, synthesise
 from opdiff.repro.isolate import isolate
 from opdiff.repro.shrink import Bench

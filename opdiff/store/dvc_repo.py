@@ -21,11 +21,8 @@ from opdiff.store.remote_settings import (
     DEFAULT_REMOTE,
     REMOTE_NAME,
     open_filesystem,
-    resolve_remote,
 )
 from opdiff.store.store import Store
-
-__all__ = ["LOCK", "DvcRepo", "link", "listing", "md5_of", "resolve_remote"]
 
 LOCK = "dvc.mutex"
 

@@ -2,11 +2,12 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from blake3 import blake3
 
-from opdiff.program.weights import Array, raw_bytes
+if TYPE_CHECKING:
+    from opdiff.program.weights import Array
 
 # Raise this whenever the same job could give another result, so that old records are not reused.
 METHOD = 1
@@ -35,7 +36,9 @@ def key(*parts: Any) -> str:
     return digest(json.dumps([METHOD, *parts], sort_keys=True, separators=(",", ":")).encode())
 
 
-def array_key(array: Array) -> str:
+def array_key(array: "Array") -> str:
+    from opdiff.program.weights import raw_bytes
+
     return digest(f"{array.dtype.name}{array.shape}".encode(), raw_bytes(array))
 
 

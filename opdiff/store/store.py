@@ -7,7 +7,11 @@ latest   what the previous run of a model or sweep saw
 objects  files by content hash: ONNX exports and Paddle programs
 values   Paddle's tensors by key: inputs, weights and activations
 ======== ==============================================================================
+
+numpy is imported only for tensors: an unchanged check is answered in less time than that takes.
 """
+
+from __future__ import annotations
 
 import contextlib
 import json
@@ -16,15 +20,14 @@ import shutil
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal
-
-import numpy as np
+from typing import TYPE_CHECKING, Literal
 
 from opdiff.errors import LostError, StoreError
-from opdiff.program.dtypes import numpy_type
-from opdiff.program.model import Json
-from opdiff.program.weights import Array, raw_bytes
 from opdiff.store.keys import DIGEST_BYTES, digest, digest_file, is_key
+
+if TYPE_CHECKING:
+    from opdiff.program.model import Json
+    from opdiff.program.weights import Array
 
 FORMAT = 1
 MARKER = "opdiff-store.json"
@@ -43,7 +46,7 @@ class Store:
         self.root = root.absolute()
 
     @classmethod
-    def open(cls, root: Path) -> "Store":
+    def open(cls, root: Path) -> Store:
         """Create the store if need be, and make sure that it is usable."""
         cls.check_format(root)
         store = cls(root)
@@ -120,13 +123,16 @@ class Store:
         record: Json = json.loads(body)
         return record
 
-    def put_object(self, content: bytes | Path) -> str:
-        name = digest(content) if isinstance(content, bytes) else digest_file(content)
-        if isinstance(content, bytes):
-            self.write(self.path("objects", name), content)
-        else:
+    def put_object(self, content: bytes | memoryview | Path) -> str:
+        """An object that is already there stays, as a remote may share it by a hard link."""
+        name = digest_file(content) if isinstance(content, Path) else digest(content)
+        if self.holds("objects", name, verify=True):
+            self.touch("objects", name)
+        elif isinstance(content, Path):
             with self.writing(self.path("objects", name)) as scratch:
                 shutil.copyfile(content, scratch)
+        else:
+            self.write(self.path("objects", name), content)
         return name
 
     def object_path(self, name: str) -> Path:
@@ -144,6 +150,8 @@ class Store:
         raise self._lost("objects", name)
 
     def put_value(self, key: str, array: Array, notes: Json | None = None) -> None:
+        from opdiff.program.weights import raw_bytes
+
         header = {"dtype": array.dtype.name, "shape": array.shape, "notes": notes or {}}
         line, content = json.dumps(header).encode() + b"\n", raw_bytes(array)
         checksum = digest(key.encode(), line, content).encode()
@@ -151,6 +159,10 @@ class Store:
 
     def get_value(self, key: str) -> tuple[Array, Json]:
         """A verified tensor and the notes stored with it. Raises LostError."""
+        import numpy as np
+
+        from opdiff.program.dtypes import numpy_type
+
         with contextlib.suppress(OSError), self.path("values", key).open("rb") as file:
             checksum, line = file.read(_CHECKSUM), file.readline(2**16)
             content = np.empty(os.fstat(file.fileno()).st_size - file.tell(), np.uint8)
@@ -163,8 +175,8 @@ class Store:
 
     def holds(self, area: Area, key: str, verify: bool = False) -> bool:
         """Whether an object or value is there and, if asked, undamaged."""
-        if not verify:
-            return self.path(area, key).is_file()
+        if not (found := self.path(area, key).is_file()) or not verify:
+            return found
         try:
             self.object_path(key) if area == "objects" else self.get_value(key)
         except LostError:

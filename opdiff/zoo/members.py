@@ -7,7 +7,7 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from opdiff.diagnose.request import Request
@@ -57,6 +57,10 @@ class Member:
             output=output,
             fix=FixOptions(fp16=self.options.fp16),
         )
+
+    def without_secrets(self) -> "Member":
+        """A URL may hold a password or a signature."""
+        return replace(self, path=fetch.public(self.path), inputs=(), onnx=None)
 
     def is_covered_by(self, rule: Accepted) -> bool:
         return _fits((self.name, self.base_name), rule.model)

@@ -1,13 +1,16 @@
 """One sweep from start to finish. Its reports are true at every moment, however it ends."""
 
 import contextlib
+import math
+import queue
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Protocol
 
-from opdiff.errors import OpdiffError
+from opdiff.errors import OpdiffError, StoreError
 from opdiff.report import changes
 from opdiff.report.schema import Run
 from opdiff.report.sweep import RUNNING, Fault, ModelResult, RemoteInfo, Sweep, total
@@ -22,25 +25,30 @@ from opdiff.zoo.plan import Plan
 
 _REPORT_EVERY_S = 10
 _PUSH_EVERY_S = 30
+Done = Callable[[ModelResult | Exception], None]
 
 
 class Checker(Protocol):
     """Checks the models of a sweep. ``warnings`` are troubles that did not stop it."""
 
-    warnings: list[str]
+    @property
+    def warnings(self) -> list[str]: ...
 
-    def check(self, member: Member, known: list[Fault], run: str) -> ModelResult:
-        """``known`` are the model's faults in the sweep before, and ``run`` this sweep's id."""
+    def start(self, member: Member, known: list[Fault], done: Done) -> None:
+        """Begin a model, whose faults in the sweep before are ``known``.
+
+        ``done`` is called from any thread, with its result or with an error that ends the sweep.
+        """
 
     def recomputed(self) -> Collection[str]:
-        """The keys of the jobs that were run since this was last asked."""
+        """The keys of the jobs that were run so far."""
 
     def stop(self) -> None:
-        """End the check in progress, from another thread."""
+        """End the checks in progress, and begin no more."""
 
 
 @contextlib.contextmanager
-def _every(seconds: float | None, action: Callable[[], None]) -> Iterator[None]:
+def _every(seconds: float, action: Callable[[], None]) -> Iterator[None]:
     """Repeat an action in the background. Leaving in the usual way waits for it."""
     done = threading.Event()
 
@@ -62,19 +70,21 @@ class Night:
     ) -> None:
         self.plan, self.store, self.remote, self.checker = plan, store, remote, checker
         self.out, self.run = out, run
-        self.results: list[ModelResult] = []
+        self._results: dict[str, ModelResult] = {}
         self.warnings: list[str] = []
-        self._slot, self._overdue = key("sweep", plan.name), threading.Event()
+        self._slot, self._overdue = key("sweep", plan.name), False
         self._last = store.get("latest", self._slot)
         self._known = [Fault(**fault) for fault in self._last["faults"]] if self._last else []
 
-    def sweep(self, progress: Callable[[int, Member], None]) -> Sweep:
-        """``progress`` is told of each model before it is checked."""
+    @property
+    def results(self) -> list[ModelResult]:
+        """Those that have come, in the config's order."""
+        return [self._results[m.name] for m in self.plan.members if m.name in self._results]
+
+    def sweep(self, progress: Callable[[int, ModelResult], None]) -> Sweep:
+        """``progress`` is told of each result, and of how many there are with it."""
         try:
-            with (
-                _every(self.plan.config.deadline, self._time_up),
-                _every(_PUSH_EVERY_S, self._push),
-            ):
+            with _every(_PUSH_EVERY_S, self._push_new):
                 self._check_all(progress)
         except BaseException as error:
             cause = str(error) if isinstance(error, OpdiffError) else f"It ended with {error!r}."
@@ -85,15 +95,16 @@ class Night:
         # The report is on disk before the faults count as known, so that a kill loses no news.
         self.write()
         self._remember()
-        self._push()
+        if self.remote:
+            self.remote.publish(self.checker.recomputed())
         if (limit := self.plan.config.max_store) is not None:
             prune_store(self.store.root, limit, None)
         return self.write()
 
     def write(self, unfinished: str | None = None) -> Sweep:
         """Write the reports of the sweep as it stands."""
-        pending = [member.name for member in self.plan.members[len(self.results) :]]
-        if pending and self._overdue.is_set():
+        pending = [member.name for member in self.plan.members if member.name not in self._results]
+        if pending and self._overdue:
             unfinished = f"Its deadline passed with {count(len(pending), 'model')} unchecked."
         sweep = Sweep(
             name=self.plan.name, models=self.results, counts=total(self.results),
@@ -111,27 +122,45 @@ class Night:
         write_sweep(sweep, self.out)
         return sweep
 
-    def _check_all(self, progress: Callable[[int, Member], None]) -> None:
+    def _check_all(self, progress: Callable[[int, ModelResult], None]) -> None:
         self.write(RUNNING)
-        written = time.monotonic()
-        for number, member in enumerate(self.plan.members):
-            progress(number, member)
-            known = [fault for fault in self._known if fault.model == member.name]
-            result = self.checker.check(member, known, self.run.id)
-            if self._overdue.is_set():
-                return
-            self.results.append(result)
-            if time.monotonic() - written > _REPORT_EVERY_S:
-                self.write(RUNNING)
-                written = time.monotonic()
+        written, stopped = time.monotonic(), threading.Event()
+        deadline = written + (self.plan.config.deadline or math.inf)
+        arrived = queue.SimpleQueue[ModelResult | Exception]()
+        threading.Thread(target=self._start_all, args=[arrived.put, stopped], daemon=True).start()
+        try:
+            while len(self._results) < len(self.plan.members):
+                if (left := deadline - time.monotonic()) <= 0:
+                    self._overdue = True
+                    return
+                with contextlib.suppress(queue.Empty):
+                    if isinstance(found := arrived.get(timeout=min(left, 1)), Exception):
+                        raise found
+                    self._results[found.name] = found
+                    progress(len(self._results), found)
+                    if time.monotonic() - written > _REPORT_EVERY_S:
+                        self.write(RUNNING)
+                        written = time.monotonic()
+        finally:
+            stopped.set()
+            self.checker.stop()
 
-    def _time_up(self) -> None:
-        self._overdue.set()
-        self.checker.stop()
+    def _start_all(self, done: Done, stopped: threading.Event) -> None:
+        known = defaultdict(list)
+        for fault in self._known:
+            known[fault.model].append(fault)
+        try:
+            for member in self.plan.members:
+                if not stopped.is_set():
+                    self.checker.start(member, known[member.name], done)
+        except Exception as error:
+            done(error)
 
-    def _push(self) -> None:
-        if self.remote:
-            self.remote.publish(self.checker.recomputed())
+    def _push_new(self) -> None:
+        # A store that cannot be written ends the sweep through the checks themselves.
+        with contextlib.suppress(StoreError):
+            if self.remote:
+                self.remote.publish(self.checker.recomputed(), scan=False)
 
     def _unused(self) -> Iterator[str]:
         """Models that have gone, and rules that accept nothing."""

@@ -9,7 +9,7 @@ from opdiff import defaults
 from opdiff.errors import OpdiffError
 from opdiff.options import suggest
 from opdiff.program.model import Json
-from opdiff.store.dvc_repo import resolve_remote
+from opdiff.store.remote_settings import resolve_remote
 from opdiff.zoo.config import Config, read_config
 from opdiff.zoo.members import Member, expand
 
@@ -23,6 +23,14 @@ class Plan:
     members: list[Member]
     store: Path
     remote: Json | None
+
+    @property
+    def needs_gpu(self) -> bool:
+        return any(member.options.provider == "cuda" for member in self.members)
+
+    @property
+    def memory_budget(self) -> int | None:
+        return min(filter(None, (m.options.memory_budget for m in self.members)), default=None)
 
 
 def make_plan(

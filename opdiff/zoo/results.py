@@ -12,8 +12,10 @@ from opdiff.report.sweep import MODEL_FILE, ModelResult, summarise
 from opdiff.zoo.members import Member
 
 
-def _remove(out: Path, *names: str) -> None:
+def remove_stale(member: Member, out: Path, result: ModelResult, reported: bool) -> None:
     """What an earlier sweep wrote must not look current."""
+    names = [] if reported else [REPORT, "report.html"]
+    names += [MODEL_FILE, f"{MODEL_FILE}.data"] if member.fix and result.fix != "proved" else []
     for name in names:
         with contextlib.suppress(OSError):
             (out / name).unlink()
@@ -23,7 +25,6 @@ def result_of_check(
     member: Member, out: Path, check: Callable[[], Report], log: Callable[[str], None]
 ) -> tuple[ModelResult, Report | None]:
     """One broken model never stops the others, even where the cause is a bug of opdiff's."""
-    files = (MODEL_FILE, f"{MODEL_FILE}.data") if member.fix else ()
     try:
         report = check()
     except StoreError:
@@ -31,14 +32,13 @@ def result_of_check(
     except Exception as error:
         message = str(error) if isinstance(error, OpdiffError) else f"opdiff failed: {error!r}"
         log(message if isinstance(error, OpdiffError) else traceback.format_exc())
-        _remove(out, REPORT, "report.html", *files)
         result = ModelResult(name=member.name, verdict="error", summary=message)
         if isinstance(error, MachineError | MemoryError):
             result.verdict = "inconclusive"
+        remove_stale(member, out, result, reported=False)
         return result, None
-    if report.fix and not report.fix.files:
-        _remove(out, *files)
     result = summarise(member.name, report)
+    remove_stale(member, out, result, reported=True)
     for fault in result.faults:
         fault.accepted = fault.accepted or member.excuse(fault)
     return result, report

@@ -10,8 +10,8 @@ from opdiff.engine.host import _Child
 from opdiff.jobs.export import ExportCut, Recipe
 from opdiff.jobs.failure import Failure
 from opdiff.jobs.job import to_record
-from opdiff.store.dvc_repo import resolve_remote
 from opdiff.store.remote import Remote
+from opdiff.store.remote_settings import resolve_remote
 from opdiff.store.store import Store
 
 STEPS = ["dense", "tanh"]

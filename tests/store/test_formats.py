@@ -10,10 +10,10 @@ from opdiff.engine import records
 from opdiff.errors import OpdiffError
 from opdiff.jobs import builds
 from opdiff.report.changes import diff_runs
-from opdiff.report.files import read_report
+from opdiff.report.documents import read_report
 from opdiff.report.sweep import Sweep
-from opdiff.store.dvc_repo import resolve_remote
 from opdiff.store.remote import Remote
+from opdiff.store.remote_settings import resolve_remote
 from opdiff.store.store import Store
 
 RELEASED = sorted((ROOT / "tests" / "formats").iterdir())

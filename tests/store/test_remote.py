@@ -11,9 +11,9 @@ import pytest
 from helpers import chain, findings, run
 
 from opdiff.errors import OpdiffError
-from opdiff.store.dvc_repo import resolve_remote
 from opdiff.store.prune import prune_store
 from opdiff.store.remote import Remote
+from opdiff.store.remote_settings import resolve_remote
 from opdiff.store.store import Store
 
 STEPS = ["dense", "gelu~", "dense", "tanh"]

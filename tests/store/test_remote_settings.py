@@ -6,9 +6,9 @@ import pytest
 from helpers import run
 
 from opdiff.errors import OpdiffError
-from opdiff.store.dvc_repo import resolve_remote
 from opdiff.store.keys import key
 from opdiff.store.remote import Remote
+from opdiff.store.remote_settings import resolve_remote
 from opdiff.store.store import Store
 
 THEIRS = """\

@@ -23,15 +23,15 @@ class Scripted:
     def __init__(self, during):
         self.during, self.warnings, self.stopped = during, [], threading.Event()
 
-    def check(self, member, known, run):
+    def start(self, member, known, done):
         if member.name == "b":
             self.during(self)
         fault = Fault(model="bad", op="pd_op.gelu", kind="mismatch", accepted="known")
         faults, verdict = ([fault], "mismatch") if member.name == "bad" else ([], "match")
-        return ModelResult(name=member.name, verdict=verdict, summary="", faults=faults)
+        done(ModelResult(name=member.name, verdict=verdict, summary="", faults=faults))
 
     def recomputed(self):
-        return ()
+        return ["a" * 40]
 
     def stop(self):
         self.stopped.set()
@@ -49,7 +49,7 @@ def sweep(tmp_path):
             if remote:
                 remote.connect()
             night = Night(plan, store, remote, Scripted(during), tmp_path / "out", started)
-            return night.sweep(lambda number, member: None)
+            return night.sweep(lambda number, result: None)
 
     return run
 

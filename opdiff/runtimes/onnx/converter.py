@@ -3,7 +3,7 @@
 import contextlib
 import ctypes
 import importlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from unittest import mock
 
@@ -17,6 +17,8 @@ from opdiff.jobs.export import (
     ExportFiles,
     ExportModel,
     FindUnread,
+    Joined,
+    JoinWeights,
     Recipe,
     Unread,
     Written,
@@ -25,7 +27,7 @@ from opdiff.jobs.failure import FailedError
 from opdiff.jobs.load import ImportOnnx
 from opdiff.jobs.messages import tidy
 from opdiff.program.narrow import narrow
-from opdiff.program.weights import write_weights
+from opdiff.program.weights import Slot, write_weights
 from opdiff.runtimes.onnx import graphs, large
 from opdiff.runtimes.workspace import Workspace
 
@@ -35,40 +37,62 @@ _ANY_OPSET = 17
 
 def export_cut(workspace: Workspace, job: ExportCut) -> Export:
     program, weights = workspace.file("cut.json"), workspace.file("cut.pdiparams")
-    program.write_text(job.text)
     write_weights(weights, (workspace.store.get_value(key)[0] for key in job.weights))
-    return _export(workspace, program, weights if job.weights else None, job.recipe)
+    text = job.text.encode()
+    return _export(workspace, program, text, weights if job.weights else None, job)
 
 
 def export_model(workspace: Workspace, job: ExportModel) -> Export:
-    path = workspace.file("model.json")
-    path.write_bytes(workspace.store.get_object(job.program))
-    return _export(
-        workspace, path, Path(job.weights_file) if job.weights_file else None, job.recipe
-    )
+    weights = Path(job.weights_file) if job.weights_file else None
+    text = workspace.store.get_object(job.program)
+    return _export(workspace, workspace.file("model.json"), text, weights, job)
 
 
-def _export(workspace: Workspace, program: Path, weights: Path | None, recipe: Recipe) -> Export:
-    if recipe.narrowed:
-        program.write_text(narrow(program.read_bytes(), recipe.narrowed))
+def _to_detach(size: int, job: ExportCut | ExportModel) -> Callable[[Slot], bool] | None:
+    """Which weights to keep from the converter, if any."""
+    recipe, limit = job.recipe, job.converted_bytes
+    if size > recipe.inline_bytes:
+        return large.is_matrix
+    # An optimiser, and the conversion to float16, work on the weights themselves.
+    untouched = job.whole and recipe.optimizer == "none" and not recipe.fp16
+    return large.is_large_and_plain if untouched and limit is not None and size > limit else None
+
+
+def _export(
+    workspace: Workspace,
+    program: Path,
+    text: bytes,
+    weights: Path | None,
+    job: ExportCut | ExportModel,
+) -> Export:
+    recipe, store = job.recipe, workspace.store
+    program.write_bytes(narrow(text, recipe.narrowed).encode() if recipe.narrowed else text)
     rest, detached = weights, {}
-    if weights and weights.stat().st_size > recipe.inline_bytes:
-        detached = large.detach(program, weights, rest := workspace.file("rest.pdiparams"))
+    if weights and (chosen := _to_detach(weights.stat().st_size, job)):
+        detached = large.detach(program, weights, rest := workspace.file("rest.pdiparams"), chosen)
     content, optimized = _convert(workspace, program, rest, recipe)
     if not content:
         raise FailedError("export_error")
     content = _to_float16(workspace, content) if recipe.fp16 else content
-    model, external = onnx.load_from_string(content), []
+    model = onnx.load_from_string(content)
     if recipe.paired:
         graphs.declare_pairs(model.graph)
-        content = model.SerializeToString()
     if weights and detached:
-        external.append(workspace.store.put_object(weights))
-        large.attach(model, detached, external[0])
-        content = model.SerializeToString()
-    objects = [workspace.store.put_object(content), *external]
-    export = graphs.describe(model, objects, holds_weights=weights is not None)
-    return structs.replace(export, optimized=optimized)
+        large.attach(model, detached, weights, store)
+    if weights and job.whole:
+        large.move_out(model, store)
+    external = graphs.external_files(model)
+    content = model.SerializeToString() if external or recipe.paired else content
+    export = graphs.describe(model, [store.put_object(content), *external], weights is not None)
+    return structs.replace(export, optimized=optimized, attached=bool(detached))
+
+
+def join_weights(workspace: Workspace, job: JoinWeights) -> Joined:
+    model = onnx.load_from_string(workspace.store.get_object(job.export[0]))
+    for name in job.export[1:]:
+        workspace.store.object_path(name)
+    onnx.load_external_data_for_model(model, str(workspace.store.root / "objects"))
+    return Joined([workspace.store.put_object(model.SerializeToString())])
 
 
 @contextlib.contextmanager

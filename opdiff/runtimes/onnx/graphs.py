@@ -49,11 +49,15 @@ def label(node: NodeProto) -> str:
     return node.name or f"{node.op_type} -> {node.output[0]}"
 
 
+def tensors_of(graph: GraphProto) -> Iterator[TensorProto]:
+    """Its initializers, and the tensors that its own nodes hold."""
+    yield from graph.initializer
+    yield from (a.t for node in graph.node for a in node.attribute if a.HasField("t"))
+
+
 def has_float16(model: ModelProto) -> bool:
-    held = (a.t for node in model.graph.node for a in node.attribute if a.HasField("t"))
     casts = (a.i for node in model.graph.node for a in node.attribute if a.name == "to")
-    tensors = (tensor.data_type for tensor in (*model.graph.initializer, *held))
-    return TensorProto.FLOAT16 in (*casts, *tensors)
+    return TensorProto.FLOAT16 in (*casts, *(t.data_type for t in tensors_of(model.graph)))
 
 
 def describe(model: ModelProto, objects: Sequence[str], holds_weights: bool) -> Export:
@@ -103,11 +107,8 @@ def _inferred_shapes(model: onnx.ModelProto) -> Iterator[tuple[str, list[int]]]:
 
 
 def _external_tensors(model: ModelProto) -> Iterator[TensorProto]:
-    for graph in all_graphs(model.graph):
-        held = (a.t for node in graph.node for a in node.attribute if a.HasField("t"))
-        for tensor in (*graph.initializer, *held):
-            if tensor.data_location == TensorProto.EXTERNAL:
-                yield tensor
+    tensors = (tensor for graph in all_graphs(model.graph) for tensor in tensors_of(graph))
+    return (tensor for tensor in tensors if tensor.data_location == TensorProto.EXTERNAL)
 
 
 def external_files(model: ModelProto) -> list[str]:

@@ -1,0 +1,174 @@
+"""Look each model of a sweep up, and have those that changed checked: here, or on Dask."""
+
+import contextvars
+import functools
+import logging
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
+
+from prefect.context import serialize_context
+from prefect.utilities.annotations import quote
+
+from opdiff import unchanged
+from opdiff.diagnose.request import Request
+from opdiff.diagnose.stages import find_target
+from opdiff.engine.engine import Engine
+from opdiff.errors import MachineError, OpdiffError
+from opdiff.flows.monitor import Monitor
+from opdiff.flows.resources import Resources
+from opdiff.flows.zoo.model import check_member, show_model
+from opdiff.jobs.target import Target
+from opdiff.options import Options
+from opdiff.pipeline import finish
+from opdiff.report.schema import Report, Run
+from opdiff.report.sweep import Fault, ModelResult
+from opdiff.zoo import orders
+from opdiff.zoo.config import Share
+from opdiff.zoo.members import Member
+from opdiff.zoo.night import Done
+from opdiff.zoo.plan import Plan
+from opdiff.zoo.results import remove_stale, result_of_check
+
+if TYPE_CHECKING:
+    from opdiff.flows.cluster import Cluster
+    from opdiff.flows.zoo.farm import Farm
+    from opdiff.flows.zoo.worker import Answer
+
+_log = logging.getLogger(__name__).error
+
+
+def _fail(error: Exception) -> NoReturn:
+    raise error
+
+
+class Models:
+    """Make it in the sweep's flow. Its threads run in that flow's context."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        resources: Resources,
+        cluster: "Cluster | None",
+        monitor: Monitor,
+        out: Path,
+        run: Run,
+    ) -> None:
+        self.resources, self.monitor, self.out, self.run = resources, monitor, out, run
+        self._share = plan.config.share if plan.remote else Share(weights=False)
+        self._warnings, self._recomputed = list[str](), set[str]()
+        self._targets: dict[tuple[str, bool], Target] = {}
+        self._flow = contextvars.copy_context()
+        self._threads = ThreadPoolExecutor(resources.host.workers)
+        self._farm: Farm | None = None
+        if cluster:
+            from opdiff.flows.zoo import farm, worker
+
+            children = 1 if cluster.local and not plan.needs_gpu else None
+            shift = worker.Shift(run.id, serialize_context(), children, plan.memory_budget)
+            self._farm = farm.Farm(cluster, resources.store, shift, plan.config.max_store)
+
+    @property
+    def warnings(self) -> list[str]:
+        return [*self._warnings, *(self._farm.warnings if self._farm else ())]
+
+    def target(self, options: Options) -> Target:
+        if (which := (options.provider, options.tf32)) not in self._targets:
+            if self._farm and options.provider == "cuda":
+                self._targets[which] = self._farm.target(options)
+            else:
+                with self.resources.engine() as engine:
+                    self._targets[which] = find_target(engine, options)
+        return self._targets[which]
+
+    def start(self, member: Member, known: list[Fault], done: Done) -> None:
+        self._flow.copy().run(self._start, member, known, done)
+
+    def recomputed(self) -> set[str]:
+        return self._recomputed.copy()
+
+    def stop(self) -> None:
+        if self._farm:
+            self._farm.stop()
+        self.resources.host.close()
+        self._threads.shutdown(cancel_futures=True)
+
+    def _start(self, member: Member, known: list[Fault], done: Done) -> None:
+        store, out = self.resources.store, self.out / member.name
+        try:
+            request = member.request(store, out, self._warnings.append)
+            request = unchanged.keyed(request, self.target(member.options), Run.start(self.run.id))
+        except OpdiffError as error:
+            self._later(done, self._record_failure, member, known, error)
+            return
+        if report := unchanged.recall(store, request):
+            result, _ = result_of_check(member, out, lambda: finish(store, request, report), _log)
+            done(self._show(result, known, "Cached"))
+        elif self._farm and request.files:
+            parts = store, self.resources.fetch, member, request, known, self._share
+            gpu = member.options.provider == "cuda"
+            sent = self._farm.submit(member.name, gpu, lambda: orders.make_order(*parts))
+            sent.add_done_callback(
+                lambda answer: self._later(done, self._take, member, known, request, answer)
+            )
+        else:
+            self._later(done, self._check, member, known, request)
+
+    def _later(self, done: Done, work: Callable[..., ModelResult], *arguments: object) -> None:
+        def attempt() -> None:
+            try:
+                done(work(*arguments))
+            except Exception as error:
+                done(error)
+
+        try:
+            self._threads.submit(self._flow.copy().run, attempt)
+        except RuntimeError:
+            _log("A model came back after the sweep had stopped.")
+
+    def _check(self, member: Member, known: list[Fault], request: Request) -> ModelResult:
+        def note(engine: Engine) -> None:
+            self._recomputed.update(engine.ran)
+            if engine.records:
+                orders.note_work(engine.store, member.name, engine.records)
+
+        resources = self.resources.with_after(note)
+        watched = functools.partial(resources.check, request)
+        plain = functools.partial(resources.check_plainly, request)
+        return check_member(self.monitor, member, self.out / member.name, known, watched, plain)
+
+    def _record_failure(self, member: Member, known: list[Fault], error: Exception) -> ModelResult:
+        fail: Callable[[], Report] = functools.partial(_fail, error)
+        return check_member(self.monitor, member, self.out / member.name, known, fail, fail)
+
+    def _take(
+        self, member: Member, known: list[Fault], request: Request, sent: "Future[Answer]"
+    ) -> ModelResult:
+        from opdiff.flows.zoo.farm import NoWorkerError
+
+        error = sent.exception()
+        if isinstance(error, NoWorkerError):
+            if member.options.provider != "cuda":
+                return self._check(member, known, request)
+            error = MachineError("No Dask worker with a GPU was left to check it.")
+        if isinstance(error, OpdiffError):
+            # A worker's full disk must not stop the sweep, as the coordinator's own would.
+            error = MachineError(str(error))
+        if isinstance(error, Exception):
+            return self._record_failure(member, known, error)
+        answer, delivery = sent.result(), sent.result().delivery
+        remove_stale(member, self.out / member.name, delivery.result, delivery.report is not None)
+        orders.take_delivery(self.resources.store, request, delivery)
+        self._recomputed.update(delivery.ran)
+        self.resources.task_runs.update(answer.task_runs)
+        result = delivery.result
+        return result if answer.watched else self._show(result, known, None)
+
+    def _show(self, result: ModelResult, known: list[Fault], green: str | None) -> ModelResult:
+        def show() -> None:
+            self.resources.count_task_run()
+            show_model(result.name, quote(result), quote(known), green, return_state=True)
+
+        self.monitor.attempt(show)
+        return result

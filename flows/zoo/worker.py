@@ -1,0 +1,99 @@
+"""What a Dask worker runs for a sweep. Its store is `$OPDIFF_STORE`, or the default one."""
+
+import contextlib
+import functools
+import threading
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+from uuid import UUID
+
+from prefect.context import hydrated_context
+
+from opdiff import defaults
+from opdiff.diagnose.stages import find_target
+from opdiff.engine.engine import Engine
+from opdiff.engine.host import Host
+from opdiff.flows.monitor import Monitor, impatient
+from opdiff.flows.resources import Resources
+from opdiff.flows.zoo.model import check_member
+from opdiff.jobs.target import Target
+from opdiff.options import Options
+from opdiff.store import parcels
+from opdiff.store.parcels import Part, Span
+from opdiff.store.prune import prune_store
+from opdiff.store.store import Store
+from opdiff.zoo.orders import Delivery, Order
+from opdiff.zoo.workshop import Workshop
+
+_hosts: dict[str, Host] = {}
+_guard = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Shift:
+    """What holds for all orders of a sweep. ``context`` is its flow run's, as Prefect sends it."""
+
+    run: str
+    context: dict[str, Any] | None
+    children: int | None
+    memory_budget: int | None
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A model is ``watched`` if Prefect has a subflow for it."""
+
+    delivery: Delivery
+    watched: bool
+    task_runs: Counter[UUID]
+
+
+def _store() -> Store:
+    return Store.open(defaults.store())
+
+
+def _host(shift: Shift) -> Host:
+    with _guard:
+        return _hosts.setdefault(shift.run, Host(shift.children, shift.memory_budget))
+
+
+def lacking(parts: list[Part]) -> list[Part]:
+    return parcels.lacking(_store(), parts)
+
+
+def receive(parcel: list[Span], contents: list[bytes], transfer: str) -> None:
+    parcels.write(_store(), parcel, contents, transfer)
+
+
+def hand_over(parcel: list[Span]) -> list[bytes]:
+    return parcels.read(_store(), parcel, {})
+
+
+def target(shift: Shift, options: Options) -> Target:
+    with Engine(_store(), _host(shift)) as engine:
+        return find_target(engine, options)
+
+
+def carry_out(shift: Shift, order: Order) -> Answer:
+    monitor = Monitor(lost=shift.context is None)
+    with (
+        Workshop.open(store := _store(), order) as workshop,
+        hydrated_context(shift.context) if shift.context else contextlib.nullcontext(),
+        impatient(),
+    ):
+        resources = Resources(store, _host(shift), after=workshop.note_engine)
+        watched = functools.partial(workshop.check, resources.check)
+        plain = functools.partial(workshop.check, resources.check_plainly)
+        result = check_member(monitor, order.member, workshop.out, order.known, watched, plain)
+        return Answer(workshop.delivery(result), not monitor.lost, resources.task_runs)
+
+
+def end_shift(run: str, max_store: int | None) -> None:
+    """End the sweep's children, also those that are busy, and keep the store within its cap."""
+    with _guard:
+        host = _hosts.pop(run, None)
+    if host:
+        host.close()
+        if max_store is not None:
+            prune_store(_store().root, max_store, None)

@@ -1,0 +1,15 @@
+"""The files of one check's report."""
+
+from pathlib import Path
+
+from opdiff.report.files import REPORT
+from opdiff.report.html import render_report
+from opdiff.report.schema import Report
+
+
+def documents(report: Report) -> dict[str, str]:
+    return {"report.html": render_report(report), REPORT: report.model_dump_json(indent=1)}
+
+
+def read_report(path: Path) -> Report:
+    return Report.read(path / REPORT if path.suffix != ".json" or path.is_dir() else path)

@@ -1,0 +1,143 @@
+"""What the coordinator sends a worker for one model, and what it takes from the answer.
+
+A worker has a store of its own. An order lists the model's files and the work of its last check,
+and the worker is sent what it lacks of those. Activations stay where they were made.
+"""
+
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from opdiff import unchanged
+from opdiff.diagnose.request import Request
+from opdiff.engine.engine import Fetch
+from opdiff.errors import OpdiffError
+from opdiff.pipeline import finish
+from opdiff.report.files import LOG, copy_files, write_files
+from opdiff.report.schema import Report
+from opdiff.report.sweep import Fault, ModelResult
+from opdiff.store import parcels
+from opdiff.store.keys import key
+from opdiff.store.parcels import Part
+from opdiff.store.store import REDONE, Area, Store
+from opdiff.zoo.config import Share
+from opdiff.zoo.members import Member
+
+
+@dataclass(frozen=True)
+class Order:
+    """``request`` has the coordinator's paths, and ``share`` says what it wants back."""
+
+    member: Member
+    request: Request
+    known: list[Fault]
+    parts: list[Part]
+    share: Share
+
+    @property
+    def user_files(self) -> dict[str, Path]:
+        return {name: Path(path) for path, name in self.request.files.items()}
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """``files`` names the object for each file in the output folder, and ``ran`` the jobs run.
+
+    ``records`` are those that the report rests on. It is ``settled`` if another try would give it
+    too. ``parts`` are all that the coordinator may want.
+    """
+
+    result: ModelResult
+    report: str | None = None
+    settled: bool = False
+    records: list[str] = field(default_factory=list)
+    ran: list[str] = field(default_factory=list)
+    files: dict[str, str] = field(default_factory=dict)
+    parts: list[Part] = field(default_factory=list)
+    log: str = ""
+
+
+def note_work(store: Store, name: str, records: Iterable[str]) -> None:
+    """List a model's records where a remote shares them, so that any worker can be given them."""
+    listed, slot = sorted(records), key("work of", name)
+    store.put("records", listing := key("work", listed), {"keys": listed})
+    if (store.get("latest", slot) or {}).get("listing") != listing:
+        store.put("latest", slot, {"time": time.time(), "listing": listing})
+
+
+def parts_of(
+    store: Store, name: str, records: Iterable[str], share: Share, fetch: Fetch | None = None
+) -> Iterator[Part]:
+    """These records with their files, and what the model's next run is compared with."""
+    wanted: dict[tuple[Area, str], None] = {("latest", key("model", name)): None}
+    for listed in records:
+        if fetch and not store.holds("records", listed):
+            fetch("records", listed)
+        if (record := store.get("records", listed)) is None:
+            continue
+        places: list[tuple[Area, str]] = [("records", listed)]
+        places += [("private", listed)] if record.get("has_private") else []
+        if share.weights or not record.get("holds_weights"):
+            places += [("objects", file) for file in record.get("objects", ())]
+        places += [("values", ref[0]) for ref in record.get("refs", ())] if share.values else []
+        wanted.update(dict.fromkeys(places))
+    for area, listed in wanted:
+        if fetch and area == "objects" and not store.holds(area, listed):
+            fetch(area, listed)
+        yield from filter(None, [parcels.describe(store, area, listed)])
+
+
+def _absolute(path: Path) -> Path:
+    return path.resolve() if ".." in path.parts else path.absolute()
+
+
+def make_order(
+    store: Store,
+    fetch: Fetch | None,
+    member: Member,
+    request: Request,
+    known: list[Fault],
+    share: Share,
+) -> Order:
+    listing = (store.get("latest", key("work of", member.name)) or {}).get("listing")
+    if listing and fetch and not store.holds("records", listing):
+        fetch("records", listing)
+    records = (store.get("records", listing) or {}).get("keys", []) if listing else []
+    parts = list(parts_of(store, member.name, records, Share(), fetch))
+    try:
+        parts += [
+            Part("objects", k, Path(path).stat().st_size) for path, k in request.files.items()
+        ]
+    except OSError as error:
+        raise OpdiffError(f"Cannot read {error.filename}: {error.strerror}.") from None
+    places = {
+        name: _absolute(path)
+        for name in ("model", "onnx", "out", "output")
+        if (path := getattr(request, name))
+    }
+    sent = replace(
+        request,
+        inputs=[_absolute(Path(str(source))) for source in request.sources],
+        files={str(_absolute(Path(path))): name for path, name in request.files.items()},
+        key=None,
+        **places,  # type: ignore[arg-type]
+    )
+    return Order(member.without_secrets(), sent, known, list(dict.fromkeys(parts)), share)
+
+
+def take_delivery(store: Store, request: Request, delivery: Delivery) -> None:
+    """Write what a check here would have. The store must hold the delivery's parts."""
+    assert request.out is not None and request.name is not None
+    write_files(request.out, {LOG: delivery.log})
+    if delivery.report is None:
+        return
+    for name, content in delivery.files.items():
+        copy_files({request.out / name: store.object_path(content)})
+    for name in delivery.ran if request.redo else ():
+        store.write(store.root / REDONE / name)
+    report = Report.model_validate_json(delivery.report)
+    if delivery.settled:
+        unchanged.remember(store, request, report, delivery.records)
+    note_work(store, request.name, delivery.records)
+    finish(store, request, report)
