@@ -93,10 +93,11 @@ class Dispatcher:
             with contextlib.suppress(OSError):
                 os.truncate(self._log, 0)
             try:
+                # Prefect prints tracebacks to stdout when the server is lost, and logs that too.
                 process = subprocess.Popen(
                     [sys.executable, "-P", "-m", _CHILD, str(run), self._log],
                     stdin=subprocess.PIPE, pass_fds=[lock.fileno()], env={**os.environ, **own},
-                    start_new_session=True,
+                    stdout=subprocess.DEVNULL, start_new_session=True,
                 )  # fmt: skip
             except OSError as error:
                 self._close(run, Crashed(message=f"Its process did not start: {error}."))
