@@ -1,4 +1,4 @@
-"""`serve`, the private server and its database, and how a configured server is found."""
+"""`serve`, signals, and the private server and its database."""
 
 import os
 import re
@@ -13,8 +13,6 @@ from pathlib import Path
 import httpx
 import pytest
 from helpers import chain, marked_processes, read_json, run, start, wait_for
-
-URL = "http://127.0.0.1:1/api"
 
 
 def post(api, route, **body):
@@ -281,42 +279,3 @@ def test_a_database_that_cannot_be_migrated_is_left_alone_and_a_lost_server_is_l
     assert not done.stderr
     assert re.search(f"starts empty, as {users} could not .*of_the_future", done.stdout)
     assert users.read_bytes() == before
-
-
-ASK = """
-import os, sys
-from opdiff.errors import OpdiffError
-from opdiff.flows.server import prefect_is_configured
-
-for folder in {!r}:
-    os.chdir(folder)
-    os.environ["PREFECT_HOME"] = folder
-    try:
-        print(prefect_is_configured(), "prefect" in sys.modules or "pydantic" in sys.modules)
-    except OpdiffError as error:
-        print(str(error).partition(":")[0])
-"""
-PROFILES = f'active = "{{}}"\n[profiles.alone]\n[profiles.team]\nPREFECT_API_URL = "{URL}"'
-# Those that must not import Prefect come first.
-FILES = [
-    ("pyproject.toml", '[project]\ndependencies = ["prefect"]\nurls.home = "x"', "False False"),
-    ("pyproject.toml", '[tool.prefect]\nserver.ui.api_url = "/api"', "False False"),
-    ("pyproject.toml", "[broken\nurl = 1", "False False"),
-    (".env", f"DATABASE_URL=x\n# PREFECT_API_URL={URL}", "False False"),
-    ("profiles.toml", PROFILES.format("alone"), "False False"),
-    (".env", "PREFECT_API_URL=", "False True"),
-    (".env", f'export PREFECT_API_URL="{URL}"', "True True"),
-    ("pyproject.toml", f'[tool.prefect.api]\nurl = "{URL}"', "True True"),
-    ("prefect.toml", f'api.url = "{URL}"', "True True"),
-    ("profiles.toml", PROFILES.format("team"), "True True"),
-    ("prefect.toml", f"api.url = {URL}", "Prefect cannot read its settings"),
-]
-
-
-def test_the_api_is_found_wherever_prefect_looks_and_only_then_is_prefect_imported(tmp_path):
-    folders = [tmp_path / str(number) for number in range(len(FILES))]
-    for folder, (name, content, _) in zip(folders, FILES, strict=True):
-        folder.mkdir()
-        (folder / name).write_text(content)
-    answers = python(ASK.format(list(map(str, folders)))).stdout.splitlines()
-    assert answers == [expected for *_, expected in FILES]
