@@ -75,6 +75,8 @@ def simulate(scratch: Path, url: str, options: dict[str, str], given: argparse.N
         "| Nights | Records | Manifests | Connect, same store | Connect, new store | Then a fetch "
         "| Push | Slowest push | Scan | First scan |\n" + "|---" * 10 + "|"
     )
+    for model in range(MODELS):
+        remote_of("own").store.put("latest", key(model), {"time": time.time()})
     everything: list[str] = []
     pushes: list[float] = []
     for night in range(1, given.nights + 1):
@@ -86,8 +88,8 @@ def simulate(scratch: Path, url: str, options: dict[str, str], given: argparse.N
         assert (remote.transfer.warnings, remote.transfer.pushed) == ([], len(recomputed))
         everything += recomputed
         if night in (*SHOWN_NIGHTS, given.nights):
-            same = statistics.median(milliseconds(remote_of("own").connect) for _ in range(5))
-            new = statistics.median(milliseconds(new_store().connect) for _ in range(5))
+            same = min(milliseconds(remote_of("own").connect) for _ in range(9))
+            new = min(milliseconds(new_store().connect) for _ in range(9))
             (reader := new_store()).connect()
             fetch = milliseconds(reader.fetch, "records", everything[0])
             assert all(reader.fetch("records", name) for name in random.sample(everything, 20))
