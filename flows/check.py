@@ -1,6 +1,6 @@
 """The check of one model, and its repair, as Prefect flows."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,6 @@ from opdiff.flows.artifacts import publish_culprits
 from opdiff.flows.history import await_history, result_of
 from opdiff.flows.resources import Local, Resources
 from opdiff.options import FixOptions, Options
-from opdiff.program.inputs import Source
 from opdiff.report import facts
 from opdiff.report.schema import Report
 
@@ -30,14 +29,18 @@ def check_flow(
     redo: bool,
     output: Path | None,
     fix: FixOptions,
-    inputs: Local[Source | Sequence[Source] | None],
+    request: Local[Request],
     resources: Local[Resources],
 ) -> "State[Any]":
-    """Check one model, and mend it if there is an output to write."""
-    request = Request(
-        model, options, inputs.value, onnx, out, None, keep_exports, redo, output, fix
-    )
-    report = resources.value.check(request)
+    """Check one model, and mend it if there is an output to write.
+
+    The request stays local, as it may hold arrays. The parameters before it show it in the UI.
+    """
+    asked = replace(
+        request.value, model=model, options=options, onnx=onnx, out=out, keep_exports=keep_exports,
+        redo=redo, output=output, fix=fix,
+    )  # fmt: skip
+    report = resources.value.check(asked)
     publish_culprits(name, report)
     word, summary = facts.headline(report)
     if report.exit_code == 0:
@@ -50,9 +53,9 @@ fix_flow = check_flow.with_options(name="opdiff-fix")
 
 def check_in_flow(request: Request, resources: Resources) -> Report:
     state = (fix_flow if request.output else check_flow)(
-        request.model.resolve().name, request.model, request.options, request.onnx, request.out,
-        request.keep_exports, request.redo, request.output, request.fix, Local(request.inputs),
-        Local(resources), return_state=True,
+        Path(request.name or request.model.resolve()).name, request.model, request.options,
+        request.onnx, request.out, request.keep_exports, request.redo, request.output, request.fix,
+        Local(request), Local(resources), return_state=True,
     )  # fmt: skip
     await_history(resources.task_runs)
     return result_of(state, Report)

@@ -170,14 +170,6 @@ def _health_problem(timeout: float) -> Exception | None:
             return error
 
 
-def flush_logs() -> None:
-    from prefect.events.worker import EventsWorker
-    from prefect.logging.handlers import APILogWorker
-
-    APILogWorker.drain_all(timeout=10)
-    EventsWorker.drain_all(timeout=30)
-
-
 @contextlib.contextmanager
 def logging_to(file: Path | None) -> Iterator[None]:
     """Keep Prefect's and Dask's own logs off the terminal."""

@@ -3,19 +3,26 @@
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, Protocol
 
-from opdiff import defaults
+from opdiff import defaults, live
 from opdiff.diagnose.request import Request
 from opdiff.engine.host import Host
-from opdiff.launch import run_check
+from opdiff.launch import localised, run_check
 from opdiff.options import FIX_OPSET, make_fix_options, make_options
 from opdiff.program.inputs import Source
 from opdiff.report.schema import Report
+from opdiff.store.store import Store
+
+
+class Layer(Protocol):
+    """A `paddle.nn.Layer`, which opdiff does not import."""
+
+    def sublayers(self) -> Any: ...
 
 
 def check(
-    model: str | PathLike[str],
+    model: str | PathLike[str] | Layer,
     inputs: Source | Sequence[Source] | None = None,
     *,
     onnx: str | PathLike[str] | None = None,
@@ -42,12 +49,16 @@ def check(
     workers: int | None = None,
     prefect: bool | None = None,
     redo: bool = False,
+    probe_samples: int | None = None,
+    input_spec: Sequence[object] | None = None,
 ) -> Report:
     """Check a Paddle model's ONNX export, and return the report.
 
-    ``inputs`` is a path, an array, a dict of arrays, or a list of these with one for each sample;
-    without it, inputs are generated. Reports are written only if ``out`` is given. The other
-    arguments are the flags of `opdiff check`, and None leaves one at its default.
+    ``model`` is a path, an archive, a URL, or a Layer. ``inputs`` is a path, an array, a dict of
+    arrays, or a list of these with one for each sample; without it, inputs are generated. A Layer
+    needs them, and is saved with ``input_spec`` or else with a dynamic batch. Reports are written
+    only if ``out`` is given. The other arguments are the flags of `opdiff check`, and None leaves
+    one at its default.
 
     A wrong export is a verdict, not an exception. Bad input raises OpdiffError.
     """
@@ -56,20 +67,16 @@ def check(
         tolerance=tolerance, op_tolerances=op_tolerances, seed=seed, shapes=shapes, ranges=ranges,
         vary_shapes=vary_shapes, strategy=strategy, ops=ops, iterations=iterations, repeat=repeat,
         remedies=remedies, timeout=timeout, memory_budget=memory_budget,
+        probe_samples=probe_samples,
     )  # fmt: skip
-    request = Request(
-        Path(model),
-        options,
-        inputs,
-        Path(onnx) if onnx else None,
-        Path(out) if out else None,
-        redo=redo,
-    )
-    return _run(request, store, workers, prefect)
+    root = Path(store) if store else defaults.store()
+    places = _places(root, model, inputs, onnx, input_spec)
+    request = Request(options=options, out=Path(out) if out else None, redo=redo, **places)
+    return _run(request, root, workers, prefect)
 
 
 def fix(
-    model: str | PathLike[str],
+    model: str | PathLike[str] | Layer,
     output: str | PathLike[str],
     inputs: Source | Sequence[Source] | None = None,
     *,
@@ -92,6 +99,8 @@ def fix(
     workers: int | None = None,
     prefect: bool | None = None,
     redo: bool = False,
+    probe_samples: int | None = None,
+    input_spec: Sequence[object] | None = None,
 ) -> Report:
     """Write an ONNX file of a Paddle model that is proved right, and return the report.
 
@@ -102,16 +111,25 @@ def fix(
         opset=FIX_OPSET if opset is None else opset, provider=provider, tf32=tf32,
         tolerance=tolerance, op_tolerances=op_tolerances, seed=seed, shapes=shapes, ranges=ranges,
         iterations=iterations, remedies=False, timeout=timeout, memory_budget=memory_budget,
+        probe_samples=probe_samples,
     )  # fmt: skip
+    root = Path(store) if store else defaults.store()
     request = Request(
-        Path(model), options, inputs, out=Path(out) if out else None, redo=redo,
-        output=Path(output), fix=make_fix_options(fp16=fp16, end_before=end_before, pin=pin),
+        options=options, out=Path(out) if out else None, redo=redo, output=Path(output),
+        fix=make_fix_options(fp16=fp16, end_before=end_before, pin=pin),
+        **_places(root, model, inputs, None, input_spec),
     )  # fmt: skip
-    return _run(request, store, workers, prefect)
+    return _run(request, root, workers, prefect)
 
 
-def _run(
-    request: Request, store: str | PathLike[str] | None, workers: int | None, prefect: bool | None
-) -> Report:
+def _places(
+    store: Path, model: object, inputs: object, onnx: object, input_spec: Sequence[object] | None
+) -> dict[str, Any]:
+    if live.is_layer(model):
+        model, inputs = live.save_layer(Store.open(store), model, inputs, input_spec)
+    return localised(store, model, inputs, onnx)
+
+
+def _run(request: Request, store: Path, workers: int | None, prefect: bool | None) -> Report:
     with Host(workers, request.options.memory_budget) as host:
-        return run_check(request, Path(store) if store else defaults.store(), host, prefect=prefect)
+        return run_check(request, store, host, prefect=prefect)

@@ -1,13 +1,17 @@
 """Start work on one model from a plain process: directly, or as a Prefect flow."""
 
+import sys
 from collections.abc import Callable
+from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from opdiff import unchanged
 from opdiff.diagnose.request import Request
 from opdiff.diagnose.stages import find_target
 from opdiff.engine.engine import Engine, Progress
 from opdiff.engine.host import Host
+from opdiff.errors import OpdiffError
 from opdiff.flows.server import logging_to, prefect_api
 from opdiff.flows.settings import prefect_is_configured
 from opdiff.pipeline import check_model, finish
@@ -15,7 +19,32 @@ from opdiff.probe.model import load_model
 from opdiff.program.graph import Graph, parse_graph
 from opdiff.program.locate import locate
 from opdiff.report.schema import Report
+from opdiff.store import fetch, unpack
 from opdiff.store.store import Store
+
+
+def localised(store: Path, model: object, inputs: Any, onnx: object = None) -> dict[str, Any]:
+    """A request's fields for these, with archives unpacked and URLs downloaded into the store."""
+    origins = {}
+
+    def local(source: Any) -> Any:
+        if not isinstance(source, str | PathLike):
+            return source
+        text = str(source).removeprefix("file://")
+        if not (fetch.is_url(text) or text.lower().endswith(unpack.SUFFIXES)):
+            return Path(text)
+        path = fetch.localise(Store.open(store), text, lambda said: print(said, file=sys.stderr))
+        origins[str(path)] = fetch.public(text)
+        return path
+
+    if not isinstance(model, str | PathLike):
+        raise OpdiffError(
+            f"A model is a path, a URL or a paddle.nn.Layer, not {type(model).__name__}."
+        )
+    path = local(model)
+    sources = list(map(local, inputs)) if isinstance(inputs, list | tuple) else local(inputs)
+    fields = {"model": path, "inputs": sources, "onnx": local(onnx or None), "origins": origins}
+    return fields | {"name": origins.get(str(path))}
 
 
 def run_check(
@@ -49,9 +78,9 @@ def run_check(
             return check_in_flow(request, Resources(opened, host, cluster, progress=progress))
 
 
-def read_graph(path: Path, store: Path) -> Graph:
+def read_graph(model: str, store: Path) -> Graph:
     """A model's program alone. Only a legacy model needs Paddle, its weights and the store."""
-    files = locate(path)
+    files = locate(path := localised(store, model, None)["model"])
     if not files.legacy:
         return parse_graph(files.program.read_bytes(), files.program)
     with Host(1) as host, Engine(Store.open(store), host) as engine:

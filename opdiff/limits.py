@@ -4,6 +4,7 @@ MAX_OPS = 500_000
 MAX_NESTING = 64
 MAX_LOOP_ITERATIONS = 1_000_000
 MAX_GENERATED_BYTES = 4 * 2**30
+MAX_IMAGE_PIXELS = 2**26
 MAX_UNPACKED_BYTES = 64 * 2**30
 MAX_ARCHIVE_MEMBERS = 100_000
 
@@ -33,3 +34,5 @@ MAX_REPAIR_ROUNDS = 5
 # `fix` goes on adding samples while all of them together stay within both of these.
 SAMPLED_STEPS = 700
 SAMPLED_ELEMENTS = 2**22
+# Of more photographs than this, ops are probed on this many, and outputs compared on all.
+PROBED_PHOTOGRAPHS = 4

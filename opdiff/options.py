@@ -103,6 +103,7 @@ class Options(BaseModel):
     shapes: dict[str, Shape] = {}
     ranges: dict[str, Annotated[tuple[float, float], BeforeValidator(parse_range)]] = {}
     vary_shapes: bool = False
+    probe_samples: Annotated[int, Field(ge=1)] | None = None
     strategy: Strategy = "all"
     ops: Annotated[tuple[str, ...], BeforeValidator(_split)] = ()
     iterations: int = Field(default=100, ge=1)

@@ -64,8 +64,9 @@ def _check(engine: Engine, request: Request, stages: Stages, repair: RepairStage
         save_exports(engine, diagnosis.exports(), request.keep_exports)
     if request.output:
         mended = repair(engine, diagnosis)
-        written = outcome.deliver(engine, mended.file, request.output) if mended.file else []
-        fields = outcome.fix_fields(mended, written)
+        file = mended.whole and mended.whole.export
+        written = outcome.deliver(engine, file, request.output) if file else []
+        fields = outcome.fix_fields(mended, written, len(diagnosis.recording.samples))
     else:
         fields = outcome.dry_run(diagnosis)
     return report_of(diagnosis).model_copy(update=fields)

@@ -18,6 +18,7 @@ from opdiff.jobs.builds import builds
 from opdiff.jobs.export import Recipe
 from opdiff.jobs.own_build import own_build
 from opdiff.jobs.target import Target
+from opdiff.program.images.toolkits import config_beside
 from opdiff.program.locate import locate
 from opdiff.program.model import Json
 from opdiff.report.schema import Report, Run
@@ -44,7 +45,7 @@ def _with_external_data(onnx: Path) -> Iterator[Path]:
 
 def _files_read(request: Request) -> Iterator[Path]:
     files = locate(request.model)
-    yield from filter(None, [files.program, files.weights])
+    yield from filter(None, [files.program, files.weights, config_beside(files.program)])
     if files.legacy and files.weights is None:
         yield from sorted(filter(Path.is_file, files.program.parent.iterdir()))
     for source in request.sources:
@@ -79,7 +80,7 @@ def keyed(request: Request, target: Target, run: Run) -> Request:
         str(p) for p in (Path.cwd(), request.model, request.onnx, request.out, request.output)
     ]
     tools = builds(), Recipe(options.opset, options.optimize).key, own_build(everything=True)
-    whole = key("check", files, sources, settings, target.key_parts, places, tools)
+    whole = key("check", files, sources, settings, target.key_parts, places, request.origins, tools)
     return replace(request, files=files, key=whole)
 
 

@@ -77,7 +77,11 @@ def check(host, tmp_path_factory):
     """Check a folder on warm children, with a new store unless one is given."""
 
     def run(folder, *, store=None, inputs=None, onnx=None, out=None, remote=None, **options):
-        own = {key: options.pop(key) for key in ("redo", "output", "fix") if key in options}
+        own = {
+            key: options.pop(key)
+            for key in ("redo", "output", "fix", "keep_exports")
+            if key in options
+        }
         if inputs is None and (Path(folder) / "inputs.npz").exists():
             inputs = folder / "inputs.npz"
         options = make_options(**{"opset": 17, "remedies": False, **options})

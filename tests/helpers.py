@@ -66,20 +66,21 @@ def read_json(path):
     return json.loads(Path(path).read_text(encoding="utf-8"))
 
 
-def chain(folder, steps, *, layer="", seeds=None):
-    """Save x -> steps -> output, on rows of 8.
+def chain(folder, steps, *, layer="", seeds=None, width=8):
+    """Save x -> steps -> output, on rows of this width.
 
     A step is ``dense``, the name of a unary op, ``gelu~`` for the approximate gelu that is exported
     wrongly, or ``("elu", alpha)``. ``seeds`` gives the weights of the nth dense step another seed.
     """
-    ops, weights, value = [spell.data(1, "x", ROWS)], {}, 1
+    rows, square = Type("tensor", "float32", (-1, width)), (width, width)
+    ops, weights, value = [spell.data(1, "x", rows)], {}, 1
     for step in steps:
         operands, attributes = [value], []
         if step == "dense":
             name, seed = f"dense_{len(weights)}.w_0", (seeds or {}).get(len(weights), len(weights))
-            weights[name] = np.random.default_rng(seed).standard_normal((8, 8), "float32") / 2
+            weights[name] = np.random.default_rng(seed).standard_normal(square, "float32") / 2
             value += 1
-            ops.append(spell.parameter(value, name, Type("tensor", "float32", (8, 8))))
+            ops.append(spell.parameter(value, name, Type("tensor", "float32", square)))
             step, operands = "matmul", [*operands, value]
             attributes = [spell.attribute(f"transpose_{k}", "0.a_bool", False) for k in "xy"]
         elif step in ("gelu", "gelu~"):
@@ -89,12 +90,14 @@ def chain(folder, steps, *, layer="", seeds=None):
         if layer:
             attributes.append(spell.attribute("struct_name", "0.a_str", layer))
         value += 1
-        ops.append(spell.op(f"1.{step}", operands, {value: ROWS}, *attributes))
-    ops.append(spell.fetch(value, value + 1, "out", 0, ROWS))
+        ops.append(spell.op(f"1.{step}", operands, {value: rows}, *attributes))
+    ops.append(spell.fetch(value, value + 1, "out", 0, rows))
     folder.mkdir(parents=True, exist_ok=True)
     header = {"magic": "pir", "trainable": True, "version": 4}
     (folder / "inference.json").write_text(spell.document(header, ops))
     if weights:
         write_weights(folder / "inference.pdiparams", (weights[name] for name in sorted(weights)))
-    np.savez(folder / "inputs.npz", x=np.random.default_rng(9).standard_normal((4, 8), "float32"))
+    np.savez(
+        folder / "inputs.npz", x=np.random.default_rng(9).standard_normal((4, width), "float32")
+    )
     return folder

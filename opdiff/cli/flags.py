@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 Model = Annotated[
-    Path, Argument(help="The model's folder, its .json or .pdmodel, or their prefix.")
+    str, Argument(help="The model's folder, its .json or .pdmodel, an archive, or a URL of one.")
 ]
 Earlier = Annotated[Path, Argument(help="The --out folder of an earlier check.")]
 OpId = Annotated[int, Argument(help="An op's id, as the report and `opdiff index` give it.")]
@@ -28,8 +28,12 @@ Redo = Annotated[
     bool, Option("--redo", help="Do all of the work again, and replace what was stored.")
 ]
 Inputs = Annotated[
-    list[Path] | None,
-    Option(help="An .npz, an .npy or a folder of them; may be repeated.  [default: generated]"),
+    list[str] | None,
+    Option(help="An image, an .npz, an .npy or a folder; may be repeated.  [default: generated]"),
+]
+ProbeSamples = Annotated[
+    int | None,
+    Option(help="Probe ops on this many samples, the worst.  [default: 4 images; all arrays]"),
 ]
 Repeated = list[str] | None
 Shape = Annotated[Repeated, Option(help="NAME=1,3,224,224 for a generated input.")]

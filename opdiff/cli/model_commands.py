@@ -29,12 +29,13 @@ def check(
     opset: Annotated[
         int | None, Option(help="The opset, raised where needed.  [default: 9]")
     ] = None,
-    onnx: Annotated[Path | None, Option(help="Check this file instead of a new export.")] = None,
+    onnx: Annotated[str | None, Option(help="Check this file instead of a new export.")] = None,
     store: flags.Store = None,
     out: flags.Out = defaults.OUT,
     shape: flags.Shape = None,
     value_range: flags.Range = None,
     seed: flags.Seed = None,
+    probe_samples: flags.ProbeSamples = None,
     vary_shapes: Annotated[
         bool, Option("--vary-shapes", help="Also check other sizes of the dynamic axes.")
     ] = False,
@@ -73,6 +74,7 @@ def check(
         shapes=_named(shape), ranges=_named(value_range), vary_shapes=vary_shapes,
         strategy=strategy, ops=",".join(ops or ()), iterations=iterations, repeat=repeat,
         remedies=remedies, timeout=timeout, memory_budget=memory_budget,
+        probe_samples=probe_samples,
     )  # fmt: skip
     request = {"model": model, "inputs": inputs, "onnx": onnx, "out": out, "redo": redo}
     _run(options, request, store, workers, dask, prefect, quiet)
@@ -97,6 +99,7 @@ def fix(
     shape: flags.Shape = None,
     value_range: flags.Range = None,
     seed: flags.Seed = None,
+    probe_samples: flags.ProbeSamples = None,
     tolerance: flags.Tolerance = None,
     iterations: flags.Iterations = None,
     provider: flags.Provider = None,
@@ -117,6 +120,7 @@ def fix(
         opset=opset, provider=provider, tf32=tf32, tolerance=tolerances.pop("", None),
         op_tolerances=tolerances, seed=seed, shapes=_named(shape), ranges=_named(value_range),
         iterations=iterations, remedies=False, timeout=timeout, memory_budget=memory_budget,
+        probe_samples=probe_samples,
     )  # fmt: skip
     own = make_fix_options(fp16=fp16, end_before=",".join(end_before or ()), pin=_named(pin))
     request = {
@@ -144,11 +148,12 @@ def _run(
             host.start()  # Nothing is cached, so the runtimes load while the rest is imported.
         from opdiff.cli.recording import record_answer
         from opdiff.diagnose.request import Request
-        from opdiff.launch import run_check
+        from opdiff.launch import localised, run_check
         from opdiff.report.fix_terminal import show_fix
         from opdiff.report.terminal import show_report
 
-        asked = Request(options=options, **request)
+        places = localised(store, request["model"], request["inputs"], request.get("onnx"))
+        asked = Request(options=options, **{**request, **places})
         show = show_fix if asked.output else show_report
         record = functools.partial(record_answer, sys.argv[1:], show=show)
         report = run_check(

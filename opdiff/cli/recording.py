@@ -30,10 +30,10 @@ class _Terminal(io.StringIO):
 def record_answer(
     words: Sequence[str], store: Store, request: Request, show: Callable[[Report, Path], None]
 ) -> None:
-    """``request`` is keyed. A GPU can change without a trace in any file, so it gets no entry."""
+    """``request`` is keyed. A GPU or a URL can change without a trace in its files."""
     entry, out = unchanged.entry_for(store, request), request.out
     report = unchanged.recall(store, request)
-    if not (entry and report and out) or request.options.provider == "cuda":
+    if not (entry and report and out) or request.origins or request.options.provider == "cuda":
         return
     run_id, time = str(uuid.uuid4()), str(uuid.uuid4())
     report.run = Run(id=run_id, started=time, ended=time)

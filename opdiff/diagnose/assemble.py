@@ -7,11 +7,13 @@ from dataclasses import dataclass
 
 from opdiff import __version__
 from opdiff.diagnose.diagnosis import Diagnosis
+from opdiff.diagnose.effects import effects_of
 from opdiff.jobs.builds import builds, conflicts
 from opdiff.jobs.export import Export
 from opdiff.judge import rules
 from opdiff.judge.roots import victims
 from opdiff.probe.recording import Recording
+from opdiff.probe.screening import Comparison
 from opdiff.probe.trial import Outcome
 from opdiff.program.model import Op
 from opdiff.report import schema
@@ -59,6 +61,8 @@ def build_report(diagnosis: Diagnosis, work: Work) -> schema.Report:
         options=options.model_dump(mode="json"), outputs=outputs(first.ends),
         proof=diagnosis.proof, search=diagnosis.search, matching=first.matching,
         instability=diagnosis.unstable, reruns=work.reruns, notes=_notes(diagnosis),
+        effects=effects_of(prober, first.ends, first.screened), images=_images(diagnosis.recording),
+        screening=screening(diagnosis.recording, first.screened),
     )  # fmt: skip
 
 
@@ -172,12 +176,28 @@ def outputs(ends: Sequence[Outcome]) -> list[schema.Output]:
         schema.Output(
             name=name, sample=outcome.trial.sample, agrees=name not in outcome.beyond,
             error=None if difference.issue == "shape" else difference.error,
-            message=rules.describe(difference) if name in outcome.beyond else "",
+            message=outcome.describe(name) if name in outcome.beyond else "",
         )
         for outcome in ends
         if outcome.trial
         for name, difference in outcome.differences.items()
     ]  # fmt: skip
+
+
+def screening(recording: Recording, screened: Sequence[Comparison]) -> schema.Screening | None:
+    samples, probed = len(recording.answers), len(recording.probed)
+    return (
+        schema.Screening(samples=samples, compared=len(screened), probed=probed)
+        if samples
+        else None
+    )
+
+
+def _images(recording: Recording) -> schema.Images | None:
+    if (found := recording.preparation) is None:
+        return None
+    steps = [step.text for step in found.steps if not (step.sizes and recording.samples[0].painted)]
+    return schema.Images(config=found.config, steps=steps, not_understood=list(found.unknown))
 
 
 def _notes(diagnosis: Diagnosis) -> list[str]:

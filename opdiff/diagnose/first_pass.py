@@ -11,6 +11,7 @@ from opdiff.options import Strategy
 from opdiff.probe.exports import as_whole
 from opdiff.probe.onnx_file import match_file
 from opdiff.probe.prober import Prober
+from opdiff.probe.screening import Comparison
 from opdiff.probe.taps import start_taps
 from opdiff.probe.trial import Outcome
 from opdiff.probe.whole import Whole
@@ -22,6 +23,7 @@ class FirstPass:
     """``tried`` holds each op's outcomes, and ``ends`` those of the whole model on each sample.
 
     There is no ``whole`` if the model does not export, or Paddle could not finish it.
+    ``screened`` has the outputs on every sample, where only some are probed.
     """
 
     prober: Prober
@@ -35,6 +37,7 @@ class FirstPass:
     matching: Matching | None = None
     notes: tuple[str, ...] = ()
     doubts: tuple[str, ...] = ()
+    screened: tuple[Comparison, ...] = ()
 
 
 def _start_ends(prober: Prober, whole: Whole) -> Callable[[], list[Outcome]]:

@@ -1,5 +1,6 @@
 """Apply the rules, in order, to what the first pass measured."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from opdiff.diagnose import strategies
@@ -39,7 +40,7 @@ def investigate(request: Request, first: FirstPass, notes: tuple[str, ...]) -> D
             proof, search = _judge_whole(first, findings, whole) if whole else (None, None)
     except control.UndersampledError:
         again = measure_export(prober.with_every_iteration(), first.export, first.chosen)
-        return investigate(request, again, notes)
+        return investigate(request, replace(again, screened=first.screened), notes)
     unstable = instability.find_unstable(prober, findings) if prober.options.repeat > 1 else []
     culprits = explain(prober, findings, request, whole, first.ends)
     luck.mark_idle(prober, findings)

@@ -17,7 +17,7 @@ class Request:
     With ``redo``, all of its work is done again and replaces what was stored. With an
     ``output``, the export is mended as ``fix`` says, and written there if it is proved. With a
     ``key``, its report is kept for as long as that stays the same. ``files`` has the hash of each
-    file that it reads.
+    file that it reads, and ``origins`` the archive or URL behind each path into the store.
     """
 
     model: Path
@@ -32,6 +32,7 @@ class Request:
     fix: FixOptions = field(default_factory=FixOptions)
     key: str | None = None
     files: Mapping[str, str] = field(default_factory=dict)
+    origins: Mapping[str, str] = field(default_factory=dict)
     run: Run = field(default_factory=Run.start)
 
     @property
@@ -40,3 +41,6 @@ class Request:
         given = self.inputs
         found: Sequence[Any] = given if isinstance(given, list | tuple) else [given]
         return [source for source in found if source is not None]
+
+    def as_given(self, path: object) -> str:
+        return self.origins.get(str(path), str(path))

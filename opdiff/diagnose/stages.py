@@ -23,27 +23,36 @@ from opdiff.jobs.infer_onnx import FindGpu
 from opdiff.jobs.infer_paddle import InferShapes
 from opdiff.jobs.load import Index
 from opdiff.jobs.target import CPU, Target
+from opdiff.limits import PROBED_PHOTOGRAPHS
 from opdiff.options import Options
-from opdiff.probe.exports import export_model, require_opset
+from opdiff.probe import screening
+from opdiff.probe.exports import as_whole, export_model, require_opset
 from opdiff.probe.model import Model, load_model, with_program
-from opdiff.probe.onnx_file import open_file
+from opdiff.probe.onnx_file import match_file, open_file
 from opdiff.probe.prober import Prober
 from opdiff.probe.recorder import record
 from opdiff.probe.recording import Recording
 from opdiff.program import generate, trim
 from opdiff.program.cut import Cut
-from opdiff.program.inputs import Sample, read_samples
+from opdiff.program.given import Given, read_given
+from opdiff.program.inputs import Sample
 
 
 @dataclass(frozen=True, eq=False)
 class Intake:
-    """A sound request, with what it names. Without ``samples``, one is to be generated."""
+    """A sound request, with what it names. ``samples`` are the given ones to trace."""
 
     request: Request
     model: Model
     target: Target
-    samples: list[Sample] | None
+    given: Given
+    samples: list[Sample]
     chosen: list[int]
+
+
+def _probed(given: Given, options: Options) -> int:
+    """On how many of the given samples every op is probed."""
+    return options.probe_samples or len(given.samples) - given.photographs + PROBED_PHOTOGRAPHS
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,15 +90,17 @@ def load(engine: Engine, request: Request) -> Intake:
         model = with_program(engine, model, trim.end_before(model.graph, ends))
     if request.fix.pin:
         model = with_program(engine, model, trim.pin(model.graph, request.fix.pin))
-    samples = None
-    if not request.sources:
+    signature = model.graph.program.signature
+    given = read_given(request.sources, model.files.program, signature, options.shapes)
+    if not given.samples:
         next(generate.generate(model.graph, options))
-    else:
-        samples = read_samples(request.sources, model.graph.program.signature)
+    # Of too many, the others are chosen once their outputs have been compared.
+    traced = given.samples[: 1 if len(given.samples) > _probed(given, options) else None]
+    samples = [read() for read in traced]
     chosen = strategies.select(model.graph, options.ops)
     if request.onnx and (chosen or options.strategy != "all"):
         raise OpdiffError("--onnx checks every region of the file. Drop --ops and --strategy.")
-    return Intake(request, model, target, samples, chosen)
+    return Intake(request, model, target, given, samples, chosen)
 
 
 def find_target(engine: Engine, options: Options) -> Target:
@@ -144,11 +155,20 @@ def export(engine: Engine, cuts: Cuts) -> Exported:
 
 def infer_paddle(engine: Engine, intake: Intake) -> Recording:
     """Run the model in Paddle, and record every value."""
-    options = intake.request.options
-    recording = record(engine, intake.model, intake.samples, options)
-    if intake.samples and (options.shapes or options.ranges):
-        note = "Shapes and ranges apply to generated inputs only, and were not used."
-        recording = replace(recording, notes=(note, *recording.notes))
+    options, given = intake.request.options, intake.given
+    recording = record(engine, intake.model, intake.samples, options, given.preparation)
+    notes = list(given.notes)
+    if intake.samples and (options.ranges or (options.shapes and not given.photographs)):
+        notes.append("Shapes and ranges apply to generated inputs only, and were not used.")
+    pictures = given.photographs or recording.samples[0].painted
+    recording = replace(
+        recording,
+        notes=(*notes, *recording.notes),
+        preparation=given.preparation if pictures else None,
+    )
+    if len(given.samples) > len(intake.samples) and recording.complete:
+        answers = screening.run_paddle(engine, intake.model, given.samples)
+        recording = replace(recording, answers=answers, probed=(0,))
     if intake.request.onnx:
         return recording
     shapes = engine.one(InferShapes(intake.model.program), "inferring shapes")
@@ -160,9 +180,20 @@ def infer_onnx(engine: Engine, recording: Recording, exported: Exported) -> Firs
     """Run the whole export, and each op alone on Paddle's operands."""
     cuts, intake = exported.cuts, exported.cuts.intake
     prober = Prober(engine, recording, cuts.by_op, exported.recipe, intake.target, exported.options)
-    if intake.request.onnx and isinstance(exported.export, Export):
-        return measure_file(prober, exported.export)
-    return measure_export(prober, exported.export, intake.chosen)
+    export, screened = exported.export, []
+    if recording.answers:
+        if isinstance(export, Export):
+            whole = (
+                match_file(prober, export)[0] if intake.request.onnx else as_whole(prober, export)
+            )
+            screened = screening.compare_all(prober, whole)
+        count = _probed(intake.given, intake.request.options)
+        prober = screening.with_samples(prober, screening.choose(recording, screened, count))
+    if intake.request.onnx and isinstance(export, Export):
+        first = measure_file(prober, export)
+    else:
+        first = measure_export(prober, export, intake.chosen)
+    return replace(first, screened=tuple(screened))
 
 
 def compare(engine: Engine, exported: Exported, first: FirstPass) -> Diagnosis:

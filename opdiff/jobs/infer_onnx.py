@@ -11,6 +11,7 @@ import msgspec
 from opdiff.jobs.infer_paddle import Differences, PaddleRun
 from opdiff.jobs.job import Job, R, Result
 from opdiff.jobs.target import Target
+from opdiff.judge.meaning import Meaning
 from opdiff.judge.measure import Difference, Ruling, WorstElement
 from opdiff.program.model import Json
 from opdiff.program.trace import Ref
@@ -103,22 +104,37 @@ class _ReplayJob(OnnxJob[R], frozen=True):
 
 
 class Measured(Result, frozen=True):
-    """``private`` holds each output's worst elements, which are stored apart."""
+    """``private`` is stored apart: each output's worst elements, or its map of differences.
+
+    Only the outputs of a whole export have ``meanings`` and maps, and none from release 0.1.0.
+    """
 
     differences: dict[str, Difference]
     providers: list[str]
     nodes: list[str]
     trips: int | None = None
     histograms: dict[str, list[int]] = {}
-    private: dict[str, list[WorstElement]] = {}
+    private: dict[str, list[WorstElement] | str] = {}
+    meanings: dict[str, Meaning] = {}
+
+    @property
+    def maps(self) -> dict[str, str]:
+        return {name: found for name, found in self.private.items() if isinstance(found, str)}
+
+    def worst_elements(self, name: str) -> list[WorstElement]:
+        return found if isinstance(found := self.private.get(name), list) else []
 
 
 class Measure(OnnxJob[Measured], frozen=True):
-    """Compare a run with Paddle's values. One that expects nothing proves that the export loads."""
+    """Compare a run with Paddle's values. One that expects nothing proves that the export loads.
+
+    For ``one_of_many`` runs of a whole export, the child keeps it loaded.
+    """
 
     KIND, RESULT = "trials.run", Measured
 
     detail: bool = False
+    one_of_many: bool = False
 
     def own_key_parts(self) -> Json:
         return {"detail": self.detail}

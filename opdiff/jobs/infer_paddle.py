@@ -9,7 +9,7 @@ from opdiff.jobs.job import Job, LocalJob, Result
 from opdiff.jobs.load import Weight
 from opdiff.judge.measure import Difference, overflows_float16
 from opdiff.program.model import Json
-from opdiff.program.trace import Ref, Stop, TraceRecord
+from opdiff.program.trace import Ref, RefRow, Stop, TraceRecord
 from opdiff.store.keys import key
 from opdiff.store.store import Store
 
@@ -87,6 +87,40 @@ class RecordTrace(Job[TraceRecord], frozen=True):
     @property
     def objects(self) -> tuple[str, ...]:
         return (self.program,)
+
+
+class ModelOutputs(Result, frozen=True):
+    """The value of each leaf that the model fetches."""
+
+    leaves: list[int]
+    refs: list[RefRow]
+
+
+class RunModel(Job[ModelOutputs], frozen=True):
+    """Run one sample, and store the outputs alone."""
+
+    KIND, RESULT = "outputs", ModelOutputs
+    program: str
+    weights_file: str | None
+    weights: dict[str, Weight]
+    inputs: dict[str, str]
+    salt: str
+
+    def key_parts(self) -> tuple[Any, ...]:
+        weights = {name: weight.key for name, weight in self.weights.items()}
+        return self.program, weights, self.inputs, self.salt
+
+    @property
+    def values(self) -> tuple[str, ...]:
+        return tuple(self.inputs.values())
+
+    @property
+    def objects(self) -> tuple[str, ...]:
+        return (self.program,)
+
+    @property
+    def whole(self) -> bool:
+        return True
 
 
 class SymbolicShapes(Result, frozen=True):

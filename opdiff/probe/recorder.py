@@ -1,7 +1,7 @@
 """Make a Recording: choose the samples, and have Paddle run them."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -18,6 +18,7 @@ from opdiff.probe.model import Model
 from opdiff.probe.recording import Recording
 from opdiff.probe.refusals import Refusal
 from opdiff.program import generate
+from opdiff.program.images.steps import Preparation
 from opdiff.program.inputs import Sample
 from opdiff.program.model import DEQUANTIZE
 from opdiff.program.trace import Stop, Trace, TraceRecord
@@ -26,11 +27,17 @@ from opdiff.store.keys import array_key
 
 
 def record(
-    engine: Engine, model: Model, given: Iterable[Sample] | None, options: Options
+    engine: Engine,
+    model: Model,
+    given: Sequence[Sample],
+    options: Options,
+    preparation: Preparation | None = None,
 ) -> Recording:
     """Trace the given samples, or a generated one. What Paddle refuses is the user's error."""
-    recording = Recording(model) if given else _record_generated(engine, model, options)
-    for sample in given or ():
+    recording = (
+        Recording(model) if given else _record_generated(engine, model, options, preparation)
+    )
+    for sample in given:
         added = add_sample(engine, recording, sample, options.iterations)
         if isinstance(added, Refusal):
             advice = refusals.cause(model.graph, added) or _advice(engine, model, options)
@@ -54,9 +61,11 @@ def _advice(engine: Engine, model: Model, options: Options) -> str:
     return "Paddle accepts generated inputs: give yours the sizes and values that the model takes."
 
 
-def _record_generated(engine: Engine, model: Model, options: Options) -> Recording:
+def _record_generated(
+    engine: Engine, model: Model, options: Options, preparation: Preparation | None = None
+) -> Recording:
     messages = []
-    for sample in generate.generate(model.graph, options):
+    for sample in generate.generate(model.graph, options, preparation):
         added = add_sample(engine, Recording(model), sample, options.iterations)
         if isinstance(added, Recording):
             return added
@@ -101,13 +110,16 @@ def _may_leave_idle(array: Array) -> bool:
     return is_float(array) and (is_blank(array) or not np.isfinite(array).all())
 
 
+def salt_for(model: Model) -> str:
+    return value_salt(any(op.name == DEQUANTIZE for op in model.graph.ops))
+
+
 def _job(engine: Engine, model: Model, sample: Sample, iterations: int) -> RecordTrace:
     keys = {name: array_key(array) for name, array in sample.arrays.items()}
     for name, key in keys.items():
         engine.supplies([key], functools.partial(engine.store.put_value, key, sample.arrays[name]))
-    salt = value_salt(any(op.name == DEQUANTIZE for op in model.graph.ops))
     return RecordTrace(
-        model.program, model.weights_file, model.weights, keys, salt, iterations,
+        model.program, model.weights_file, model.weights, keys, salt_for(model), iterations,
         blank_inputs=any(map(_may_leave_idle, sample.arrays.values())), reuse=not engine.redo,
         fresh=sample.doubtful,  # Paddle may write out of bounds on it, and spoil its process.
     )  # fmt: skip

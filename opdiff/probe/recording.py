@@ -1,7 +1,7 @@
 """What Paddle computed: the reference that every trial is held against."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from opdiff.jobs.infer_onnx import OnnxRun, Override
@@ -10,14 +10,29 @@ from opdiff.probe.model import Model
 from opdiff.probe.trial import Trial
 from opdiff.program.cut import Port
 from opdiff.program.graph import Graph
+from opdiff.program.images.steps import Preparation
 from opdiff.program.inputs import Sample
 from opdiff.program.model import WHILE, Op
 from opdiff.program.trace import Ref, Step, Trace
 
 
+@dataclass(frozen=True)
+class Answer:
+    """The keys of a sample's inputs, by name, and of Paddle's outputs on it, by leaf."""
+
+    source: str
+    read: Callable[[], Sample]
+    inputs: dict[str, str]
+    outputs: dict[int, str]
+
+
 @dataclass(frozen=True, eq=False)
 class Recording:
-    """A model, its samples and a trace of each. ``doubts`` say where Paddle itself fell short."""
+    """A model, its samples and a trace of each. ``doubts`` say where Paddle itself fell short.
+
+    Where samples are too many to trace, each has one of the ``answers``, and ``probed`` numbers
+    those that are traced too. ``preparation`` is what images went through.
+    """
 
     model: Model
     samples: tuple[Sample, ...] = ()
@@ -25,6 +40,9 @@ class Recording:
     symbolic_shapes: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     doubts: tuple[str, ...] = ()
+    answers: tuple[Answer, ...] = ()
+    probed: tuple[int, ...] = ()
+    preparation: Preparation | None = None
 
     @property
     def graph(self) -> Graph:

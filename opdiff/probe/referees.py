@@ -63,6 +63,7 @@ class Referees:
         limit = self.tolerance(trial)
         beyond = tuple(name for name, d in found.items() if not rules.passes(d, limit))
         outcome = Outcome("passed", trial, None, found, beyond, tuple(result.nodes), result.trips)
+        outcome = replace(outcome, meanings=result.meanings, maps=result.maps)
         if not beyond:
             return outcome
         cosmetic = trial.op is not None and all(rules.is_cosmetic(found[k], limit) for k in beyond)

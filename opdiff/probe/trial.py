@@ -7,6 +7,7 @@ from opdiff.jobs.export import Export
 from opdiff.jobs.failure import NO_EVIDENCE, Failure
 from opdiff.jobs.target import Target
 from opdiff.judge import rules
+from opdiff.judge.meaning import Meaning, sentence
 from opdiff.judge.measure import Difference
 from opdiff.program.cut import Cut, Port
 from opdiff.program.trace import Ref
@@ -67,6 +68,8 @@ class Outcome:
     note: str = ""
     flaw: Flaw | None = None
     negligible: bool = False
+    meanings: dict[str, Meaning] = field(default_factory=dict)
+    maps: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def of_failure(cls, failure: Failure, trial: Trial | None = None) -> "Outcome":
@@ -94,6 +97,13 @@ class Outcome:
         found = rules.worst(self.differences[name] for name in self.beyond)
         return next((name for name in self.beyond if self.differences[name] is found), None)
 
+    def describe(self, name: str) -> str:
+        """Of boxes and labels, how many differ says more than by how much."""
+        found = self.meanings.get(name)
+        if found and found.kind in ("boxes", "labels") and (found.share or found.moved):
+            return sentence(found)
+        return rules.describe(self.differences[name])
+
     @property
     def problem(self) -> str:
         """One sentence on what went wrong."""
@@ -105,7 +115,7 @@ class Outcome:
         elif self.worst:
             names = list(self.differences)
             which = f"in result {names.index(self.worst) + 1} of {len(names)}, " * (len(names) > 1)
-            parts.append(which + rules.describe(self.differences[self.worst]))
+            parts.append(which + self.describe(self.worst))
         if trial and self.trips not in (None, trial.trips):
             parts.append(f"the loop makes {trial.trips} trips in Paddle, {self.trips} in ONNX")
         text = "; ".join(parts)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -11,7 +12,11 @@ from opdiff.limits import MAX_GENERATED_BYTES
 from opdiff.options import Options, suggest
 from opdiff.program.dtypes import numpy_type
 from opdiff.program.graph import Graph
+from opdiff.program.images import tensors
+from opdiff.program.images.steps import Picture, Preparation
+from opdiff.program.images.tensors import ImageInput
 from opdiff.program.inputs import Sample, Signature, check_shape, describe_signature
+from opdiff.program.model import fits
 from opdiff.program.weights import Array
 
 T = TypeVar("T")
@@ -66,44 +71,60 @@ def _check_size(shapes: Mapping[str, tuple[int, ...]], signature: Signature) -> 
         )
 
 
-def generate(graph: Graph, options: Options) -> Iterator[Sample]:
-    """Seeded candidates for one sample, which differ in the sizes left open."""
+def generate(
+    graph: Graph, options: Options, preparation: Preparation | None = None
+) -> Iterator[Sample]:
+    """Seeded candidates for one sample, which differ in the sizes left open.
+
+    With a preparation, an image input gets pictures. All else gets noise.
+    """
     signature = graph.program.signature
     shapes = _by_name(options.shapes, signature, "shape")
     ranges = _by_name(options.ranges, signature, "range")
+    ranged = set(ranges)
     for name, shape in shapes.items():
         check_shape(f"The shape given for {name!r}", shape, signature[name])
     for op in graph.program.inputs:
         if numpy_type(signature[op.attributes["name"]].dtype).kind in "biu":
             ranges.setdefault(op.attributes["name"], (0, _index_limit(graph, op.id) - 1))
-    batch = [s[0] for n, s in shapes.items() if s and signature[n].shape[0] < 0]
     tried = []
-    for first, other in _SIZES:
+    for chosen in _candidate_shapes(signature, shapes, preparation):
+        if chosen in tried:
+            continue
+        tried.append(chosen)
+        _check_size(chosen, signature)
+        rng = np.random.default_rng(options.seed)
+        types = {name: replace(signature[name], shape=shape) for name, shape in chosen.items()}
+        arrays = {n: _draw(rng, s, signature[n].dtype, ranges.get(n)) for n, s in chosen.items()}
+        made, painted = {}, False
+        if (image := ImageInput.among(types)) and image.batch:
+            picture = Picture(np.empty(0), image.size)
+            if preparation and image.suits_a_picture and image.name not in ranged:
+                arrays[image.name], picture = tensors.painted(rng, preparation, image)
+                painted = True
+            made = tensors.describing(picture, image.batch, types)
+        arrays |= {n: a for n, a in made.items() if n not in ranged and a.shape == chosen[n]}
+        yield Sample(f"generated with seed {options.seed}", arrays, painted=painted)
+
+
+def _candidate_shapes(
+    signature: Signature, shapes: Mapping[str, tuple[int, ...]], preparation: Preparation | None
+) -> Iterator[dict[str, tuple[int, ...]]]:
+    """The size in the model's config comes first."""
+    batch = [s[0] for n, s in shapes.items() if s and signature[n].shape[0] < 0]
+
+    def filled(first: int, other: int) -> dict[str, tuple[int, ...]]:
         sizes = (batch[0] if batch else first, other)
-        chosen = {
+        return {
             name: tuple(sizes[axis > 0] if n < 0 else n for axis, n in enumerate(declared.shape))
             for name, declared in signature.items()
-        } | shapes
-        if chosen not in tried:
-            tried.append(chosen)
-            _check_size(chosen, signature)
-            rng = np.random.default_rng(options.seed)
-            arrays = {
-                n: _draw(rng, s, signature[n].dtype, ranges.get(n)) for n, s in chosen.items()
-            }
-            described = {n: a for n, a in _describing(arrays).items() if n not in ranges}
-            yield Sample(f"generated with seed {options.seed}", arrays | described)
+        }
 
-
-def _describing(arrays: Mapping[str, Array]) -> dict[str, Array]:
-    """PaddleDetection's inputs that describe the image. Noise in them gives boxes of no size."""
-    images = [array for array in arrays.values() if array.ndim == 4]
-    rows = {"im_shape": images[0].shape[2:], "scale_factor": (1, 1)} if len(images) == 1 else {}
-    return {
-        name: np.broadcast_to(row, arrays[name].shape).astype(arrays[name].dtype)
-        for name, row in rows.items()
-        if name in arrays and arrays[name].shape[1:] == (2,)
-    }
+    image, size = ImageInput.among(signature), preparation and tensors.configured_size(preparation)
+    if image and size and fits(signature[image.name].shape, image.shape(size)):
+        own = filled(1, 2)
+        yield own | {image.name: (own[image.name][0], *image.shape(size)[1:])} | dict(shapes)
+    yield from (filled(*sizes) | dict(shapes) for sizes in _SIZES)
 
 
 def vary(sample: Sample, signature: Signature) -> Iterator[Sample]:

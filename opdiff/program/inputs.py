@@ -35,6 +35,7 @@ class Sample:
     optional: bool = False
     extreme: bool = False
     doubtful: bool = False
+    painted: bool = False
 
 
 def describe_signature(signature: Signature) -> str:
@@ -70,9 +71,9 @@ def _read_group(paths: list[Path], signature: Signature) -> list[tuple[str, dict
                 and (p.suffix.lower() in (".npy", ".npz") or any(p.glob("*.np[yz]")))
             ]
             if not inside:
-                raise OpdiffError(f"{path} holds no .npz or .npy file. Save inputs with np.savez.")
+                raise OpdiffError(f"{path} holds no image, .npz or .npy file. Put some there.")
             samples += _read_group(inside, signature)
-        elif isinstance(content := _load(path), dict):
+        elif isinstance(content := read_arrays(path), dict):
             samples.append((str(path), content))
         elif len(signature) == 1:
             samples.append((str(path), {"arr_0": content}))
@@ -81,14 +82,14 @@ def _read_group(paths: list[Path], signature: Signature) -> list[tuple[str, dict
     return [*samples, (str(paths[0].parent), loose)] if loose else samples
 
 
-def _load(path: Path) -> dict[str, Array] | Array:
+def read_arrays(path: Path) -> dict[str, Array] | Array:
     start = head(path, "the inputs")
     advice = "Save plain arrays with np.savez(path, NAME=array)."
     pickled = OpdiffError(f"{path} holds pickled data, which opdiff never loads. {advice}")
     if start[:1] == b"\x80":
         raise pickled
     if not start.startswith((b"PK", b"\x93NUMPY")):
-        raise OpdiffError(f"{path} is neither .npz nor .npy. {advice}")
+        raise OpdiffError(f"{path} is neither .npz nor .npy, nor named like an image. {advice}")
     try:
         with path.open("rb") as file:
             content = np.load(file, allow_pickle=False)

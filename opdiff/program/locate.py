@@ -68,6 +68,8 @@ def _in_folder(folder: Path) -> Path:
 def _program_file(path: Path) -> Path:
     if path.is_dir():
         return _in_folder(path)
+    if path.suffix in (".yml", ".yaml") and path.is_file():
+        return _in_folder(path.parent)
     prefix = path.with_suffix("") if path.suffix == ".pdiparams" else path
     if prefix is path and path.is_file():
         return path

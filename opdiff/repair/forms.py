@@ -38,7 +38,7 @@ def try_int8(state: Mended, plan: Blueprint) -> Mended | None:
         state,
         status="proved",
         message=result.message,
-        file=whole.export,
+        whole=whole,
         repairs=repairs,
         ends=ends,
     )
@@ -62,8 +62,8 @@ def in_mixed_precision(proved: Mended, plan: Blueprint) -> Mended:
         ]
         notes = [*proved.notes, *filter(None, [result.message])]
         return replace(
-            proved, file=whole.export, ends=ends, notes=notes, float16_ops=len(each.halves),
+            proved, whole=whole, ends=ends, notes=notes, float16_ops=len(each.halves),
             float32_ops=kept,
         )  # fmt: skip
     message = f"{problem} Without --fp16 the file is proved."
-    return replace(proved, status="unmendable", message=message, file=None, ends=[])
+    return replace(proved, status="unmendable", message=message, whole=None, ends=[])

@@ -8,8 +8,10 @@ from opdiff.diagnose.diagnosis import Diagnosis
 from opdiff.engine.engine import Engine
 from opdiff.jobs.export import Recipe
 from opdiff.jobs.failure import Failure
-from opdiff.limits import MAX_REPAIR_ROUNDS
+from opdiff.judge import rules
+from opdiff.limits import MAX_REPAIR_ROUNDS, PROBED_PHOTOGRAPHS
 from opdiff.options import LOWEST_FIX_OPSET
+from opdiff.probe import screening
 from opdiff.probe.prober import Prober
 from opdiff.program.arrays import WIRED_ARRAY_OPS, touches_array
 from opdiff.program.graph import Graph
@@ -91,8 +93,36 @@ def _caveats(prober: Prober, chosen: dict[int, Attempt]) -> Iterator[str]:
 
 
 def repair(engine: Engine, diagnosis: Diagnosis) -> Mended:
-    """Mend every op that needs it on any sample, and prove the result."""
-    checked, request = strict(diagnosis.first.prober), diagnosis.request
+    """Mend every op that needs it on any sample, and prove the result.
+
+    Where only some samples are probed, the file is run on all. One on which it is further from
+    Paddle than on any that is probed is then probed too.
+    """
+    checked = strict(diagnosis.first.prober)
+    tolerance = rules.tolerance_for(checked.options, None)
+    for _ in range(MAX_REPAIR_ROUNDS):
+        state, probed = _mend(diagnosis, checked), checked.recording.probed
+        if not (state.whole and checked.recording.answers):
+            return state
+        compared = screening.compare_all(state.prober, state.whole)
+        state, known = (
+            replace(state, screened=compared),
+            max(compared[k].severity() for k in probed),
+        )
+        worse = [
+            k
+            for k in screening.worst_first(compared)
+            if not compared[k].agrees(tolerance) and compared[k].severity() > known
+        ]
+        if not worse:
+            return state
+        checked = screening.with_samples(checked, worse[:PROBED_PHOTOGRAPHS])
+    message = f"The outputs differ on {compared[worse[0]].source}. Raise --probe-samples."
+    return replace(state, status="inconclusive", message=message, whole=None)
+
+
+def _mend(diagnosis: Diagnosis, checked: Prober) -> Mended:
+    request = diagnosis.request
     graph = checked.graph
     graph = graph.with_types(retype.true_types(checked.recording, pinned=False))
     if found := list(obstacles(graph)):
@@ -144,8 +174,8 @@ def _stitch_and_prove(
         result = proof.judge(prober, whole, ends)
         state = replace(state, status=result.status, message=result.message, ends=ends)
         if result.status == "proved":
-            state = _concluded(replace(state, file=whole.export), chosen)
-            return forms.in_mixed_precision(state, plan) if fp16 and state.file else state
+            state = _concluded(replace(state, whole=whole), chosen)
+            return forms.in_mixed_precision(state, plan) if fp16 and state.whole else state
         involved = [k.id for op in result.suspects for k in graph.ops[op].walk() if k.id in chosen]
         if tied := [op for op in involved if chosen[op].grade == "ties"]:
             return _unsolved(state, {op: Choice(choices[op].attempts) for op in tied}) or state
@@ -165,7 +195,7 @@ def _concluded(state: Mended, chosen: dict[int, Attempt]) -> Mended:
             "inputs that do."
         )
     if doubts:
-        return replace(state, status="inconclusive", message=" ".join(doubts), file=None)
+        return replace(state, status="inconclusive", message=" ".join(doubts), whole=None)
     notes = [*state.notes, *filter(None, [state.message]), *_caveats(prober, chosen)]
     as_int8 = any(repair.by == quantised.BY for repair in state.repairs)
     if not as_int8 and any(quantised.find_quantisers(prober.recording)):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from opdiff.diagnose import assemble
 from opdiff.diagnose.diagnosis import Diagnosis
+from opdiff.diagnose.effects import effects_of
 from opdiff.diagnose.request import Request
 from opdiff.engine.engine import Engine
 from opdiff.errors import OpdiffError
@@ -23,9 +24,9 @@ from opdiff.report.files import copy_files
 
 
 def _fix_command(request: Request) -> str:
-    words = ["opdiff", "fix", str(request.model), "--output", "model.onnx"]
+    words = ["opdiff", "fix", request.as_given(request.model), "--output", "model.onnx"]
     for source in (source for source in request.sources if isinstance(source, str | Path)):
-        words += ["--inputs", str(source)]
+        words += ["--inputs", request.as_given(source)]
     if (opset := request.options.opset) >= LOWEST_FIX_OPSET and opset != FIX_OPSET:
         words += ["--opset", str(opset)]
     return shlex.join(words)
@@ -69,13 +70,16 @@ def deliver(engine: Engine, file: Export, output: Path) -> list[Path]:
     return [output, *sources]
 
 
-def fix_fields(mended: Mended, written: list[Path]) -> Json:
+def fix_fields(mended: Mended, written: list[Path], given: int) -> Json:
+    """The effects are those on the user's samples, which are the first ``given`` of the proof."""
     recording = mended.prober.recording
     fix = schema.Fix(
         status=mended.status, message=mended.message, files=list(map(str, written)),
         opset=mended.prober.recipe.opset, opset_reason=mended.opset_reason,
         samples=assemble.inputs(recording), unvaried_axes=assemble.unvaried_axes(recording),
         outputs=assemble.outputs(mended.ends), notes=mended.notes,
+        effects=effects_of(mended.prober, mended.ends[:given], mended.screened),
+        screening=assemble.screening(recording, mended.screened),
         float16_ops=mended.float16_ops, float32_ops=mended.float32_ops,
     )  # fmt: skip
     return {"fix": fix, "repairs": mended.repairs, "unmended": mended.unmended}

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 
 from opdiff.report import text
-from opdiff.report.schema import Axis, Culprit, Fix, Repair, Report, Rerun
+from opdiff.report.schema import Axis, Culprit, Effect, Fix, Repair, Report, Rerun, Screening
 
 COMPONENTS = {
     "paddle_shape": "Paddle's declared shape",
@@ -111,6 +111,32 @@ def outlook(report: Report) -> str:
     elif report.repairs:
         lead = "There is a repair for every culprit. To write the file and prove it"
     return f"{lead}: {report.fix_command}"
+
+
+def differing(effect: Effect) -> str:
+    """Which samples differ most, where there are several."""
+    if effect.samples < 2 or not effect.worst:
+        return ""
+    worst = text.some(sample.source for sample in effect.worst)
+    return f"{effect.samples_differing:,} of {effect.samples:,} samples differ, most: {worst}."
+
+
+def images(report: Report) -> str:
+    if (found := report.images) is None:
+        return ""
+    by = f"as {found.config} says" if found.config else "by default, as the model has no config"
+    unknown = f" Not understood, and left out: {text.some(found.not_understood)}."
+    steps = "; ".join(found.steps) or "as they are"
+    return f"Images were prepared {by}: {steps}.{unknown * bool(found.not_understood)}"
+
+
+def screening(found: Screening | None) -> str:
+    if found is None:
+        return ""
+    if not found.compared:
+        return f"Ops were probed on {found.probed} of the {found.samples:,} samples, evenly spread."
+    lead = f"The outputs were compared on all {found.compared:,} samples, and ops were probed on"
+    return f"{lead} {found.probed}" + (", the worst among them." if found.probed > 1 else ".")
 
 
 def coverage(report: Report) -> str:

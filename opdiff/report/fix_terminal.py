@@ -6,7 +6,7 @@ from pathlib import Path
 
 from opdiff.report import facts, text
 from opdiff.report.schema import Fix, Report, Unmended
-from opdiff.report.terminal import listed, say, verdict
+from opdiff.report.terminal import listed, say, show_effects, show_inputs, verdict
 
 _GROUPS = 12
 _PROBLEM_WIDTH = 160
@@ -64,6 +64,7 @@ def show_fix(report: Report, out: Path | None) -> None:
     assert report.fix is not None
     fix, (word, summary) = report.fix, facts.headline(report)
     say(verdict(word), f"  {summary}")
+    show_effects(fix.effects)
     if report.repairs:
         say()
         show_repairs(report)
@@ -73,6 +74,7 @@ def show_fix(report: Report, out: Path | None) -> None:
     if fix.status == "proved":
         say(facts.proof(fix))
         listed("note", facts.caveats(fix))
+    show_inputs(report, fix.screening)
     say((f"Opset {fix.opset}. {fix.opset_reason}".rstrip() + f" {facts.work(report)}", "dim"))
     if out:
         say((f"The full report is {out / 'report.html'}.", "dim"))

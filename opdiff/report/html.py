@@ -1,12 +1,15 @@
 """report.html: one file that needs no network. Text from a model is escaped, never markup."""
 
 import functools
+import re
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import quote
 
 import jinja2
 
+from opdiff.judge.meaning import MAP_LEVELS
 from opdiff.judge.measure import HISTOGRAM_EDGES
 from opdiff.report import facts, text
 from opdiff.report.schema import Report
@@ -15,6 +18,14 @@ from opdiff.report.sweep import Sweep
 _TEMPLATES = Path(__file__).with_name("templates")
 # Further culprits are listed without their graphs and histograms.
 _CULPRITS_IN_FULL = 30
+
+
+def _map_layers(rows: list[str]) -> Iterator[tuple[float, str]]:
+    """For each level of a map, its opacity and an SVG path of its cells."""
+    for level in range(1, MAP_LEVELS + 1):
+        runs = ((y, run) for y, row in enumerate(rows) for run in re.finditer(f"{level}+", row))
+        path = "".join(f"M{r.start()} {y}h{len(r[0])}v1h-{len(r[0])}z" for y, r in runs)
+        yield level / MAP_LEVELS, path
 
 
 @functools.cache
@@ -29,6 +40,7 @@ def _environment() -> jinja2.Environment:
     environment.globals.update(
         facts=facts, text=text, asset=lambda name: (_TEMPLATES / name).read_text(encoding="utf-8")
     )
+    environment.globals["map_layers"] = _map_layers
     environment.filters["path_part"] = lambda name: quote(name, safe="", errors="replace")
     return environment
 

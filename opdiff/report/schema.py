@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from opdiff.errors import OpdiffError
 from opdiff.jobs.failure import FaultKind
+from opdiff.judge.meaning import Kind
 
 FORMAT = 1
 
@@ -220,6 +221,44 @@ class Output(Record):
     message: str = ""
 
 
+class SampleEffect(Record):
+    """``map`` has rows of digits that say where an image-shaped output differs; 4 is most."""
+
+    source: str
+    message: str
+    map: list[str] = []
+
+
+class Effect(Record):
+    """What the differences at one output mean, over all samples."""
+
+    output: str
+    kind: Kind
+    message: str
+    total: int
+    changed: int
+    extra: int
+    samples: int
+    samples_differing: int
+    worst: list[SampleEffect] = []
+
+
+class Images(Record):
+    """How images were prepared. Without a ``config`` the steps are opdiff's default."""
+
+    config: str | None
+    steps: list[str]
+    not_understood: list[str] = []
+
+
+class Screening(Record):
+    """Ops were probed on ``probed`` of the ``samples``, and outputs compared on ``compared``."""
+
+    samples: int
+    compared: int
+    probed: int
+
+
 class Proof(Record):
     """Whether the outputs agree once Paddle's values are put in at the culprits."""
 
@@ -322,6 +361,8 @@ class Fix(Record):
     unvaried_axes: list[Axis] = []
     outputs: list[Output] = []
     notes: list[str] = []
+    effects: list[Effect] = []
+    screening: Screening | None = None
     float16_ops: int = 0
     float32_ops: list[KeptWide] = []
 
@@ -342,6 +383,9 @@ class Report(Document):
     options: dict[str, Any]
     unvaried_axes: list[Axis] = []
     outputs: list[Output] = []
+    effects: list[Effect] = []
+    images: Images | None = None
+    screening: Screening | None = None
     proof: Proof | None = None
     roots: list[Root] = []
     search: Search | None = None

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.text import Text
 
 from opdiff.report import facts, text
-from opdiff.report.schema import Culprit, OpResult, Report
+from opdiff.report.schema import Culprit, Effect, OpResult, Report, Screening
 
 STYLES = {
     "match": "bold green",
@@ -62,17 +62,33 @@ def show_culprits(report: Report) -> None:
         say(f"More culprits: ops {text.some(rest, 20)}.")
 
 
-def listed(label: str, lines: list[str]) -> None:
+def listed(label: str, lines: list[str], style: str = "yellow") -> None:
     for line in lines[:_LISTED]:
-        say((f"{label}: ", "yellow"), line)
+        say((f"{label}: ", style), line)
     if lines[_LISTED:]:
-        say((f"{label}: ", "yellow"), f"{len(lines) - _LISTED} more in the report")
+        say((f"{label}: ", style), f"{len(lines) - _LISTED} more in the report")
+
+
+def show_effects(effects: list[Effect]) -> None:
+    """The outputs that differ come first."""
+    ordered = sorted(effects, key=lambda effect: not effect.samples_differing)
+    listed(
+        "output",
+        [f"{e.output}: {e.message}. {facts.differing(e)}".rstrip() for e in ordered],
+        "dim",
+    )
+
+
+def show_inputs(report: Report, screening: Screening | None) -> None:
+    for line in filter(None, [facts.images(report), facts.screening(screening)]):
+        say(line)
 
 
 def show_report(report: Report, out: Path | None) -> None:
     say(verdict(report.verdict), f"  {report.summary}")
     if not report.culprits and (failure := report.export.failure or report.runtime.failure):
         say(failure)
+    show_effects(report.effects)
     show_culprits(report)
     say()
     if report.proof:
@@ -106,6 +122,7 @@ def show_report(report: Report, out: Path | None) -> None:
     if report.unvaried_axes and not report.culprits:
         advice = "" if report.options["vary_shapes"] else " --vary-shapes tries others."
         say(("note: ", "yellow"), facts.unvaried(report.unvaried_axes) + advice)
+    show_inputs(report, report.screening)
     say(" ".join(filter(None, [facts.coverage(report), facts.matching(report)])))
     say((facts.setting(report), "dim"))
     reasons = f" Why: {facts.reasons(report.reruns)}." if report.reruns else ""

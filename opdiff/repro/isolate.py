@@ -7,21 +7,21 @@ from opdiff.diagnose.findings import Finding
 from opdiff.engine.engine import Engine
 from opdiff.errors import LostError, OpdiffError
 from opdiff.options import Options
-from opdiff.probe.model import load_model
+from opdiff.probe.model import Model, load_model
 from opdiff.probe.probes import cut_for
 from opdiff.probe.recorder import record
 from opdiff.program import generate, synthetic
-from opdiff.program.graph import Graph
-from opdiff.program.inputs import Sample, read_samples
+from opdiff.program.given import read_given
+from opdiff.program.inputs import Sample
 from opdiff.report.schema import Culprit, Report
 from opdiff.repro.candidate import Candidate
 from opdiff.store.keys import array_key
 from opdiff.store.store import Store
 
 
-def _sample(store: Store, graph: Graph, report: Report, number: int, cwd: Path) -> Sample:
+def _sample(store: Store, model: Model, report: Report, number: int, cwd: Path) -> Sample:
     """The check's inputs again: from the store, their file or their seed, perhaps resized."""
-    wanted, signature = report.inputs[number], graph.program.signature
+    wanted, signature = report.inputs[number], model.graph.program.signature
     keys = {name: array.digest for name, array in wanted.arrays.items()}
     try:
         return Sample(wanted.source, {name: store.get_value(k)[0] for name, k in keys.items()})
@@ -29,7 +29,13 @@ def _sample(store: Store, graph: Graph, report: Report, number: int, cwd: Path) 
         files = [cwd / report.inputs[k].source for k in (number, 0)]
     file = next(filter(Path.exists, files), None)
     options = Options(**report.options)
-    for base in read_samples(file, signature) if file else generate.generate(graph, options):
+    config = [cwd / report.images.config] if report.images and report.images.config else []
+    given = read_given(
+        [*filter(None, [file]), *config], model.files.program, signature, options.shapes
+    )
+    pictures = given.preparation if report.images else None
+    read = (sample() for sample in given.samples)
+    for base in read if file else generate.generate(model.graph, options, pictures):
         for sample in (base, *generate.vary(base, signature)):
             if {name: array_key(array) for name, array in sample.arrays.items()} == keys:
                 return sample
@@ -45,10 +51,7 @@ def isolate(
     model = load_model(engine, path)
     if model.digest != report.model.digest:
         raise OpdiffError(f"{path} has changed since the check. Run it again.")
-    graph, sample = (
-        model.graph,
-        _sample(engine.store, model.graph, report, culprit.sample or 0, cwd),
-    )
+    graph, sample = model.graph, _sample(engine.store, model, report, culprit.sample or 0, cwd)
     iterations = max([checked.iterations, *(k + 1 for k in iteration)])
     recording = record(engine, model, [sample], Options(iterations=iterations))
     finding = Finding(

@@ -6,7 +6,7 @@ from typing import Any
 from opdiff.jobs import export, infer_onnx, infer_paddle, load, repair
 from opdiff.jobs.job import Job
 from opdiff.runtimes.onnx import align, converter, fragments, halves, runs, steps
-from opdiff.runtimes.paddle import demo_models, legacy, record, replay
+from opdiff.runtimes.paddle import demo_models, legacy, record, replay, whole
 from opdiff.runtimes.runners import onnx_runtime
 from opdiff.runtimes.stitch import save
 from opdiff.runtimes.workspace import Workspace
@@ -20,6 +20,7 @@ _PAIRS: list[tuple[type[Job[Any]], Callable[[Workspace, Any], Any]]] = [
     export.JoinWeights.performed_by(converter.join_weights),
     export.FindUnread.performed_by(converter.find_unread),
     infer_paddle.RecordTrace.performed_by(record.trace),
+    infer_paddle.RunModel.performed_by(whole.run_model),
     infer_paddle.InferShapes.performed_by(record.symbolic_shapes),
     infer_paddle.RunNatively.performed_by(replay.native),
     infer_paddle.BuildDemo.performed_by(demo_models.build),

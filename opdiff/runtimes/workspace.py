@@ -53,6 +53,9 @@ class Workspace:
         value: T = self._latest[slot][1]
         return value
 
+    def drop(self, slot: str) -> None:
+        self._latest.pop(slot, None)
+
     def value(self, key: str) -> Array:
         return self.cached(key, lambda: self.store.get_value(key)[0], lambda array: array.nbytes)
 

@@ -14,6 +14,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from opdiff.errors import OpdiffError
+from opdiff.program.images import pixels, toolkits
 from opdiff.program.locate import head, models_in
 from opdiff.store import network, unpack
 from opdiff.store.keys import digest_file, key
@@ -21,7 +22,16 @@ from opdiff.store.network import RequestError
 from opdiff.store.store import DOWNLOADS, Store
 
 _PROGRAMS = (".json", ".pdmodel")
-_WANTED = (*_PROGRAMS, ".pdiparams", ".npz", ".npy", ".onnx", "__model__", "__params__")
+_WANTED: tuple[str, ...] = (
+    *_PROGRAMS,
+    ".pdiparams",
+    ".npz",
+    ".npy",
+    ".onnx",
+    "__model__",
+    "__params__",
+)
+_WANTED += (*pixels.SUFFIXES, *toolkits.SUFFIXES)
 # What a file system says of a file that changes whenever its content does.
 _STAMPS = ("ETag", "etag", "md5Hash", "Content-MD5", "blob_id", "Last-Modified", "mtime", "created")
 _PARAMETER = re.compile(rb'"#"\s*:\s*"(p|0\.parameter)"')
@@ -109,7 +119,9 @@ def _list_folder(fs: Any, path: str) -> _Listing:
     prefix = path.rstrip("/") + "/"
     with network.classifying():
         files = fs.find(prefix, maxdepth=2)
-        files = [file for file in files if file.startswith(prefix) and file.endswith(_WANTED)]
+        files = [
+            file for file in files if file.startswith(prefix) and file.lower().endswith(_WANTED)
+        ]
         if not files:
             raise FileNotFoundError(path)
         return _Listing({unquote(file.removeprefix(prefix)): fs.info(file) for file in files})
@@ -198,7 +210,18 @@ def localise(store: Store, source: str, warn: Callable[[str], None] | None = Non
     while not models_in(folder):
         entries = [e for e in folder.iterdir() if not e.name.startswith((".", "__MACOSX"))]
         folders = [entry for entry in entries if entry.is_dir()]
-        if len(folders) != 1 or any(entry.suffix in (".npz", ".npy") for entry in entries):
+        if len(folders) != 1 or any(
+            e.suffix in (".npz", ".npy") or pixels.is_image(e) for e in entries
+        ):
             break
         folder = folders[0]
     return folder
+
+
+def keep_folder(store: Store, folder: Path) -> Path:
+    """A copy of a folder of files in the store, named by what they hold."""
+
+    def fill(copy: Path) -> None:
+        shutil.copytree(folder, copy, dirs_exist_ok=True)
+
+    return _once(store, key({file.name: digest_file(file) for file in folder.iterdir()}), fill)

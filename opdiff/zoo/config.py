@@ -15,11 +15,10 @@ from pydantic import (
     field_validator,
     model_validator,
 )  # fmt: skip
-from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
 
 from opdiff.errors import OpdiffError
 from opdiff.options import Opset, Options, Provider, describe, parse_age, parse_size, suggest
+from opdiff.program.yaml_text import parse_yaml
 
 
 def _listed(value: Any) -> Any:
@@ -150,21 +149,7 @@ def _keys_at(location: tuple[str | int, ...]) -> list[str]:
 
 
 def parse_config(content: bytes, source: object) -> Config:
-    try:
-        raw = YAML(typ="safe", pure=True).load(content)
-    except (
-        YAMLError,
-        ValueError,
-        TypeError,
-        RecursionError,
-        AssertionError,
-        KeyError,
-        IndexError,
-    ) as error:
-        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None)
-        where = f", line {mark.line + 1}," if mark else ""
-        cause = problem or " ".join(str(error).split())[:200]
-        raise OpdiffError(f"{source}{where} is not valid YAML in UTF-8: {cause}") from None
+    raw = parse_yaml(content, source)
     if not isinstance(raw, dict):
         raise OpdiffError(f"{source} is not a zoo's config. It needs at least a list of `models`.")
     try:

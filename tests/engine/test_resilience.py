@@ -143,6 +143,30 @@ def test_weights_too_large_for_protobuf_become_external_data(check, models, monk
     assert [c.op for c in check(models / "leaky").culprits] == ["pd_op.leaky_relu"]
 
 
+def test_versions_of_a_model_share_their_large_weights(check, tmp_path, monkeypatch):
+    def large_objects():
+        return {path.name for path in tmp_path.glob("s/objects/*") if path.stat().st_size >= 2**18}
+
+    model = chain(tmp_path / "m", ["dense"] * 3, width=256)
+    report = check(model, store=tmp_path / "s", keep_exports=tmp_path / "kept")
+    assert (report.verdict, report.notes) == ("match", [])
+    assert (tmp_path / "kept/model.onnx").stat().st_size > 3 * 2**18
+    before = large_objects()
+    chain(model, ["dense"] * 3, width=256, seeds={2: 9})
+    assert check(model, store=tmp_path / "s").verdict == "match"
+    assert len(large_objects() - before) == 1
+
+    monkeypatch.setattr(limits, "MAX_CONVERTED_WEIGHT_BYTES", 100)
+    report = check(model)
+    assert (report.verdict, "exported as inputs" in report.notes[0]) == ("match", True)
+
+
+def test_a_budget_that_cannot_be_kept_is_reported(tmp_path):
+    places = "--store", tmp_path / "s", "--out", tmp_path / "o"
+    done = opdiff("check", chain(tmp_path / "m", ["tanh"]), "--memory-budget", "256MB", *places)
+    assert (done.returncode, "budget of 0.25 GB could not be kept" in done.stdout) == (0, True)
+
+
 def test_pruning_drops_tensors_before_measurements(check, models, tmp_path):
     check(models / "convnet", store=tmp_path)
     store = Store(tmp_path)

@@ -1,105 +1,130 @@
 """Dask workers and GPUs."""
 
-import contextlib
-import re
+import importlib.util
+import shutil
+import signal
+from pathlib import Path
 
 import distributed
+import httpx
 import pytest
 from helpers import chain, findings, named, opdiff, read_json, start, wait_for
+from hosts import hosts
 
+from opdiff.errors import OpdiffError
+from opdiff.flows import cluster as cluster_module
 from opdiff.flows.local_cluster import visible_gpus, worker_specs
+from opdiff.store.store import Store
 
 needs_gpu = pytest.mark.skipif(not visible_gpus(), reason="needs a GPU")
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 STEPS = [step for k in range(40) for step in ("dense", ("elu", 1 + k / 10))] + ["gelu~"]
 
 
-@contextlib.contextmanager
-def scheduler_with_workers(tmp_path, count):
-    """Each worker has a working folder and a temporary folder of its own."""
-    loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-    with contextlib.ExitStack() as stack:
-
-        def spawn(name, *command):
-            (home := tmp_path / name).mkdir()
-            log = stack.enter_context((home / "log").open("w"))
-            process = stack.enter_context(
-                start("dask", *command, *loopback, stdout=log, cwd=home, env={"TMPDIR": str(home)})
-            )
-            stack.callback(process.kill)
-            return process
-
-        spawn("scheduler", "scheduler", "--port", 0)
-        address = wait_for(
-            lambda: re.search(r"tcp://127.0.0.1:\d+", (tmp_path / "scheduler/log").read_text())
-        )[0]
-        workers = {
-            f"w{k}": spawn(
-                f"w{k}", "worker", address, "--no-nanny", "--nthreads", 1, "--name", f"w{k}"
-            )
-            for k in range(count)
-        }
-        client = stack.enter_context(distributed.Client(address, set_as_default=False))
-        client.wait_for_workers(count)
-        yield address, client, workers
+def another_onnx(folder):
+    """An environment in which `onnx` is another build."""
+    source = Path(importlib.util.find_spec("onnx").origin).parent
+    (folder / "onnx").mkdir(parents=True)
+    for path in source.iterdir():
+        (folder / "onnx" / path.name).symlink_to(path)
+    return {"PYTHONPATH": str(folder)}
 
 
-def test_a_lost_workers_batch_is_retried_and_a_missing_resource_is_an_error(
-    tmp_path, prefect_api, check
-):
-    folder = chain(tmp_path / "model", STEPS)
-    (tmp_path / "zoo.yaml").write_text(
-        "models: [{name: m, path: model, opset: 17, remedies: false}]"
-    )
-    command = [
-        "sweep",
-        tmp_path / "zoo.yaml",
-        "--store",
-        tmp_path / "store",
-        "--out",
-        tmp_path / "out",
-    ]
-    env = {"PREFECT_API_URL": prefect_api}
-    with scheduler_with_workers(tmp_path, 2) as (address, client, workers):
-        with start("opdiff", *command, "--dask", address, env=env) as process:
-            # A batch's folder exists only while it runs.
-            busy = wait_for(lambda: next(tmp_path.glob("w*/opdiff-batch-*"), None)).parent.name
-            workers[busy].kill()
+def test_nights_on_other_hosts(tmp_path, prefect_api, check):
+    here, env = tmp_path / "here", {"PREFECT_API_URL": prefect_api}
+    chain(here / "zoo/long", STEPS)
+    chain(here / "zoo/模型 2", ["dense", "tanh", "gelu~"])
+    (here / "zoo/broken").mkdir()
+    models = "{path: zoo/*, inputs: '{path}/inputs.npz', remedies: false}"
+    config = f"{{remote: remote, defaults: {{opset: 17}}, models: [{models}%s]}}"
+    (here / "zoo.yaml").write_text(config % ", {path: zoo/模型 2, name: mended, fix: true}")
+
+    with hosts(tmp_path / "hosts", here) as cluster:
+
+        def sweep(store):
+            places = "--store", here / store, "--out", here / "out", "--dask", cluster.address
+            return start("opdiff", "sweep", here / "zoo.yaml", *places, env=env)
+
+        def result(process):
             output = process.communicate()[0]
-        assert process.returncode == 1, output
-        assert len(client.scheduler_info()["workers"]) == 1
-        done = opdiff(*command, "--dask", address, "--provider", "cuda", env=env)
-        assert (done.returncode, "No Dask worker offers the resource GPU" in done.stderr) == (
-            2,
-            True,
-        )
-    local = check(folder, inputs=[]).model_dump(mode="json")
-    assert findings(read_json(tmp_path / "out/m/report.json")) == findings(local)
+            assert (process.returncode, "Traceback" in output) == (1, False), output
+            return read_json(here / "out/sweep.json")
+
+        # One worker dies with a model in hand. Two join late, and one of those has other builds.
+        cluster.add("dies")
+        cluster.await_workers("dies")
+        with sweep("store") as process:
+            wait_for(lambda: list(tmp_path.glob("hosts/dies/store/tmp/order-*")))
+            cluster.workers["dies"].send_signal(signal.SIGSTOP)
+            cluster.add("unfit", another_onnx(tmp_path / "other"))
+            cluster.await_workers("unfit")
+            cluster.add("lasts")
+            cluster.await_workers("lasts")
+            cluster.workers["dies"].kill()
+            first = result(process)
+        assert [(m["name"], m["fix"] or m["verdict"]) for m in first["models"]] == [
+            ("broken", "error"), ("long", "mismatch"), ("模型 2", "mismatch"), ("mended", "proved"),
+        ]  # fmt: skip
+        warnings = " ".join(first["warnings"])
+        assert ("another build of onnx" in warnings, "given out again" in warnings) == (True, True)
+        assert not Store(tmp_path / "hosts/unfit/store").entries("records")
+        assert not Store(here / "store").entries("values")
+        local = check(here / "zoo/long").model_dump(mode="json")
+        assert findings(read_json(here / "out/long/report.json")) == findings(local)
+        assert read_json(here / "out/mended/report.json")["fix"]["files"] == [
+            str(here / "out/mended/model.onnx")
+        ]
+        written = (here / "out/mended/model.onnx").read_bytes()
+
+        # A new coordinator and an emptied worker redo nothing that the remote holds.
+        for folder in (tmp_path / "hosts/lasts/store", here / "out"):
+            shutil.rmtree(folder)
+        chain(here / "zoo/long", [*STEPS, "sin"])
+        second = result(sweep("new store"))
+        assert [m["counts"]["exports_run"] for m in second["models"]] == [0, 2, 0, 0]
+        assert second["counts"]["probes_run"] - second["counts"]["model_probes_run"] < 5
+        assert (here / "out/mended/model.onnx").read_bytes() == written
+
+        # The scheduler is lost.
+        chain(here / "zoo/long", [*STEPS, "cos"])
+        cluster.workers["unfit"].kill()
+        with sweep("store") as process:
+            wait_for(lambda: list(tmp_path.glob("hosts/lasts/store/tmp/order-*")))
+            cluster.workers["lasts"].send_signal(signal.SIGSTOP)
+            cluster.scheduler.kill()
+            third = result(process)
+        assert (third["unfinished"], third["models"][1]["verdict"]) == (None, "mismatch")
+        assert "The Dask scheduler was lost" in " ".join(third["warnings"])
 
 
-def test_a_local_cluster_serves_a_single_check(tmp_path, prefect_api):
-    flags = [
-        "--dask",
-        "local",
-        "--workers",
-        1,
-        "--no-remedies",
-        "--store",
-        tmp_path / "s",
-        "--out",
-        tmp_path / "o",
-    ]
-    done = opdiff(
-        "check",
-        chain(tmp_path / "m", ["dense", "gelu~"]),
-        *flags,
-        env={"PREFECT_API_URL": prefect_api},
-    )
+def test_a_local_cluster_serves_a_check_and_a_sweep(tmp_path, prefect_api):
+    model, env = chain(tmp_path / "m", ["dense", "gelu~"]), {"PREFECT_API_URL": prefect_api}
+    flags = ["--dask", "local", "--workers", 1, "--store", tmp_path / "s", "--out", tmp_path / "o"]
+    done = opdiff("check", model, "--no-remedies", *flags, env=env)
     assert (done.returncode, "pd_op.gelu" in done.stdout) == (1, True)
+
+    (tmp_path / "zoo.yaml").write_text("{remote: none, models: [{path: m, remedies: false}]}")
+    assert opdiff("sweep", tmp_path / "zoo.yaml", *flags, env=env).returncode == 1
+    found = read_json(tmp_path / "o/sweep.json")
+    assert (found["warnings"], found["counts"]["probes_run"]) == ([], 0)
+    runs = httpx.post(f"{prefect_api}/flow_runs/filter", json={
+        "flow_runs": {"parent_flow_run_id": {"any_": [found["run"]["id"]]}}
+    }).json()  # fmt: skip
+    assert [(run["name"], run["state_name"]) for run in runs] == [("m", "New fault")]
+
+
+def test_a_resource_that_no_worker_offers_is_an_error(monkeypatch):
+    monkeypatch.setattr(cluster_module, "WORKER_TIMEOUT_S", 0)
+    options = {"processes": False, "n_workers": 1, "dashboard_address": None}
+    with distributed.Client(set_as_default=False, **options) as client:
+        cluster = cluster_module.Cluster(client, local=True)
+        assert len(cluster.require_workers(gpu=False)) == 1
+        with pytest.raises(OpdiffError, match="No Dask worker offers the resource GPU"):
+            cluster.require_workers(gpu=True)
 
 
 def test_each_gpu_gets_one_pinned_worker():
-    specs = [spec["options"] for spec in worker_specs(16, ["GPU-a", "GPU-b"]).values()]
+    specs = [spec["options"] for spec in worker_specs(16, ["GPU-a", "GPU-b"], Path()).values()]
     assert [(s["env"]["CUDA_VISIBLE_DEVICES"], s["resources"], s["nthreads"]) for s in specs] == [
         ("GPU-a", {"GPU": 1}, 1),
         ("GPU-b", {"GPU": 1}, 1),

@@ -8,7 +8,7 @@ URL = "http://127.0.0.1:1/api"
 ASK = """
 import os, sys
 from opdiff.errors import OpdiffError
-from opdiff.flows.server import prefect_is_configured
+from opdiff.flows.settings import prefect_is_configured
 
 for folder in {!r}:
     os.chdir(folder)

@@ -67,12 +67,11 @@ def query(api, what, **body):
     return httpx.post(f"{api}/{what}/filter", json=body).raise_for_status().json()
 
 
-def latest_runs(api):
-    """The newest sweep's subflows, and the task runs of each, by model."""
-    parent = query(
-        api, "flow_runs", flows={"name": {"any_": ["opdiff-sweep"]}}, sort="START_TIME_DESC"
-    )[0]
-    runs = query(api, "flow_runs", flow_runs={"parent_flow_run_id": {"any_": [parent["id"]]}})
+def subflows(api, report):
+    """A sweep's subflows, and the task runs of each, by model."""
+    runs = query(
+        api, "flow_runs", flow_runs={"parent_flow_run_id": {"any_": [report["run"]["id"]]}}
+    )
     return {
         r["name"]: (r, query(api, "task_runs", flow_runs={"id": {"any_": [r["id"]]}})) for r in runs
     }
@@ -86,11 +85,12 @@ def test_nights_in_the_life_of_a_zoo(zoo, prefect_api):
         ("bad", "mismatch"),
         ("good {0}", "match"),
     ]
-    assert first["models"][2]["counts"]["exports_run"] == 1
+    # The models run at once, and still export the two ops that they have in common only once.
+    assert first["counts"]["exports_run"] - first["counts"]["model_exports_run"] == 4
     assert read_json(zoo / "first/bad/report.json")["culprits"][0]["op"] == "pd_op.gelu"
     suite = ElementTree.parse(zoo / "first/junit.xml").getroot()[0]
     assert [suite.get(key) for key in ("tests", "failures", "errors")] == ["3", "1", "1"]
-    runs = latest_runs(prefect_api)
+    runs = subflows(prefect_api, first)
     assert {name: (r["state_type"], r["state_name"]) for name, (r, _) in runs.items()} == {
         "broken": ("FAILED", "Error"), "bad": ("FAILED", "New fault"),
         "good {0}": ("COMPLETED", "Completed"),
@@ -115,7 +115,7 @@ def test_nights_in_the_life_of_a_zoo(zoo, prefect_api):
         0,
     ]
     assert [len(second["changes"][key]) for key in ("new", "fixed", "unchanged")] == [0, 0, 1]
-    run_of_bad, tasks = latest_runs(prefect_api)["bad"]
+    run_of_bad, tasks = subflows(prefect_api, second)["bad"]
     assert run_of_bad["state_name"] == "Known fault"
     # What a remote does not share, such as the index, is made again.
     made = {task["name"] for task in tasks if task["state_name"] != "Cached"}
@@ -240,13 +240,13 @@ def test_a_sweep_writes_proved_files_and_shares_them(zoo, prefect_api, build):
     (model,) = first["models"]
     assert (done.returncode, model["verdict"], model["fix"]) == (0, "mismatch", "proved")
     assert read_json(zoo / "out/bad/report.json")["fix"]["opset"] == 17
-    (run_, tasks), written = latest_runs(prefect_api)["bad"], zoo / "out/bad/model.onnx"
+    (run_, tasks), written = subflows(prefect_api, first)["bad"], zoo / "out/bad/model.onnx"
     assert (run_["state_name"], edges(tasks)) == ("Mended", {**DAG, "repair": {"compare"}})
 
     _, second = sweep(zoo, prefect_api, out="elsewhere", store="new")
     assert (second["counts"]["exports_run"], second["counts"]["probes_run"]) == (0, 0)
     assert (zoo / "elsewhere/bad/model.onnx").read_bytes() == written.read_bytes()
-    states = {task["name"]: task["state_name"] for task in latest_runs(prefect_api)["bad"][1]}
+    states = {task["name"]: task["state_name"] for task in subflows(prefect_api, second)["bad"][1]}
     assert states["repair"] == "Cached"
 
     shutil.rmtree(zoo / "zoo/bad")

@@ -17,7 +17,7 @@ NOT_PROVED = {
 # The judge cannot load, feed or bound these, or they differ from Paddle by rounding that grows.
 NOT_JUDGED = {
     "legacy_old_names", "brain_float", "static_in_truth", "chaotic_loop", "cancelling_sum",
-    "calibrated", "trained_for_int8", "empty_from_branch",
+    "calibrated", "trained_for_int8", "empty_from_branch", "rounding_in_branch",
 }  # fmt: skip
 
 

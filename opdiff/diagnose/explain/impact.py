@@ -96,7 +96,7 @@ def detail(prober: Prober, findings: Findings, culprits: Mapping[int, Culprit]) 
         if not isinstance(result, Failure):
             culprits[op].histogram = result.histograms.get(name, [])
             culprits[op].worst_elements = [
-                Element(**asdict(e)) for e in result.private.get(name, [])
+                Element(**asdict(e)) for e in result.worst_elements(name)
             ]
 
 

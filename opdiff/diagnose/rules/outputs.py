@@ -33,11 +33,12 @@ def account_for_outputs(
             del findings.warnings[known:]
         if not agree and all(outcome.good for outcome in ends):
             weigh_warnings(prober, findings, whole, aside)
-    rounded = (d for o in ends if o.status == "rounding" for d in o.differences.values())
-    if difference := rules.worst(rounded):
+    rounded = [(o, name) for o in ends if o.status == "rounding" for name in o.differences]
+    if rounded:
+        outcome, name = max(rounded, key=lambda found: found[0].differences[found[1]].error)
         findings.notes.append(
-            f"At the outputs {rules.describe(difference)}. That is rounding: Paddle's own result "
-            "is about as far from a float64 run."
+            f"At the outputs {outcome.describe(name)}. That is rounding: Paddle's own result is "
+            "about as far from a float64 run."
         )
     return _proof(bool(findings.having("culprit")), next((o for o in ends if not o.good), None))
 

@@ -11,7 +11,8 @@ from opdiff.jobs.infer_onnx import Measure, Measured, OnnxRun, Tap
 from opdiff.jobs.infer_paddle import Differences
 from opdiff.jobs.repair import CountDiffering, Shares
 from opdiff.jobs.target import Target
-from opdiff.judge.measure import Difference, details, measure, measure_layout
+from opdiff.judge.meaning import difference_map, meaning
+from opdiff.judge.measure import Difference, WorstElement, details, measure, measure_layout
 from opdiff.judge.shares import differing_elements, differing_rows
 from opdiff.program.weights import Array
 from opdiff.runtimes.lowerings.lower import as_pairs
@@ -120,16 +121,28 @@ def compare(
 def measure_run(workspace: Workspace, job: Measure) -> Measured:
     run = job.onnx
     feeds = workspace.values(run.feeds)
-    loaded = load(workspace, run, feeds)
+    if job.one_of_many and not run.carve:
+        which = repr((run.export, list(run.expect), run.target, run.bound))
+        workspace.drop("model")
+        loaded = workspace.latest("export", which, lambda: LoadedRun(workspace, run, feeds))
+    else:
+        loaded = load(workspace, run, feeds)
     got, like = loaded.run(feeds), next(iter(feeds.values()), None)
-    differences, histograms, elements = {}, {}, {}
+    differences, histograms, meanings = {}, {}, {}
+    private: dict[str, list[WorstElement] | str] = {}
     for name, value in run.expect.items():
         expected = workspace.value(value)
         differences[name] = compare(expected, got[name], name in run.loose, like, run.floored)
+        result = widen(expected, got[name])
         if job.detail:
-            histograms[name], elements[name] = details(expected, widen(expected, got[name]))
+            histograms[name], private[name] = details(expected, result)
+        elif run.whole and not run.carve and name not in run.loose:
+            meanings[name] = meaning(expected, result)
+            if where := difference_map(expected, result):
+                private[name] = where
     trips = len(got[graphs.TRIPS]) if graphs.TRIPS in got else None
-    return Measured(differences, loaded.runner.providers, loaded.nodes, trips, histograms, elements)
+    providers = loaded.runner.providers
+    return Measured(differences, providers, loaded.nodes, trips, histograms, private, meanings)
 
 
 def count_differing(workspace: Workspace, job: CountDiffering) -> Shares:

@@ -1,0 +1,140 @@
+"""Save a live `paddle.nn.Layer` as an inference model, and confirm that it is the same function.
+
+Whoever has a Layer has imported Paddle, so it is taken from the modules that are loaded.
+"""
+
+import contextlib
+import inspect
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from opdiff.errors import OpdiffError
+from opdiff.jobs.messages import tidy
+from opdiff.judge.measure import measure
+from opdiff.program.inputs import read_arrays
+from opdiff.program.read import read_program
+from opdiff.program.weights import Array
+from opdiff.store import fetch
+from opdiff.store.store import Store
+
+Example = dict[str, Array]
+_EXAMPLES = "Give it example inputs: an array, or a tuple or dict of them for several arguments."
+# Saving may change the order of sums, and no more.
+_SAME = 1e-3
+
+
+def is_layer(model: object) -> bool:
+    return "paddle" in sys.modules and isinstance(model, sys.modules["paddle"].nn.Layer)
+
+
+def _examples(layer: Any, inputs: Any) -> list[Example]:
+    """A tuple holds the arguments of one call. So does a list, if `forward` needs that many."""
+    forward = getattr(layer.forward, "dygraph_function", layer.forward)
+    named = [
+        p for p in inspect.signature(forward).parameters.values() if p.kind is not p.VAR_KEYWORD
+    ]
+    named = [p for p in named if p.name != "self"]
+    needed = sum(p.default is p.empty for p in named)
+    is_many = isinstance(inputs, list) and not (
+        len(inputs) == needed > 1 and all(hasattr(item, "shape") for item in inputs)
+    )
+    found = []
+    for given in inputs if is_many else [inputs]:
+        if isinstance(given, str | PathLike) and Path(given).suffix in (".npz", ".npy"):
+            given = read_arrays(Path(given))
+        if not isinstance(given, Mapping):
+            values = list(given) if isinstance(given, list | tuple) else [given]
+            spread = any(p.kind is p.VAR_POSITIONAL for p in named)
+            names = [f"x{k}" for k in range(len(values))] if spread else [p.name for p in named]
+            given = dict(zip(names, values, strict=False)) if len(values) <= len(names) else {}
+        elif set(given) == {p.name for p in named[: len(given)]}:
+            given = {p.name: given[p.name] for p in named[: len(given)]}
+        if len(given) < max(needed, 1) or not all(hasattr(v, "shape") for v in given.values()):
+            takes = ", ".join(p.name for p in named)
+            raise OpdiffError(f"The Layer's forward takes {takes}. {_EXAMPLES}")
+        found.append({str(name): _array(value) for name, value in given.items()})
+    if not found:
+        raise OpdiffError(f"A Layer has no declared inputs. {_EXAMPLES}")
+    return found
+
+
+def _array(value: Any) -> Array:
+    """numpy makes float64 unless told otherwise, and layers have float32 weights."""
+    if not isinstance(value, np.ndarray):
+        return np.asarray(value.numpy() if hasattr(value, "numpy") else value)
+    wanted = sys.modules["paddle"].get_default_dtype()
+    return value.astype(wanted) if value.dtype == np.float64 else value
+
+
+def _specs(paddle: Any, examples: list[Example], batched: bool) -> list[Any]:
+    """An axis is dynamic if the examples differ in it, or if it is the first and ``batched``."""
+    specs = []
+    for name, array in examples[0].items():
+        shapes = [example.get(name, array).shape for example in examples]
+        sizes = [
+            None if (batched and axis == 0) or len(set(each)) > 1 else each[0]
+            for axis, each in enumerate(zip(*shapes, strict=False))
+        ]
+        specs.append(paddle.static.InputSpec(sizes, array.dtype.name, name))
+    return specs
+
+
+@contextlib.contextmanager
+def _evaluating(layer: Any) -> Iterator[None]:
+    modes = [(each, each.training) for each in layer.sublayers(include_self=True)]
+    layer.eval()
+    try:
+        with warnings.catch_warnings(action="ignore"), sys.modules["paddle"].no_grad():
+            yield
+    finally:
+        for each, training in modes:
+            each.training = training
+
+
+def _call(paddle: Any, layer: Any, example: Example) -> list[Array]:
+    results = paddle.utils.flatten(layer(*map(paddle.to_tensor, example.values())))
+    return [result.numpy() for result in results if isinstance(result, paddle.Tensor)]
+
+
+def _same(ours: list[Array], theirs: list[Array]) -> bool:
+    found = (measure(a, b) for a, b in zip(ours, theirs, strict=False))
+    return len(ours) == len(theirs) and all(d.issue is None and d.error < _SAME for d in found)
+
+
+def _save(paddle: Any, layer: Any, example: Example, specs: Sequence[Any], folder: Path) -> None:
+    live = _call(paddle, layer, example)
+    paddle.jit.save(layer, prefix := str(folder / "inference"), input_spec=list(specs))
+    (saved := paddle.jit.load(prefix)).eval()
+    if not _same(live, _call(paddle, saved, example)) and _same(
+        live, _call(paddle, layer, example)
+    ):
+        raise ValueError("The saved model gives other results than the Layer does.")
+    # This side file is a pickle that only training needs.
+    (folder / "inference.pdiparams.info").unlink(missing_ok=True)
+
+
+def save_layer(
+    store: Store, layer: Any, inputs: Any, input_spec: Sequence[Any] | None
+) -> tuple[Path, list[Example]]:
+    """The model's folder in the store, and the examples as its inputs."""
+    paddle, examples = sys.modules["paddle"], _examples(layer, inputs)
+    attempts = [input_spec] if input_spec else [_specs(paddle, examples, b) for b in (True, False)]
+    with _evaluating(layer):
+        for specs in attempts:
+            with tempfile.TemporaryDirectory(dir=store.root / "tmp") as folder:
+                try:
+                    _save(paddle, layer, examples[0], specs, Path(folder))
+                except Exception as error:
+                    cause = tidy(str(error).strip().rpartition("Error: ")[2])
+                    continue
+                kept = fetch.keep_folder(store, Path(folder))
+            names = list(read_program((kept / "inference.json").read_bytes()).signature)
+            return kept, [dict(zip(names, e.values(), strict=False)) for e in examples]
+    raise OpdiffError(f"Paddle cannot save the Layer as an inference model. {cause}")

@@ -1,0 +1,141 @@
+"""Compare the outputs alone on many samples, to find those on which every op is worth probing."""
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+from msgspec import structs
+
+from opdiff.engine.engine import Engine
+from opdiff.errors import MachineError, OpdiffError
+from opdiff.jobs.failure import Failure
+from opdiff.jobs.infer_onnx import Measure, Measured
+from opdiff.jobs.infer_paddle import RunModel
+from opdiff.judge import rules
+from opdiff.judge.meaning import Meaning
+from opdiff.judge.measure import Difference
+from opdiff.probe.model import Model
+from opdiff.probe.prober import Prober
+from opdiff.probe.recorder import add_sample, salt_for
+from opdiff.probe.recording import Answer, Recording
+from opdiff.probe.refusals import Refusal
+from opdiff.probe.trial import Outcome
+from opdiff.probe.whole import Whole
+from opdiff.program.inputs import Sample
+from opdiff.store.keys import array_key
+
+# This many samples are in memory at a time.
+_CHUNK = 16
+# Another sample may keep a loop going for longer than the first did.
+_LOOP_ROOM = 64
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The outputs on one sample. ``maps`` show where the image-shaped ones differ."""
+
+    source: str
+    failure: Failure | None = None
+    differences: dict[str, Difference] = field(default_factory=dict)
+    meanings: dict[str, Meaning] = field(default_factory=dict)
+    maps: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, source: str, found: Outcome | Measured | Failure) -> "Comparison":
+        if isinstance(found, Failure):
+            return cls(source, found)
+        failure = found.failure if isinstance(found, Outcome) else None
+        return cls(source, failure, found.differences, found.meanings, found.maps)
+
+    def severity(self, names: Iterable[str] | None = None) -> tuple[bool, float, bool, float]:
+        """Orders samples by how far some outputs, or all, are from Paddle's."""
+        chosen = [name for name in names or self.differences if name in self.differences]
+        return (
+            self.failure is not None,
+            max((self.meanings[k].share for k in chosen if k in self.meanings), default=0),
+            any(self.differences[name].issue for name in chosen),
+            max((self.differences[name].error for name in chosen), default=0),
+        )
+
+    def agrees(self, tolerance: float) -> bool:
+        within = (rules.passes(found, tolerance) for found in self.differences.values())
+        return self.failure is None and all(within)
+
+
+def _store_again(engine: Engine, read: Callable[[], Sample], name: str, key: str) -> None:
+    engine.store.put_value(key, read().arrays[name])
+
+
+def run_paddle(
+    engine: Engine, model: Model, readers: Sequence[Callable[[], Sample]]
+) -> tuple[Answer, ...]:
+    """Paddle's outputs on each sample. Nothing in between is kept."""
+    answers = []
+    for start in range(0, len(readers), _CHUNK):
+        chunk, jobs = [(read, read()) for read in readers[start : start + _CHUNK]], []
+        for _, sample in chunk:
+            keys = {name: array_key(array) for name, array in sample.arrays.items()}
+            for name, key in keys.items():
+                engine.supplies(
+                    [key], functools.partial(engine.store.put_value, key, sample.arrays[name])
+                )
+            job = RunModel(model.program, model.weights_file, model.weights, keys, salt_for(model))
+            jobs.append(job)
+        results = engine.run(jobs, "running Paddle on every sample")
+        for (read, sample), job, result in zip(chunk, jobs, results, strict=True):
+            if isinstance(result, Failure):
+                error = MachineError if result.is_undecided else OpdiffError
+                raise error(
+                    f"Paddle cannot run the model on {sample.source}. {result.message} The export "
+                    "is not at fault. Leave that sample out."
+                )
+            for name, key in job.inputs.items():
+                engine.supplies([key], functools.partial(_store_again, engine, read, name, key))
+            outputs = {leaf: row[0] for leaf, row in zip(result.leaves, result.refs, strict=True)}
+            engine.supplies(outputs.values(), job)
+            answers.append(Answer(sample.source, read, job.inputs, outputs))
+    return tuple(answers)
+
+
+def compare_all(prober: Prober, whole: Whole) -> list[Comparison]:
+    """The export's outputs against each of the recording's answers."""
+    recording, first = prober.recording, whole.ends(0, ())
+    names = {op.results[0]: op.attributes["name"] for op in prober.graph.program.inputs}
+    run = recording.onnx_run(first)
+    jobs = [
+        Measure(
+            structs.replace(
+                run,
+                feeds={port.name: answer.inputs[names[port.leaf]] for port in first.inputs},
+                expect={port.name: answer.outputs[port.leaf] for port in first.outputs},
+                bound=run.bound and run.bound * _LOOP_ROOM,
+            ),
+            one_of_many=True,
+        )
+        for answer in recording.answers
+    ]
+    results = prober.engine.run(jobs, "comparing the outputs on every sample")
+    return [Comparison.of(a.source, r) for a, r in zip(recording.answers, results, strict=True)]
+
+
+def worst_first(compared: Sequence[Comparison]) -> list[int]:
+    return sorted(range(len(compared)), key=lambda k: compared[k].severity(), reverse=True)
+
+
+def with_samples(prober: Prober, numbers: Iterable[int]) -> Prober:
+    """A prober whose recording has these of its answers in full."""
+    recording = prober.recording
+    for number in numbers:
+        answer = recording.answers[number]
+        added = add_sample(prober.engine, recording, answer.read(), prober.options.iterations)
+        if isinstance(added, Refusal):
+            raise OpdiffError(f"Paddle cannot run the model on {answer.source}. {added.where}")
+        recording = replace(added, probed=(*recording.probed, number))
+    return replace(prober, recording=recording)
+
+
+def choose(recording: Recording, compared: Sequence[Comparison], count: int) -> list[int]:
+    """More answers to probe: the worst, or an even spread where the outputs cannot be compared."""
+    total = len(recording.answers)
+    ranked = worst_first(compared) if compared else [k * total // count for k in range(count)]
+    return [k for k in ranked if k not in recording.probed][: count - len(recording.probed)]
