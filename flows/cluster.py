@@ -5,7 +5,7 @@ import socket
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
@@ -20,6 +20,7 @@ from opdiff.errors import MachineError, OpdiffError
 from opdiff.flows.local_cluster import GPU, start_cluster
 from opdiff.jobs.builds import Build, builds
 from opdiff.jobs.own_build import own_build
+from opdiff.jobs.target import LIBRARIES
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -47,8 +48,11 @@ class Worker:
 
 
 @contextlib.contextmanager
-def connect(address: str, cores: int, gpu: bool, store: Path) -> Iterator["Cluster"]:
+def connect(
+    address: str, cores: int, providers: Collection[str], store: Path
+) -> Iterator["Cluster"]:
     """Connect to a scheduler, or start one on loopback if the address is ``local``."""
+    gpu = "cuda" in providers
     with contextlib.ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", "Sending large graph")
@@ -61,28 +65,30 @@ def connect(address: str, cores: int, gpu: bool, store: Path) -> Iterator["Clust
             raise OpdiffError(
                 f"Cannot reach a Dask scheduler at {address}: {error}. Start one, or give `local`."
             ) from None
-        cluster = Cluster(client, local)
+        cluster = Cluster(client, local, [LIBRARIES[provider] for provider in providers])
         cluster.require_workers(gpu)
         yield cluster
 
 
-def _builds() -> dict[str, Build]:
-    return {"opdiff": Build(__version__, own_build(everything=True)), **builds()}
+def _builds(libraries: Sequence[str]) -> dict[str, Build]:
+    return {"opdiff": Build(__version__, own_build(everything=True)), **builds(*libraries)}
 
 
-def _describe_worker(api: str | None) -> tuple[dict[str, Build], str, bool]:
+def _describe_worker(
+    api: str | None, libraries: Sequence[str]
+) -> tuple[dict[str, Build], str, bool]:
     try:
         reached = httpx.get(f"{api}/health", timeout=10).status_code < 500
     except httpx.HTTPError:
         reached = False
-    return _builds(), f"{socket.gethostname()}:{defaults.store().absolute()}", reached
+    return _builds(libraries), f"{socket.gethostname()}:{defaults.store().absolute()}", reached
 
 
 class Cluster:
     """``refused`` says why each worker that gets no work does not. Safe to share among threads."""
 
-    def __init__(self, client: Any, local: bool) -> None:
-        self.client, self.local = client, local
+    def __init__(self, client: Any, local: bool, libraries: Sequence[str] = ()) -> None:
+        self.client, self.local, self.libraries = client, local, libraries
         self.api = get_current_settings().api.url
         self.lost = False
         self.refused: dict[str, str] = {}
@@ -105,7 +111,7 @@ class Cluster:
             if new := [a for a in listed if a not in self._vetted and a not in self.refused]:
                 with contextlib.suppress(OSError):
                     found = self.client.run(
-                        _describe_worker, self.api, workers=new, on_error="return"
+                        _describe_worker, self.api, self.libraries, workers=new, on_error="return"
                     )
                     for address, answer in found.items():
                         self._vet(address, listed[address], answer)
@@ -118,7 +124,7 @@ class Cluster:
             if not isinstance(answer, OSError):
                 self.refused[address] = f"{lead} cannot run opdiff ({answer}). Install it there."
             return
-        (theirs, store, watched), own = answer, _builds()
+        (theirs, store, watched), own = answer, _builds(self.libraries)
         if name := next((name for name in own if own[name] != theirs.get(name)), None):
             self.refused[address] = (
                 f"{lead} has another build of {name} ({theirs[name][0]}) than this machine "

@@ -3,7 +3,7 @@
 import contextlib
 import contextvars
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from uuid import UUID
@@ -119,7 +119,7 @@ class Resources:
 
 @contextlib.contextmanager
 def open_cluster(
-    dask: str | None, store: Store, host: Host, gpu: bool
+    dask: str | None, store: Store, host: Host, providers: Collection[str]
 ) -> Iterator["Cluster | None"]:
     """Dask is imported only if it is asked for."""
     if not dask:
@@ -127,5 +127,5 @@ def open_cluster(
         return
     from opdiff.flows.cluster import connect
 
-    with connect(dask, host.workers, gpu, store.root) as cluster:
+    with connect(dask, host.workers, providers, store.root) as cluster:
         yield cluster

@@ -73,8 +73,8 @@ def run_check(
         from opdiff.flows.check import check_in_flow
         from opdiff.flows.resources import Resources, open_cluster
 
-        gpu = request.options.provider == "cuda"
-        with logging_to(None), open_cluster(dask, opened, host, gpu) as cluster:
+        providers = [request.options.provider]
+        with logging_to(None), open_cluster(dask, opened, host, providers) as cluster:
             return check_in_flow(request, Resources(opened, host, cluster, progress=progress))
 
 

@@ -36,3 +36,5 @@ SAMPLED_STEPS = 700
 SAMPLED_ELEMENTS = 2**22
 # Of more photographs than this, ops are probed on this many, and outputs compared on all.
 PROBED_PHOTOGRAPHS = 4
+# On a GPU each session has handles and an arena of its own, and each child a context.
+GPU_CHILDREN, GPU_SESSIONS = 2, 4

@@ -36,11 +36,11 @@ def is_layer(model: object) -> bool:
 
 def _examples(layer: Any, inputs: Any) -> list[Example]:
     """A tuple holds the arguments of one call. So does a list, if `forward` needs that many."""
-    forward = getattr(layer.forward, "dygraph_function", layer.forward)
     named = [
-        p for p in inspect.signature(forward).parameters.values() if p.kind is not p.VAR_KEYWORD
+        p
+        for p in inspect.signature(layer.forward).parameters.values()
+        if p.kind is not p.VAR_KEYWORD
     ]
-    named = [p for p in named if p.name != "self"]
     needed = sum(p.default is p.empty for p in named)
     is_many = isinstance(inputs, list) and not (
         len(inputs) == needed > 1 and all(hasattr(item, "shape") for item in inputs)
@@ -88,12 +88,17 @@ def _specs(paddle: Any, examples: list[Example], batched: bool) -> list[Any]:
 
 @contextlib.contextmanager
 def _evaluating(layer: Any) -> Iterator[None]:
+    """Inference mode, and the plain `forward`: of a static one, an old trace would be saved."""
     modes = [(each, each.training) for each in layer.sublayers(include_self=True)]
     layer.eval()
+    if static := hasattr(forward := layer.forward, "dygraph_function"):
+        layer.forward = forward.dygraph_function
     try:
         with warnings.catch_warnings(action="ignore"), sys.modules["paddle"].no_grad():
             yield
     finally:
+        if static:
+            layer.forward = forward
         for each, training in modes:
             each.training = training
 
@@ -124,9 +129,11 @@ def save_layer(
     store: Store, layer: Any, inputs: Any, input_spec: Sequence[Any] | None
 ) -> tuple[Path, list[Example]]:
     """The model's folder in the store, and the examples as its inputs."""
-    paddle, examples = sys.modules["paddle"], _examples(layer, inputs)
-    attempts = [input_spec] if input_spec else [_specs(paddle, examples, b) for b in (True, False)]
+    paddle = sys.modules["paddle"]
+    declared = input_spec or getattr(layer.forward, "_input_spec", None)
     with _evaluating(layer):
+        examples = _examples(layer, inputs)
+        attempts = [declared] if declared else [_specs(paddle, examples, b) for b in (True, False)]
         for specs in attempts:
             with tempfile.TemporaryDirectory(dir=store.root / "tmp") as folder:
                 try:

@@ -82,7 +82,7 @@ def _split(value: Any) -> Any:
 Shape = Annotated[tuple[Annotated[int, Field(ge=0)], ...], BeforeValidator(parse_shape)]
 Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Opset = Annotated[int, Field(ge=OPSETS[0], le=OPSETS[-1])]
-Provider = Annotated[Literal["cpu", "cuda"], BeforeValidator(_lower)]
+Provider = Annotated[Literal["cpu", "cuda", "openvino"], BeforeValidator(_lower)]
 Strategy = Literal["all", "bisect", "linear", "traverse"]
 Optimizer = Annotated[Literal["none", "polygraphy", "onnxoptimizer"], BeforeValidator(_lower)]
 

@@ -65,7 +65,7 @@ class Models:
         if cluster:
             from opdiff.flows.zoo import farm, worker
 
-            children = 1 if cluster.local and not plan.needs_gpu else None
+            children = 1 if cluster.local and "cuda" not in plan.providers else None
             shift = worker.Shift(run.id, serialize_context(), children, plan.memory_budget)
             self._farm = farm.Farm(cluster, resources.store, shift, plan.config.max_store)
 

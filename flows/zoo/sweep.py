@@ -63,7 +63,7 @@ def sweep_flow(
             opened = Store.open(plan.store)
         with (
             Host(workers or plan.config.workers, plan.memory_budget) as host,
-            open_cluster(dask or plan.config.dask, opened, host, plan.needs_gpu) as cluster,
+            open_cluster(dask or plan.config.dask, opened, host, plan.providers) as cluster,
         ):
             sweep = _sweep(plan, Resources(opened, host), cluster, Path(out), run, quiet)
     message = f"Faults: {sweep.changes.tally}."

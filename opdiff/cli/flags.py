@@ -18,11 +18,11 @@ Store = Annotated[
 Workers = Annotated[int | None, Option(min=1, help="Local worker processes.  [default: the cores]")]
 Dask = Annotated[
     str | None,
-    Option(
-        help="Run probes on Dask: a scheduler's address, or `local` for one worker a GPU or core."
-    ),
+    Option(help="Run on Dask: a scheduler's address, or `local` for one worker a GPU or core."),
 ]
-Provider = Annotated[str | None, Option(help="ONNX Runtime's provider: cpu (default) or cuda.")]
+Provider = Annotated[
+    str | None, Option(help="ONNX Runtime on the cpu (default) or with cuda, or openvino.")
+]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Show no progress.")]
 Redo = Annotated[
     bool, Option("--redo", help="Do all of the work again, and replace what was stored.")

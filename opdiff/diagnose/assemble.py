@@ -39,6 +39,7 @@ def build_report(diagnosis: Diagnosis, work: Work) -> schema.Report:
     model, options, onnx = diagnosis.recording.model, prober.options, diagnosis.request.onnx
     roots = _roots(diagnosis)
     rows = _op_results(diagnosis, roots)
+    versions = {name: found.version for name, found in builds(prober.target.library).items()}
     verdict, summary = diagnosis.verdict()
     kind = "legacy" if model.files.legacy else f"PIR {model.graph.program.header['version']}"
     return schema.Report(
@@ -57,7 +58,7 @@ def build_report(diagnosis: Diagnosis, work: Work) -> schema.Report:
             tf32=prober.target.tf32,
             failure=next((o.problem for o in first.ends if o.status == "failed"), None),
         ),
-        versions={"opdiff": __version__, **{name: b.version for name, b in builds().items()}},
+        versions={"opdiff": __version__, **versions},
         options=options.model_dump(mode="json"), outputs=outputs(first.ends),
         proof=diagnosis.proof, search=diagnosis.search, matching=first.matching,
         instability=diagnosis.unstable, reruns=work.reruns, notes=_notes(diagnosis),
@@ -67,12 +68,12 @@ def build_report(diagnosis: Diagnosis, work: Work) -> schema.Report:
 
 
 def _warnings(diagnosis: Diagnosis) -> list[schema.Notice]:
-    found = list(diagnosis.warnings)
+    found, runtime = list(diagnosis.warnings), diagnosis.first.prober.target.runtime
     for finding in diagnosis.findings.values():
         op = diagnosis.recording.graph.ops[finding.op]
         notice = functools.partial(schema.Notice, id=op.id, op=op.name, occurrence=op.occurrence)
         if finding.status == "warning" and (kind := finding.excuse):
-            lead = "ONNX Runtime approximates it, harmlessly here. " * (kind == "approximation")
+            lead = f"{runtime} approximates it, harmlessly here. " * (kind == "approximation")
             found.append(notice(kind=kind, message=lead + finding.message))
         for text in finding.converter_warnings(op.name):
             found.append(notice(kind="converter", message=f"paddle2onnx warns: {text}"))

@@ -57,7 +57,8 @@ class Diagnosis:
         if failure and (number or failure.kind not in NO_EVIDENCE):
             return "export_failure", f"The model does not export: {named}."
         if any(outcome.status == "failed" for outcome in self.first.ends):
-            return "runtime_failure", f"ONNX Runtime cannot run the export: {named}."
+            runtime = self.first.prober.target.runtime
+            return "runtime_failure", f"{runtime} cannot run the export: {named}."
         if number:
             return "mismatch", f"The export disagrees with Paddle: {named}."
         if self.proof and self.proof.outputs_agree is False:

@@ -14,7 +14,7 @@ from opdiff.store.keys import key
 
 _SHORT = 12
 _OF_EXPORTS = ("paddle2onnx", "paddle", "onnx", "opset", "optimize", "fp16")
-_OF_PROBES = ("onnxruntime", "paddle", "provider", "device", "tf32")
+_OF_PROBES = ("onnxruntime", "openvino", "paddle", "provider", "device", "tf32")
 
 
 class _Cause(NamedTuple):
@@ -32,7 +32,7 @@ def _snapshot(prober: Prober) -> Json:
         "provider": target.provider, "device": target.device, "tf32": target.tf32,
         "tolerance": prober.options.tolerance,
     }  # fmt: skip
-    parts = {name: list(build) for name, build in builds().items()}
+    parts = {name: list(build) for name, build in builds(target.library).items()}
     parts |= {name: [str(value)] for name, value in settings.items()}
     values = {ref.key[:_SHORT] for trace in recording.traces for ref in trace.refs}
     return {"parts": parts, "program": recording.model.program, "values": sorted(values)}
@@ -40,8 +40,8 @@ def _snapshot(prober: Prober) -> Json:
 
 def _changes(names: tuple[str, ...], old: Json, new: Json) -> Iterator[str]:
     for name in names:
-        before, now = old["parts"].get(name), new["parts"][name]
-        if before and before != now:
+        before, now = old["parts"].get(name), new["parts"].get(name)
+        if before and now and before != now:
             same = before[0] == now[0]
             yield f"{name} {now[0]} rebuilt" if same else f"{name} {before[0]} to {now[0]}"
 

@@ -17,6 +17,7 @@ from opdiff.diagnose.remarks import remarks
 from opdiff.diagnose.request import Request
 from opdiff.engine.engine import Engine
 from opdiff.errors import OpdiffError
+from opdiff.jobs.builds import build
 from opdiff.jobs.export import Export, ExportCut, Recipe
 from opdiff.jobs.failure import Failure
 from opdiff.jobs.infer_onnx import FindGpu
@@ -106,10 +107,11 @@ def load(engine: Engine, request: Request) -> Intake:
 def find_target(engine: Engine, options: Options) -> Target:
     target = Target(options.provider, CPU.device)
     if not target.gpu:
+        build(target.library)
         return target
     found = engine.one(FindGpu(), "looking for a GPU")
     if isinstance(found, Failure):
-        raise OpdiffError(f"The GPU is not usable: {found.message} Use --provider cpu.")
+        raise OpdiffError(f"The GPU is not usable: {found.message}")
     return replace(target, device=found.name, tf32=options.tf32)
 
 

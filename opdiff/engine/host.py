@@ -3,126 +3,44 @@
 import contextlib
 import json
 import os
-import shutil
-import signal
-import socket
-import subprocess
-import sys
-import tempfile
 import threading
 from collections.abc import Callable
-from multiprocessing.connection import Connection
 from pathlib import Path
-from types import TracebackType
-from typing import IO, Any, Self
+from typing import Any, NamedTuple, Self
 
 import msgspec
 
 from opdiff.engine.locks import KeyedLocks
 from opdiff.engine.machine import explain_failure
 from opdiff.engine.memory import MemoryWatch
+from opdiff.engine.pool import Pool
 from opdiff.errors import OpdiffError
-from opdiff.jobs.failure import Failure
+from opdiff.jobs.failure import DEVICE_ERROR, Failure
 from opdiff.jobs.job import Job, to_record
-from opdiff.jobs.messages import first_error
-from opdiff.limits import WHOLE_MODEL_TIMEOUT_FACTOR
+from opdiff.limits import GPU_CHILDREN, WHOLE_MODEL_TIMEOUT_FACTOR
 from opdiff.program.model import Json
 
-_START_TIMEOUT_S = 300
-_LOG_BYTES = 2**20
 _MAX_DEFAULT_WORKERS = 8
 # Under a memory budget, there is one worker for each such share of it.
 _WORKER_BYTES = 3 * 2**29
-_ENVIRONMENT = {
-    # One thread each: work is spread over children, and results do not depend on the core count.
-    "OMP_NUM_THREADS": "1",
-    "MKL_NUM_THREADS": "1",
-    "OPENBLAS_NUM_THREADS": "1",
-    "FLAGS_new_executor_serial_run": "1",
-    "FLAGS_use_system_allocator": "1",
-    "FLAGS_print_ir": "0",
-    "FLAGS_use_mkldnn": "0",
-    "FLAGS_enable_pir_api": "1",
-    "POLYGRAPHY_AUTOINSTALL_DEPS": "0",
-    "ORT_DISABLE_TELEMETRY": "1",
-    # Reuse freed buffers instead of mapping fresh pages for every tensor.
-    "MALLOC_MMAP_THRESHOLD_": str(2**25),
-    "MALLOC_TRIM_THRESHOLD_": str(2**27),
-    # Memory from the per-thread cache would escape a recipe's filler.
-    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.tcache_count=0",
-}
+_GPU_TEST_TIMEOUT_S = 120
 
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _log_file() -> IO[bytes]:
-    """In memory where possible: on a full disk, a lost message would misname a failure."""
-    if hasattr(os, "memfd_create"):
-        return os.fdopen(os.memfd_create("opdiff-log"), "r+b", buffering=0)
-    return tempfile.TemporaryFile(buffering=0)
+class _Attempt(NamedTuple):
+    """``suspect`` says that a new child might give another result."""
 
-
-def _failure(record: Json) -> Failure | None:
-    return Failure(**record["failure"]) if "failure" in record else None
-
-
-class _Child:
-    def __init__(self, connection: Connection, log: IO[bytes], pid: int) -> None:
-        self.connection, self.log, self.pid = connection, log, pid
-        self.calls = 0
-        self.alive = True
-
-    def call(self, request: bytes, timeout: float) -> tuple[Json, str]:
-        """The result and the output of one call. A death or a time-out is a result too."""
-        self.calls += 1
-        at, message = None, dict[str, int]()
-        with contextlib.suppress(OSError):
-            self.connection.send_bytes(request)
-        try:
-            while self.connection.poll(timeout):
-                received = json.loads(self.connection.recv_bytes())
-                if "result" in received:
-                    return received["result"], self.output()
-                if "at" not in received:
-                    message = received
-                    break
-                at = received["at"]
-        except (EOFError, OSError, ValueError):
-            message = {"exit": -signal.SIGKILL}
-        self.alive = not message
-        output, code = self.output(), message.get("exit")
-        if code is None:
-            failure = Failure("timeout", f"No answer within {timeout:g} s.", None, at)
-        elif code in (-signal.SIGKILL, -signal.SIGTERM):
-            failure = Failure("killed", "The process was killed, perhaps for memory.", None, at)
-        else:
-            name = signal.Signals(-code).name if code < 0 else None
-            ended, logged = (
-                f"The process ended with {name or f'exit code {code}'}.",
-                first_error(output),
-            )
-            failure = Failure("crash", logged or ended, name, at, bool(logged))
-        return to_record(failure), output
-
-    def output(self) -> str:
-        self.log.seek(0)
-        text = self.log.read(_LOG_BYTES).decode(errors="replace")
-        self.log.seek(0)
-        self.log.truncate()
-        return text
-
-    def close(self) -> None:
-        if self.alive:
-            with contextlib.suppress(OSError):
-                os.kill(self.pid, signal.SIGKILL)
-        self.connection.close()
-        self.log.close()
+    record: Json
+    output: str
+    failure: Failure | None
+    suspect: bool
 
 
 class Host:
-    """A pool of children forked from one preloaded process. Safe to share between threads."""
+    """Children for the CPU, and a few for one GPU. Safe to share between threads."""
 
     def __init__(self, workers: int | None = None, memory_budget: int | None = None) -> None:
         if workers is not None and workers < 1:
@@ -131,48 +49,30 @@ class Host:
             max(1, memory_budget // _WORKER_BYTES) if memory_budget else _MAX_DEFAULT_WORKERS
         )
         self.workers = workers or min(cores(), affordable, _MAX_DEFAULT_WORKERS)
-        self._slots = threading.Semaphore(self.workers)
-        self._lock = threading.Lock()
-        self._idle: list[_Child] = []
-        self._zygote: tuple[subprocess.Popen[bytes], socket.socket, IO[bytes], str] | None = None
-        self._closed = False
         self.memory = MemoryWatch(memory_budget)
+        self._slots = threading.Semaphore(self.workers)
+        self._gpu_slots = threading.Semaphore(GPU_CHILDREN)
         self._turns = KeyedLocks()
+        self._pools = {gpu: Pool(gpu, self.memory.follow) for gpu in (False, True)}
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        tb: TracebackType | None,
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         self.close()
 
     def start(self) -> None:
         """Begin importing the runtimes in the background, unless that has begun."""
-        with self._lock:
-            if self._closed:
-                raise OpdiffError("The run was stopped.")
-            if self._zygote and self._zygote[0].poll() is None:
-                return
-            self._stop_zygote()
-            try:
-                scratch = tempfile.mkdtemp(prefix="opdiff-")
-            except OSError as error:
-                raise OpdiffError(f"Cannot make a temporary folder: {error}. Set TMPDIR.") from None
-            ours, theirs = socket.socketpair()
-            log = _log_file()
-            command = [sys.executable, "-P", "-m", "opdiff.runtimes.zygote"]
-            with theirs:
-                process = subprocess.Popen(
-                    [*command, str(theirs.fileno()), scratch],
-                    stdin=subprocess.DEVNULL, stdout=log, stderr=log, pass_fds=[theirs.fileno()],
-                    env={**os.environ, **_ENVIRONMENT, "TMPDIR": scratch}, start_new_session=True,
-                )  # fmt: skip
-            self._zygote = process, ours, log, scratch
-            self.memory.follow(process)
+        self._pools[False].start()
+
+    def close(self) -> None:
+        """End every child, also those that are busy."""
+        for pool in self._pools.values():
+            pool.close()
+
+    def sole(self, job: Job[Any]) -> contextlib.AbstractContextManager[None]:
+        """Wait until no other engine is at this job. Models often have ops in common."""
+        return self._turns.hold(job.key)
 
     def perform(
         self,
@@ -183,85 +83,52 @@ class Host:
     ) -> Json:
         """Run a job in a child, and give its record. ``timeout`` is that of one op."""
         timeout = job.patience or timeout * (WHOLE_MODEL_TIMEOUT_FACTOR if job.whole else 1)
+        with contextlib.ExitStack() as held:
+            # Under a budget, the jobs that hold all of a model's weights take turns.
+            if self.memory.budget is not None and job.whole:
+                held.enter_context(self._turns.hold("whole"))
+            if job.gpu:
+                held.enter_context(self._gpu_slots)
+            held.enter_context(self._slots)
+            attempt = self._attempt(job, store, timeout, job.fresh)
+            if attempt.suspect:
+                attempt = self._confirm(job, store, timeout)
+        log(attempt.output)
+        failure = attempt.failure and explain_failure(attempt.failure, attempt.output)
+        return job.with_output(to_record(failure) if failure else attempt.record, attempt.output)
+
+    def _confirm(self, job: Job[Any], store: Path, timeout: float) -> _Attempt:
+        """Try in a new child. On a GPU, a second failure counts only if a sound model runs."""
+        if not job.gpu:
+            return self._attempt(job, store, timeout, fresh=True)
+        from opdiff.jobs.infer_onnx import FindGpu
+
+        # What the other children hold may be what this job lacks.
+        self._pools[True].end_idle()
+        attempt = self._attempt(job, store, timeout, fresh=True)
+        if not attempt.suspect:
+            return attempt
+        if broken := self._attempt(FindGpu(), store, _GPU_TEST_TIMEOUT_S, fresh=True).failure:
+            failure = Failure("killed", f"The GPU fails on a sound model too. {broken.message}")
+            return attempt._replace(failure=failure)
+        return attempt
+
+    def _attempt(self, job: Job[Any], store: Path, timeout: float, fresh: bool) -> _Attempt:
         message = {"kind": job.KIND, "store": str(store), "job": msgspec.to_builtins(job)}
-        request = json.dumps(message).encode()
-        # Under a budget, the jobs that hold all of a model's weights take turns.
-        crowded = self.memory.budget is not None and job.whole
-        with self._turns.hold("whole") if crowded else contextlib.nullcontext(), self._slots:
-            child = self._take(job.fresh)
-            record, output = self._use(child, request, timeout, job.fresh)
-            failure = _failure(record)
-            # An earlier job may have corrupted the child, so a death must happen in a new one.
-            if failure and failure.kind in ("crash", "killed", "timeout") and child.calls > 1:
-                record, output = self._use(self._take(True), request, timeout, job.fresh)
-        log(output)
-        if failure := _failure(record):
-            record = to_record(explain_failure(failure, output))
-        return job.with_output(record, output)
-
-    def sole(self, job: Job[Any]) -> contextlib.AbstractContextManager[None]:
-        """Wait until no other engine is at this job. Models often have ops in common."""
-        return self._turns.hold(job.key)
-
-    def close(self) -> None:
-        """End every child, also those that are busy."""
-        with self._lock:
-            self._closed = True
-            self._stop_zygote()
-
-    def _stop_zygote(self) -> None:
-        if self._zygote is None:
-            return
-        process, control, log, scratch = self._zygote
-        self._zygote = None
-        if process.returncode is None:
-            with contextlib.suppress(OSError):
-                os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
-        control.close()
-        log.close()
-        while self._idle:
-            self._idle[-1].alive = False
-            self._idle.pop().close()
-        shutil.rmtree(scratch, ignore_errors=True)
-
-    def _use(self, child: _Child, request: bytes, timeout: float, once: bool) -> tuple[Json, str]:
-        keep = False
+        child, reusable = self._pools[job.gpu].take(fresh), False
         try:
-            result, output = child.call(request, timeout)
-            # After an error the converter's and Paddle's global state cannot be trusted.
-            failure = _failure(result)
-            keep = not once and (not failure or failure.kind in ("refused", "invalid_graph"))
-            return result, output
+            record, output = child.call(json.dumps(message).encode(), timeout)
+            failure = Failure(**record["failure"]) if "failure" in record else None
+            kind, erred = failure and failure.kind, bool(record.pop(DEVICE_ERROR, False))
+            if job.gpu:
+                # Some of CUDA's errors stay with the process, and none says so reliably.
+                suspect = kind not in ("input", "missing", "store") and (erred or bool(failure))
+                reusable = not (erred or failure)
+            else:
+                # An earlier job may have corrupted the child, so a death must happen in a new one.
+                suspect = kind in ("crash", "killed", "timeout") and child.calls > 1
+                # After an error the converter's and Paddle's global state cannot be trusted.
+                reusable = kind in (None, "refused", "invalid_graph")
+            return _Attempt(record, output, failure, suspect)
         finally:
-            with self._lock:
-                if keep and not self._closed:
-                    self._idle.append(child)
-                else:
-                    child.close()
-
-    def _take(self, fresh: bool) -> _Child:
-        self.start()
-        with self._lock:
-            if self._idle and not fresh:
-                return self._idle.pop()
-            if self._zygote is None:
-                raise OpdiffError("The run was stopped.")
-            _, control, zygote_log, _ = self._zygote
-            ours, theirs = socket.socketpair()
-            log = _log_file()
-            with theirs, contextlib.suppress(OSError):
-                socket.send_fds(control, [b"f"], [theirs.fileno(), log.fileno()])
-        connection = Connection(ours.detach())
-        with contextlib.suppress(EOFError, OSError, KeyError):
-            if connection.poll(_START_TIMEOUT_S):
-                return _Child(connection, log, json.loads(connection.recv_bytes())["pid"])
-        connection.close()
-        log.close()
-        with self._lock:
-            printed = b"" if zygote_log.closed else os.pread(zygote_log.fileno(), _LOG_BYTES, 0)
-        cause = "".join(printed.decode(errors="replace").strip().splitlines()[-1:])
-        raise OpdiffError(
-            f"Paddle, paddle2onnx or ONNX Runtime did not start: {cause or 'no message'}. "
-            'Check that `python -c "import paddle2onnx, onnxruntime"` works.'
-        )
+            self._pools[job.gpu].give_back(child, reusable and not job.fresh)

@@ -11,6 +11,8 @@ FailureKind = Literal[FaultKind, "paddle", "killed", "missing", "store", "input"
 TRANSIENT = frozenset[FailureKind]({"timeout", "killed", "missing", "store", "input", "internal"})
 # These say nothing about the export either.
 NO_EVIDENCE = frozenset[FailureKind]({"killed", "internal"})
+# In a child's answer: a runtime raised an error during the job, which may have gone on without it.
+DEVICE_ERROR = "runtime_error"
 
 
 @dataclass(frozen=True)

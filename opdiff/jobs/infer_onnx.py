@@ -10,6 +10,7 @@ import msgspec
 
 from opdiff.jobs.infer_paddle import Differences, PaddleRun
 from opdiff.jobs.job import Job, R, Result
+from opdiff.jobs.messages import loader_error
 from opdiff.jobs.target import Target
 from opdiff.judge.meaning import Meaning
 from opdiff.judge.measure import Difference, Ruling, WorstElement
@@ -265,6 +266,13 @@ class FindGpu(Job[Device], frozen=True):
 
     def key_parts(self) -> tuple[Any, ...]:
         return ()
+
+    def with_output(self, record: Json, output: str) -> Json:
+        if "failure" not in record:
+            return record
+        advice = "It needs an NVIDIA driver and opdiff's extra `cuda`. Or use --provider cpu."
+        said = [record["failure"]["message"], loader_error(output), advice]
+        return {"failure": {**record["failure"], "message": " ".join(filter(None, said))}}
 
     @property
     def portable(self) -> bool:

@@ -19,6 +19,9 @@ _EXHAUSTED = re.compile(
 )
 _OPSET = re.compile(r"(?:Use opset_version =|[Oo]pset version will change to) (\d+)")
 _WARNING = re.compile(r"\[WARNING\]\s*\[Paddle2ONNX\] \[OP: ([\w.]+)\] (.*)")
+_LOADER = re.compile(
+    r"Failed to load library .*|\S+: cannot open shared object file.*|CUDA failure .*"
+)
 _ERROR = re.compile(r"\[ERROR\]|Error: |what\(\):|^F\d{4} |Assertion")
 
 
@@ -40,6 +43,12 @@ def first_error(output: str) -> str:
         if _ERROR.search(line) and not line.startswith("FatalError"):
             return tidy(line)
     return ""
+
+
+def loader_error(output: str) -> str:
+    """Why ONNX Runtime could not load a provider. It only logs that, and goes on with the CPU."""
+    found = _LOADER.findall(_COLOUR.sub("", output))
+    return tidy(found[-1]) if found else ""
 
 
 def exhaustion(text: str) -> str | None:

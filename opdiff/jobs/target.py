@@ -8,7 +8,13 @@ from opdiff.jobs.builds import build
 from opdiff.program.model import Json
 
 # The library behind each provider. Each provider also has a runner in runtimes/runners.
-LIBRARIES = {"cpu": "onnxruntime", "cuda": "onnxruntime", "reference": "onnx"}
+LIBRARIES = {
+    "cpu": "onnxruntime",
+    "cuda": "onnxruntime",
+    "openvino": "openvino",
+    "reference": "onnx",
+}
+_RUNTIMES = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO", "onnx": "onnx.reference"}
 
 
 @dataclass(frozen=True)
@@ -32,8 +38,17 @@ class Target:
             "device": self.device,
             "tf32": self.tf32,
             "optimise": self.rewrite_graph,
-            "build": build(LIBRARIES[self.provider]),
+            "build": build(self.library),
         }
+
+    @property
+    def library(self) -> str:
+        return LIBRARIES[self.provider]
+
+    @property
+    def runtime(self) -> str:
+        """The library's name for people."""
+        return _RUNTIMES[self.library]
 
     @property
     def gpu(self) -> bool:

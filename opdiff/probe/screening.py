@@ -1,6 +1,7 @@
 """Compare the outputs alone on many samples, to find those on which every op is worth probing."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -56,6 +57,10 @@ class Comparison:
             any(self.differences[name].issue for name in chosen),
             max((self.differences[name].error for name in chosen), default=0),
         )
+
+    @property
+    def float_error(self) -> float:
+        return max((d.error for d in self.differences.values() if d.issue is None), default=0)
 
     def agrees(self, tolerance: float) -> bool:
         within = (rules.passes(found, tolerance) for found in self.differences.values())
@@ -135,7 +140,13 @@ def with_samples(prober: Prober, numbers: Iterable[int]) -> Prober:
 
 
 def choose(recording: Recording, compared: Sequence[Comparison], count: int) -> list[int]:
-    """More answers to probe: the worst, or an even spread where the outputs cannot be compared."""
-    total = len(recording.answers)
-    ranked = worst_first(compared) if compared else [k * total // count for k in range(count)]
-    return [k for k in ranked if k not in recording.probed][: count - len(recording.probed)]
+    """More answers to probe: the worst, or an even spread where the outputs cannot be compared.
+
+    The worst by what changed alternate with the worst by error, which a tie cannot crowd out.
+    """
+    total, room = len(recording.answers), count - len(recording.probed)
+    if not compared:
+        return [k * total // count for k in range(1, count)]
+    by_error = sorted(range(total), key=lambda k: compared[k].float_error, reverse=True)
+    ranked = dict.fromkeys(itertools.chain(*zip(worst_first(compared), by_error, strict=True)))
+    return [k for k in ranked if k not in recording.probed][: max(room, 1)]

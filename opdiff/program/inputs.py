@@ -27,6 +27,7 @@ class Sample:
 
     An extreme one has values far from the user's, at which the model may be ill-conditioned. A
     doubtful one may make no sense: it is smaller than the user's, or its parts may not fit.
+    A painted one holds generated pictures.
     """
 
     source: str

@@ -141,9 +141,8 @@ def _mend(diagnosis: Diagnosis, checked: Prober) -> Mended:
         if not (more := senseless(state.prober, choices)):
             break
         refused |= more
-    notes = [
-        f"ONNX Runtime stops with an error on {source}: {why}" for source, why in refused.items()
-    ]
+    runtime = checked.target.runtime
+    notes = [f"{runtime} stops with an error on {source}: {why}" for source, why in refused.items()]
     return _stitch_and_prove(diagnosis, replace(state, notes=notes[:1]), choices, types)
 
 

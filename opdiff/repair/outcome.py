@@ -29,6 +29,8 @@ def _fix_command(request: Request) -> str:
         words += ["--inputs", request.as_given(source)]
     if (opset := request.options.opset) >= LOWEST_FIX_OPSET and opset != FIX_OPSET:
         words += ["--opset", str(opset)]
+    if (provider := request.options.provider) != "cpu":
+        words += ["--provider", provider]
     return shlex.join(words)
 
 

@@ -14,7 +14,7 @@ COMPONENTS = {
     "optimizer": "the export's optimiser",
     "float16": "the conversion to float16",
     "runtime_optimizer": "ONNX Runtime's graph optimisation",
-    "provider": "ONNX Runtime's execution provider (onnx.reference or the CPU gets it right)",
+    "provider": "the runtime, not the export (onnx.reference or ONNX Runtime's CPU gets it right)",
     "onnx_file": "this ONNX file (a fresh export of the op does not have this fault)",
 }
 
@@ -66,7 +66,7 @@ def errors(repair: Repair) -> str:
     return "" if repair.error_after is None else f", error{before} {text.error(repair.error_after)}"
 
 
-def proof(fix: Fix) -> str:
+def proof(fix: Fix, provider: str) -> str:
     """What the file was run on, and how near it came."""
     if fix.status != "proved":
         return ""
@@ -75,7 +75,8 @@ def proof(fix: Fix) -> str:
     sizes = {repr([array.shape for array in sample.arrays.values()]) for sample in samples}
     errors = [output.error or 0 for output in fix.outputs if output.agrees]
     tried = f"{text.count(len(samples), 'sample')} of {text.count(len(sizes), 'size')}"
-    lead = f"It passes ONNX's checker, and was run against Paddle on {tried}."
+    where = "" if provider == "cpu" else f" on {provider}"
+    lead = f"It passes ONNX's checker, and was run{where} against Paddle on {tried}."
     agree = f"The outputs agree within {text.error(max(errors, default=0))}"
     if len(errors) == len(fix.outputs):
         return f"{lead} {agree}."
@@ -136,7 +137,7 @@ def screening(found: Screening | None) -> str:
     if not found.compared:
         return f"Ops were probed on {found.probed} of the {found.samples:,} samples, evenly spread."
     lead = f"The outputs were compared on all {found.compared:,} samples, and ops were probed on"
-    return f"{lead} {found.probed}" + (", the worst among them." if found.probed > 1 else ".")
+    return f"{lead} {found.probed}, the worst among them."
 
 
 def coverage(report: Report) -> str:

@@ -72,7 +72,7 @@ def show_fix(report: Report, out: Path | None) -> None:
     _show_precision(fix)
     say()
     if fix.status == "proved":
-        say(facts.proof(fix))
+        say(facts.proof(fix, report.runtime.provider))
         listed("note", facts.caveats(fix))
     show_inputs(report, fix.screening)
     say((f"Opset {fix.opset}. {fix.opset_reason}".rstrip() + f" {facts.work(report)}", "dim"))

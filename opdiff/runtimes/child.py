@@ -13,10 +13,11 @@ from typing import NoReturn
 import msgspec
 
 from opdiff.errors import LostError, OpdiffError, StoreError
-from opdiff.jobs.failure import FailedError, Failure
+from opdiff.jobs.failure import DEVICE_ERROR, FailedError, Failure
 from opdiff.jobs.job import to_record
 from opdiff.program.model import Json
 from opdiff.runtimes.handlers import HANDLERS
+from opdiff.runtimes.runners.runner import Refusals
 from opdiff.runtimes.workspace import Workspace
 
 
@@ -31,7 +32,9 @@ def serve(connection: Connection, log: int, scratch: Path) -> NoReturn:
         libc = ctypes.CDLL(None)
         workspace = Workspace(scratch, lambda op: send({"at": op}))
         while True:
+            before = Refusals.count
             result = _perform(json.loads(connection.recv_bytes()), workspace)
+            result[DEVICE_ERROR] = Refusals.count > before
             sys.stdout.flush()
             libc.fflush(None)
             send({"result": result})

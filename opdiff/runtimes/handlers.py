@@ -7,7 +7,7 @@ from opdiff.jobs import export, infer_onnx, infer_paddle, load, repair
 from opdiff.jobs.job import Job
 from opdiff.runtimes.onnx import align, converter, fragments, halves, runs, steps
 from opdiff.runtimes.paddle import demo_models, legacy, record, replay, whole
-from opdiff.runtimes.runners import onnx_runtime
+from opdiff.runtimes.runners import gpu
 from opdiff.runtimes.stitch import save
 from opdiff.runtimes.workspace import Workspace
 
@@ -30,7 +30,7 @@ _PAIRS: list[tuple[type[Job[Any]], Callable[[Workspace, Any], Any]]] = [
     infer_onnx.Alter.performed_by(replay.alter),
     infer_onnx.Repeat.performed_by(replay.repeat),
     infer_onnx.Align.performed_by(align.align),
-    infer_onnx.FindGpu.performed_by(onnx_runtime.find_gpu),
+    infer_onnx.FindGpu.performed_by(gpu.find_gpu),
     repair.Lower.performed_by(fragments.lower_cut),
     repair.Fold.performed_by(fragments.fold),
     repair.Adapt.performed_by(fragments.adapt),

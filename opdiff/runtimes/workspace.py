@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
+from opdiff.limits import GPU_SESSIONS
 from opdiff.program.graph import Graph
 from opdiff.program.read import read_program
 from opdiff.program.weights import Array
@@ -22,6 +23,7 @@ class Workspace:
         self.store = Store(scratch)
         self._cache: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
         self._bytes = 0
+        self._on_gpu: OrderedDict[Hashable, Any] = OrderedDict()
         self._latest: dict[str, tuple[str, Any]] = {}
 
     def use(self, root: Path) -> None:
@@ -43,6 +45,16 @@ class Workspace:
         ):
             self._bytes -= self._cache.popitem(last=False)[1][1]
         value: T = self._cache[key][0]
+        return value
+
+    def on_gpu(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Keep a few of the things that hold memory of the GPU. Room is made first."""
+        if key not in self._on_gpu:
+            while len(self._on_gpu) >= GPU_SESSIONS:
+                self._on_gpu.popitem(last=False)
+            self._on_gpu[key] = make()
+        self._on_gpu.move_to_end(key)
+        value: T = self._on_gpu[key]
         return value
 
     def latest(self, slot: str, key: str, make: Callable[[], T]) -> T:

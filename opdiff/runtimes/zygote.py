@@ -2,6 +2,9 @@
 
 It leads a process group of its own, and ends that group when its parent's socket closes, so that
 not even SIGKILL on the parent leaves a child behind.
+
+A GPU build of Paddle starts CUDA when it is imported, and CUDA does not survive a fork. So the
+zygote for the CPU sees no GPU, and the children of the one for the GPU import Paddle themselves.
 """
 
 import contextlib
@@ -16,10 +19,22 @@ import signal
 import socket
 import sys
 import threading
+import traceback
 import warnings
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import NoReturn
+
+_CHILD, _FOR_GPU = "opdiff.runtimes.child", "opdiff.runtimes.onnx.graphs"
+
+
+def _serve(connection: Connection, log: int, scratch: Path) -> NoReturn:
+    """A child must never return into the zygote's loop."""
+    try:
+        importlib.import_module(_CHILD).serve(connection, log, scratch)
+    except BaseException:
+        traceback.print_exc()
+    os._exit(1)
 
 
 def _end_group(scratch: Path, children: dict[int, Connection]) -> NoReturn:
@@ -31,8 +46,8 @@ def _end_group(scratch: Path, children: dict[int, Connection]) -> NoReturn:
     os._exit(0)
 
 
-def _preload(control: socket.socket, scratch: Path) -> None:
-    """Import the runtimes, and give up at once if the parent goes meanwhile."""
+def _preload(control: socket.socket, scratch: Path, module: str) -> None:
+    """Import a module, and give up at once if the parent goes meanwhile."""
     loaded = threading.Event()
 
     def watch() -> None:
@@ -45,7 +60,7 @@ def _preload(control: socket.socket, scratch: Path) -> None:
     watcher = threading.Thread(target=watch)
     watcher.start()
     try:
-        importlib.import_module("opdiff.runtimes.child")
+        importlib.import_module(module)
     finally:
         loaded.set()
         watcher.join()
@@ -56,9 +71,7 @@ def main() -> None:
     warnings.simplefilter("ignore")
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     gc.disable()
-    _preload(control, scratch)
-    from opdiff.runtimes import child
-
+    _preload(control, scratch, _FOR_GPU if sys.argv[3] == "gpu" else _CHILD)
     gc.freeze()
     gc.enable()
     woken, wake = socket.socketpair()
@@ -84,7 +97,7 @@ def main() -> None:
                 own.close()
             for sibling in children.values():
                 sibling.close()
-            child.serve(connection, log, scratch / str(os.getpid()))
+            _serve(connection, log, scratch / str(os.getpid()))
         os.close(log)
         children[pid] = connection
 

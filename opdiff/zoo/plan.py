@@ -25,8 +25,8 @@ class Plan:
     remote: Json | None
 
     @property
-    def needs_gpu(self) -> bool:
-        return any(member.options.provider == "cuda" for member in self.members)
+    def providers(self) -> set[str]:
+        return {member.options.provider for member in self.members}
 
     @property
     def memory_budget(self) -> int | None:

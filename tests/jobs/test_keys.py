@@ -30,6 +30,8 @@ RELEASED = {
     "export files": "4510bbc46ce7ec4fc2c5fd4dca238df57ad9ed59",
     "unread": "d0d3dae5fb5553b9dd6db2c622988a2792867572",
     "overflows": "dad9cc8f479a2352ef2ce74661ab248f69165905",
+    "join": "4465caddb8e17792abd76adcd7a19003fa96459a",
+    "outputs": "08f85665ed3b0f6e02fedbecce74dca91ca76da2",
 }
 
 
@@ -65,6 +67,8 @@ def examples(file):
         export.ExportFiles("a/__model__", None, "d"),
         export.FindUnread("e"),
         infer_paddle.FindOverflows(("a",)),
+        export.JoinWeights(("e", "w")),
+        infer_paddle.RunModel("p", path, weights, {"x": "a"}, salt),
     ]
 
 

@@ -37,12 +37,13 @@ def switches(recipe: Recipe, target: Target) -> Iterator[Change]:
     if recipe.optimizer != "none":
         text = f"Export without {recipe.optimizer}."
         yield Change(text, replace(recipe, optimizer="none"), target, "optimizer")
-    text = "Run with ONNX Runtime's graph_optimization_level at ORT_DISABLE_ALL."
-    yield Change(text, recipe, replace(target, rewrite_graph=False), "runtime_optimizer")
+    if target.library == CPU.library:
+        text = "Run with ONNX Runtime's graph_optimization_level at ORT_DISABLE_ALL."
+        yield Change(text, recipe, replace(target, rewrite_graph=False), "runtime_optimizer")
     if target.tf32:
         yield Change("Run with use_tf32 off.", recipe, replace(target, tf32=False), "provider")
     if target.provider != "cpu":
-        yield Change("Run on the CPU provider.", recipe, CPU, "provider")
+        yield Change("Run on ONNX Runtime's CPU provider.", recipe, CPU, "provider")
 
 
 def groups(culprits: Mapping[int, Culprit]) -> list[list[int]]:

@@ -1,5 +1,6 @@
 """Run an export, or part of one, on Paddle's values and measure what comes out."""
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -83,13 +84,14 @@ class LoadedRun:
 
 def load(workspace: Workspace, run: OnnxRun, feeds: Mapping[str, Feed]) -> LoadedRun:
     """Probes of equal ops, and of every iteration, share one session."""
+    workspace.drop("export")
     if run.carve or run.whole:
         return LoadedRun(workspace, run, feeds)
-    return workspace.cached(
-        (run.export, tuple(run.expect), run.target, run.bound, run.count_trips, run.any_rank),
-        lambda: LoadedRun(workspace, run, feeds),
-        lambda loaded: loaded.size + _SESSION_BYTES,
-    )
+    which = run.export, tuple(run.expect), run.target, run.bound, run.count_trips, run.any_rank
+    make = functools.partial(LoadedRun, workspace, run, feeds)
+    if run.target.gpu:
+        return workspace.on_gpu(which, make)
+    return workspace.cached(which, make, lambda loaded: loaded.size + _SESSION_BYTES)
 
 
 def outputs_of(workspace: Workspace, run: OnnxRun) -> dict[str, Any]:

@@ -19,6 +19,7 @@ from opdiff.runtimes.paddle.eager import run_eagerly
 from opdiff.runtimes.workspace import Workspace
 
 paddle.enable_static()
+paddle.set_device("cpu")
 # Paddle's handler prints a stack trace, and can deadlock in that after a heap corruption.
 paddle.disable_signal_handler()
 # Otherwise every executor hands its one op to a thread of its own, and waits to be woken.

@@ -12,27 +12,22 @@ import onnx
 import onnxruntime
 
 from opdiff.jobs.failure import FailedError
-from opdiff.jobs.infer_onnx import Device, FindGpu
 from opdiff.jobs.target import Target
 from opdiff.program.dtypes import BFLOAT16, is_bfloat16, numpy_type
 from opdiff.program.weights import Array
 from opdiff.runtimes.onnx.graphs import Feed
 from opdiff.runtimes.runners.runner import refusal
-from opdiff.runtimes.workspace import Workspace
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 _INVALID = re.compile(
     r"invalid[_ ](graph|model)|Type Error|inference ?(failed|error)", re.IGNORECASE
-)
-_NO_GPU = (
-    "Install onnxruntime-gpu with CUDA and cuDNN on a machine with a GPU, or use --provider cpu."
 )
 
 
 @functools.cache
 def _load_cuda() -> None:
     if CUDA not in onnxruntime.get_available_providers():
-        raise FailedError("input", f"This ONNX Runtime has no CUDA provider. {_NO_GPU}")
+        raise FailedError("input", "This ONNX Runtime has no CUDA provider.")
     if hasattr(onnxruntime, "preload_dlls"):
         onnxruntime.preload_dlls()
 
@@ -53,6 +48,7 @@ class OnnxRuntimeRunner:
             _load_cuda()
             options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
             tuning = {"use_tf32": int(target.tf32), "cudnn_conv_algo_search": "HEURISTIC"}
+            tuning["arena_extend_strategy"] = "kSameAsRequested"
             providers.insert(0, (CUDA, tuning))
         try:
             self._session = onnxruntime.InferenceSession(
@@ -62,7 +58,7 @@ class OnnxRuntimeRunner:
             invalid = _INVALID.search(str(error))
             raise refusal(error, "invalid_graph" if invalid else "refused") from None
         if cuda and self._session.get_providers()[0] != CUDA:
-            raise FailedError("input", f"ONNX Runtime could not start its CUDA provider. {_NO_GPU}")
+            raise FailedError("input", "ONNX Runtime could not start its CUDA provider.")
         self.providers = [CUDA if cuda else CPU]
         # Nodes without a CUDA kernel run on the CPU; older releases cannot tell which.
         if cuda and hasattr(self._session, "get_provider_graph_assignment_info"):
@@ -100,26 +96,3 @@ def _unwrap(value: Any) -> Array:
         return np.array(value.numpy())
     content = ctypes.string_at(value.data_ptr(), 2 * int(np.prod(value.shape())))
     return np.frombuffer(content, numpy_type(BFLOAT16)).reshape(value.shape())
-
-
-def _gpu_name() -> str:
-    driver, name = ctypes.CDLL("libcuda.so.1"), ctypes.create_string_buffer(256)
-    if driver.cuInit(0) or driver.cuDeviceGetName(name, len(name), 0):
-        raise OSError("the driver shows no GPU")
-    return name.value.decode()
-
-
-def find_gpu(workspace: Workspace, job: FindGpu) -> Device:
-    try:
-        name = _gpu_name()
-    except OSError as error:
-        raise FailedError("input", f"No usable GPU was found ({error}). {_NO_GPU}") from None
-    text = '<ir_version: 8, opset_import: ["" : 13]> g (float[1,1,1,1] x) => (float[1,1,1,1] y) '
-    content = onnx.parser.parse_model(text + "{ y = Conv(x, x) }").SerializeToString()
-    try:
-        runner = OnnxRuntimeRunner(content, workspace.scratch, Target("cuda", name))
-        runner.run(["y"], {"x": np.ones((1, 1, 1, 1), np.float32)})
-    except FailedError as error:
-        advice = "" if _NO_GPU in str(error) else f" {_NO_GPU}"
-        raise FailedError("input", f"The GPU ({name}) is not usable. {error}{advice}") from None
-    return Device(name)

@@ -25,6 +25,13 @@ class Runner(Protocol):
         """The named outputs. Feeds that the graph has no input for are ignored."""
 
 
+class Refusals:
+    """How many errors the runtimes of this process have raised."""
+
+    count = 0
+
+
 def refusal(error: Exception, kind: FailureKind = "refused") -> FailedError:
     """A runtime's error as a job's failure."""
+    Refusals.count += 1
     return FailedError("killed" if exhaustion(str(error)) else kind, tidy(str(error)))

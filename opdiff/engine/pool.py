@@ -1,0 +1,200 @@
+"""Children forked from one preloaded process, the zygote."""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from typing import IO
+
+from opdiff.errors import OpdiffError
+from opdiff.jobs.failure import Failure
+from opdiff.jobs.job import to_record
+from opdiff.jobs.messages import first_error
+from opdiff.program.model import Json
+
+ZYGOTE = "opdiff.runtimes.zygote"
+_START_TIMEOUT_S = 300
+_LOG_BYTES = 2**20
+_ENVIRONMENT = {
+    # One thread each: work is spread over children, and results do not depend on the core count.
+    "OMP_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "FLAGS_new_executor_serial_run": "1",
+    "FLAGS_use_system_allocator": "1",
+    "FLAGS_print_ir": "0",
+    "FLAGS_use_mkldnn": "0",
+    "FLAGS_enable_pir_api": "1",
+    "POLYGRAPHY_AUTOINSTALL_DEPS": "0",
+    "ORT_DISABLE_TELEMETRY": "1",
+    # Reuse freed buffers instead of mapping fresh pages for every tensor.
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "MALLOC_TRIM_THRESHOLD_": str(2**27),
+    # Memory from the per-thread cache would escape a recipe's filler.
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.tcache_count=0",
+}
+
+
+def _log_file() -> IO[bytes]:
+    """In memory where possible: on a full disk, a lost message would misname a failure."""
+    if hasattr(os, "memfd_create"):
+        return os.fdopen(os.memfd_create("opdiff-log"), "r+b", buffering=0)
+    return tempfile.TemporaryFile(buffering=0)
+
+
+class Child:
+    def __init__(self, connection: Connection, log: IO[bytes], pid: int) -> None:
+        self.connection, self.log, self.pid = connection, log, pid
+        self.calls = 0
+        self.alive = True
+
+    def call(self, request: bytes, timeout: float) -> tuple[Json, str]:
+        """The result and the output of one call. A death or a time-out is a result too."""
+        self.calls += 1
+        at, message = None, dict[str, int]()
+        with contextlib.suppress(OSError):
+            self.connection.send_bytes(request)
+        try:
+            while self.connection.poll(timeout):
+                received = json.loads(self.connection.recv_bytes())
+                if "result" in received:
+                    return received["result"], self.output()
+                if "at" not in received:
+                    message = received
+                    break
+                at = received["at"]
+        except (EOFError, OSError, ValueError):
+            message = {"exit": -signal.SIGKILL}
+        self.alive = not message
+        output, code = self.output(), message.get("exit")
+        if code is None:
+            failure = Failure("timeout", f"No answer within {timeout:g} s.", None, at)
+        elif code in (-signal.SIGKILL, -signal.SIGTERM):
+            failure = Failure("killed", "The process was killed, perhaps for memory.", None, at)
+        else:
+            name = signal.Signals(-code).name if code < 0 else None
+            ended, logged = (
+                f"The process ended with {name or f'exit code {code}'}.",
+                first_error(output),
+            )
+            failure = Failure("crash", logged or ended, name, at, bool(logged))
+        return to_record(failure), output
+
+    def output(self) -> str:
+        self.log.seek(0)
+        text = self.log.read(_LOG_BYTES).decode(errors="replace")
+        self.log.seek(0)
+        self.log.truncate()
+        return text
+
+    def close(self) -> None:
+        if self.alive:
+            with contextlib.suppress(OSError):
+                os.kill(self.pid, signal.SIGKILL)
+        self.connection.close()
+        self.log.close()
+
+
+class Pool:
+    """Only the children of a ``gpu`` pool can see a GPU. Safe to share between threads."""
+
+    def __init__(self, gpu: bool, started: Callable[["subprocess.Popen[bytes]"], None]) -> None:
+        self._gpu, self._started = gpu, started
+        self._lock = threading.Lock()
+        self._idle: list[Child] = []
+        self._zygote: tuple[subprocess.Popen[bytes], socket.socket, IO[bytes], str] | None = None
+        self._closed = False
+
+    def start(self) -> None:
+        """Begin importing the runtimes in the background, unless that has begun."""
+        with self._lock:
+            if self._closed:
+                raise OpdiffError("The run was stopped.")
+            if self._zygote and self._zygote[0].poll() is None:
+                return
+            self._stop_zygote()
+            try:
+                scratch = tempfile.mkdtemp(prefix="opdiff-")
+            except OSError as error:
+                raise OpdiffError(f"Cannot make a temporary folder: {error}. Set TMPDIR.") from None
+            ours, theirs = socket.socketpair()
+            log = _log_file()
+            command = [sys.executable, "-P", "-m", ZYGOTE]
+            hidden = {} if self._gpu else {"CUDA_VISIBLE_DEVICES": ""}
+            with theirs:
+                process = subprocess.Popen(
+                    [*command, str(theirs.fileno()), scratch, "gpu" if self._gpu else "cpu"],
+                    stdin=subprocess.DEVNULL, stdout=log, stderr=log, pass_fds=[theirs.fileno()],
+                    env={**os.environ, **_ENVIRONMENT, **hidden, "TMPDIR": scratch},
+                    start_new_session=True,
+                )  # fmt: skip
+            self._zygote = process, ours, log, scratch
+            self._started(process)
+
+    def close(self) -> None:
+        """End every child, also those that are busy."""
+        with self._lock:
+            self._closed = True
+            self._stop_zygote()
+
+    def _stop_zygote(self) -> None:
+        if self._zygote is None:
+            return
+        process, control, log, scratch = self._zygote
+        self._zygote = None
+        if process.returncode is None:
+            with contextlib.suppress(OSError):
+                os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+        control.close()
+        log.close()
+        while self._idle:
+            self._idle[-1].alive = False
+            self._idle.pop().close()
+        shutil.rmtree(scratch, ignore_errors=True)
+
+    def give_back(self, child: Child, reusable: bool) -> None:
+        with self._lock:
+            if reusable and not self._closed:
+                self._idle.append(child)
+            else:
+                child.close()
+
+    def end_idle(self) -> None:
+        with self._lock:
+            while self._idle:
+                self._idle.pop().close()
+
+    def take(self, fresh: bool) -> Child:
+        self.start()
+        with self._lock:
+            if self._idle and not fresh:
+                return self._idle.pop()
+            if self._zygote is None:
+                raise OpdiffError("The run was stopped.")
+            _, control, zygote_log, _ = self._zygote
+            ours, theirs = socket.socketpair()
+            log = _log_file()
+            with theirs, contextlib.suppress(OSError):
+                socket.send_fds(control, [b"f"], [theirs.fileno(), log.fileno()])
+        connection = Connection(ours.detach())
+        with contextlib.suppress(EOFError, OSError, KeyError):
+            if connection.poll(_START_TIMEOUT_S):
+                return Child(connection, log, json.loads(connection.recv_bytes())["pid"])
+        connection.close()
+        log.close()
+        with self._lock:
+            printed = b"" if zygote_log.closed else os.pread(zygote_log.fileno(), _LOG_BYTES, 0)
+        cause = "".join(printed.decode(errors="replace").strip().splitlines()[-1:])
+        raise OpdiffError(
+            f"Paddle, paddle2onnx or ONNX Runtime did not start: {cause or 'no message'}. "
+            'Check that `python -c "import paddle2onnx, onnxruntime"` works.'
+        )

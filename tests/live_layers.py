@@ -1,0 +1,57 @@
+"""Check and mend live Layers: python live_layers.py DIR. It fails on the first surprise."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import paddle
+import pytest
+from paddle import nn
+
+import opdiff
+
+folder = Path(sys.argv[1])
+settings = {"store": folder / "store", "opset": 17}
+
+
+class Gated(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.body = nn.Sequential(nn.Linear(4, 4), nn.Dropout(0.5), nn.GELU(approximate=True))
+
+    def forward(self, x, gate, scale=2.0):
+        return self.body(x) * gate * scale
+
+
+class Untraceable(nn.Layer):
+    def forward(self, x):
+        return x + (1 if paddle.in_dynamic_mode() else 2)
+
+
+layer, x = Gated(), paddle.randn([2, 4])
+report = opdiff.fix(layer, folder / "model.onnx", (x, np.ones((2, 1))), **settings)
+assert (report.exit_code, [c.op for c in report.culprits]) == (0, ["pd_op.gelu"])
+# The Layer is as it was, and the file takes any batch.
+assert layer.body[1].training
+layer(x, x).sum().backward()
+assert layer.body[0].weight.grad is not None
+layer.eval()
+feeds = {"x": np.ones((5, 4), "float32"), "gate": np.ones((5, 1), "float32")}
+session = onnxruntime.InferenceSession(folder / "model.onnx", providers=["CPUExecutionProvider"])
+expected = layer(*map(paddle.to_tensor, feeds.values())).numpy()
+np.testing.assert_allclose(session.run(None, feeds)[0], expected, 1e-5, 1e-6)
+
+examples = [np.ones((1, 3, 4), "float32"), paddle.randn([1, 5, 4])]
+report = opdiff.check(paddle.jit.to_static(nn.Linear(4, 2)), examples, **settings)
+assert (report.verdict, len(report.inputs), len(report.unvaried_axes)) == ("match", 2, 1)
+
+for model, inputs, said in (
+    (layer, None, "forward takes x, gate, scale. Give it example inputs"),
+    (layer, x, "forward takes x, gate, scale"),
+    (nn.Linear(3, 2), x, "cannot save the Layer"),
+    (Untraceable(), x, "gives other results than the Layer"),
+    (lambda x: x, x, "not function"),
+):
+    with pytest.raises(opdiff.OpdiffError, match=said):
+        opdiff.check(model, inputs, **settings)
