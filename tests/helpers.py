@@ -9,11 +9,13 @@ from pathlib import Path
 import numpy as np
 import psutil
 
+from opdiff.jobs.builds import build
 from opdiff.program import spell
 from opdiff.program.model import Type
 from opdiff.program.weights import write_weights
 
 ROOT = Path(__file__).parent.parent
+PIR_VERSION = 1 if build("paddle").version.startswith("3.0.") else 4
 ROWS = Type("tensor", "float32", (-1, 8))
 
 
@@ -93,7 +95,7 @@ def chain(folder, steps, *, layer="", seeds=None, width=8):
         ops.append(spell.op(f"1.{step}", operands, {value: rows}, *attributes))
     ops.append(spell.fetch(value, value + 1, "out", 0, rows))
     folder.mkdir(parents=True, exist_ok=True)
-    header = {"magic": "pir", "trainable": True, "version": 4}
+    header = {"magic": "pir", "trainable": True, "version": PIR_VERSION}
     (folder / "inference.json").write_text(spell.document(header, ops))
     if weights:
         write_weights(folder / "inference.pdiparams", (weights[name] for name in sorted(weights)))

@@ -25,6 +25,11 @@ def pyramid(x):
     return F.interpolate(pooled, paddle.shape(x)[2:], mode="bilinear")
 
 
+@static(x=noise(1, 2, 7, 7))
+def pool_past_the_edge(x):
+    return F.avg_pool2d(x, 2, 2, padding=1, ceil_mode=True, exclusive=False)
+
+
 @static(x=X / 8)
 def threshold_out_of_reach(x):
     return F.softplus(x, 2.0, 1.5)

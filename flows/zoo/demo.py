@@ -13,6 +13,7 @@ from opdiff.report.files import write_files, writing_to
 from opdiff.report.fix_terminal import show_repairs
 from opdiff.report.terminal import say, show_culprits
 from opdiff.report.zoo_terminal import show_sweep
+from opdiff.zoo import demo_files
 
 _CONFIG = "fix: true\nmodels:\n  - path: models/*\n"
 _BUILD_TIMEOUT_S = 300
@@ -25,6 +26,8 @@ def build_models(out: Path) -> Path:
         result = job.read(host.perform(job, out, _BUILD_TIMEOUT_S))
     if isinstance(result, Failure):
         raise OpdiffError(f"Paddle could not build the demo's models: {result.message}")
+    with writing_to(out):
+        demo_files.publish(folder / "leaky_detector", out)
     return folder
 
 

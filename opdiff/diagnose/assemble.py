@@ -46,7 +46,10 @@ def build_report(diagnosis: Diagnosis, work: Work) -> schema.Report:
         verdict=verdict, summary=summary, culprits=diagnosis.culprits,
         warnings=_warnings(diagnosis), counts=_counts(rows, work.counts), ops=rows, roots=roots,
         inputs=inputs(diagnosis.recording), unvaried_axes=unvaried_axes(diagnosis.recording),
-        model=schema.ModelInfo(path=str(model.files.program), format=kind, digest=model.digest),
+        model=schema.ModelInfo(
+            path=str(model.files.program), format=kind, digest=model.digest,
+            source=diagnosis.request.origins.get(str(diagnosis.request.model)),
+        ),
         export=schema.ExportInfo(
             opset_requested=options.opset, opset=prober.recipe.opset, optimize=options.optimize,
             fp16=options.fp16, onnx=str(onnx) if onnx else None,

@@ -51,6 +51,11 @@ class Target:
         return _RUNTIMES[self.library]
 
     @property
+    def always_rewrites(self) -> bool:
+        """Whether the runtime optimises a graph whatever ``rewrite_graph`` says."""
+        return self.provider == "openvino"
+
+    @property
     def gpu(self) -> bool:
         return self.provider == "cuda"
 

@@ -4,6 +4,7 @@ import re
 import shlex
 from collections import deque
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from opdiff.report import text
 from opdiff.report.schema import Axis, Culprit, Effect, Fix, Repair, Report, Rerun, Screening
@@ -125,7 +126,7 @@ def differing(effect: Effect) -> str:
 def images(report: Report) -> str:
     if (found := report.images) is None:
         return ""
-    by = f"as {found.config} says" if found.config else "by default, as the model has no config"
+    by = f"as {Path(found.config).name} says" if found.config else "by default, with no config"
     unknown = f" Not understood, and left out: {text.some(found.not_understood)}."
     steps = "; ".join(found.steps) or "as they are"
     return f"Images were prepared {by}: {steps}.{unknown * bool(found.not_understood)}"

@@ -297,9 +297,12 @@ class Rerun(Record):
 
 
 class ModelInfo(Record):
+    """``source`` is the archive or URL that it came from."""
+
     path: str
     format: str
     digest: str
+    source: str | None = None
 
 
 class ExportInfo(Record):

@@ -6,7 +6,7 @@ import pytest
 from helpers import chain, findings
 
 from opdiff.engine import machine, records
-from opdiff.engine.host import _Child
+from opdiff.engine.pool import Child
 from opdiff.jobs.export import ExportCut, Recipe
 from opdiff.jobs.failure import Failure
 from opdiff.jobs.job import to_record
@@ -18,13 +18,13 @@ STEPS = ["dense", "tanh"]
 
 
 def failing_exports(monkeypatch, failure, output=""):
-    call = _Child.call
+    call = Child.call
 
     def fail(child, request, timeout):
         exporting = request.startswith(b'{"kind": "export')
         return (to_record(failure), output) if exporting else call(child, request, timeout)
 
-    monkeypatch.setattr(_Child, "call", fail)
+    monkeypatch.setattr(Child, "call", fail)
 
 
 def test_lack_of_memory_is_inconclusive_and_forgotten(check, tmp_path, monkeypatch):

@@ -13,7 +13,7 @@ from helpers import chain, findings, marked_processes, opdiff, read_json, start,
 
 from opdiff import limits
 from opdiff.engine import records
-from opdiff.engine.host import _Child
+from opdiff.engine.pool import Child
 from opdiff.errors import OpdiffError, StoreError
 from opdiff.jobs.export import ExportCut, Recipe
 from opdiff.store.prune import prune_store
@@ -88,13 +88,13 @@ def test_a_store_that_cannot_be_written_or_is_newer_is_refused(tmp_path):
 def test_a_death_is_a_result_and_only_a_lasting_one_is_cached(
     host, tmp_path, monkeypatch, time_out, number, kind
 ):
-    call = _Child.call
+    call = Child.call
 
     def signal_first(child, *arguments):
         os.kill(child.pid, number)
         return call(child, *arguments)
 
-    monkeypatch.setattr(_Child, "call", signal_first)
+    monkeypatch.setattr(Child, "call", signal_first)
     time_out(lambda timeout, _: kind == "timeout" and timeout == 1)
     text = (chain(tmp_path, ["tanh"]) / "inference.json").read_text()
     store, job = Store.open(tmp_path / "s"), ExportCut(text, (), Recipe(17), ops=(0,), fresh=True)

@@ -1,7 +1,10 @@
 """What every provider's runner must do."""
 
+import sys
 import typing
 
+import numpy as np
+import onnx
 import pytest
 from helpers import chain
 
@@ -9,9 +12,13 @@ from opdiff.diagnose import stages
 from opdiff.diagnose.request import Request
 from opdiff.engine.engine import Engine
 from opdiff.errors import OpdiffError
-from opdiff.jobs.target import LIBRARIES, REFERENCE
+from opdiff.flows.local_cluster import visible_gpus
+from opdiff.jobs.failure import FailedError
+from opdiff.jobs.target import LIBRARIES, REFERENCE, Target
 from opdiff.options import Options, Provider
 from opdiff.probe.probes import Probe
+from opdiff.repro.package import write_repro
+from opdiff.runtimes.runners.providers import RUNNERS
 from opdiff.store.store import Store
 
 
@@ -35,3 +42,55 @@ def test_a_right_export_passes_and_a_wrong_one_does_not(provider, host, tmp_path
         prober = stages.diagnose(engine, request).first.prober
         (right,), (wrong,) = prober.try_probes([Probe(k, target=target) for k in (1, 2)])
     assert (right.status, wrong.status) == ("passed", "mismatch")
+
+
+GRAPH = """
+<ir_version: 8, opset_import: ["" : 17]>
+g (float[n, 2] x, int64 k, bool[2] flags) => (float[n, 2] y, float[n, 2] twin, int64 m, bool[2] b) {
+    y = MatMul(x, w)
+    twin = Identity(y)
+    m = Add(k, k)
+    b = Not(flags)
+}"""
+
+
+@pytest.mark.parametrize("provider", LIBRARIES)
+def test_a_runner_keeps_its_contract(provider, tmp_path):
+    if provider == "cuda" and not visible_gpus():
+        pytest.skip("there is no GPU")
+    target, model = Target(provider, "any"), onnx.parser.parse_model(GRAPH)
+    # bfloat16 and TF32 would both round this weight to 1.
+    weight = np.float32([[1 + 2**-12, 0], [0, 1]])
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
+    (folder := tmp_path / "objects").mkdir()
+    onnx.save(model, folder / "m", save_as_external_data=True, location="w", size_threshold=0)
+    runner = RUNNERS[provider]((folder / "m").read_bytes(), folder, target)
+    for rows in (3, 1, 0):
+        x = np.ones((rows, 2), "float32")
+        feeds = {"x": x, "k": np.array(3), "flags": np.array([True, False]), "unused": x}
+        b, twin, m, y = runner.run(["b", "twin", "m", "y"], feeds)
+        assert (y.dtype, y.shape, y.tolist()) == (x.dtype, x.shape, (x @ weight).tolist())
+        assert (twin.tolist(), m.dtype, m.shape, m) == (y.tolist(), np.int64, (), 6)
+        assert (b.dtype, b.tolist()) == (bool, [False, True])
+    with pytest.raises(FailedError):
+        runner.run(["y"], feeds | {"x": np.ones((1, 3), "float32")})
+    unknown = onnx.parser.parse_model(GRAPH.replace("MatMul(x, w)", "NoSuchOp(x)"))
+    with pytest.raises(FailedError, match="NoSuchOp"):
+        RUNNERS[provider](unknown.SerializeToString(), folder, target).run(["y"], feeds)
+    assert sys.modules.get("openvino_telemetry") is None
+
+
+def test_a_fault_of_openvino_alone_is_told_apart_and_routed_around(build, check, fix, tmp_path):
+    model, out = build("repair_models") / "pool_past_the_edge", tmp_path / "out"
+    assert check(model).verdict == "match"
+    report = check(model, provider="openvino", store=tmp_path / "store", out=out)
+    assert [(c.op, c.component) for c in report.culprits] == [("pd_op.pool2d", "provider")]
+    assert ("openvino" in report.versions, report.runtime.providers_used) == (
+        True,
+        ["OpenVINO CPU"],
+    )
+    said = write_repro(out, report.culprits[0].id, tmp_path / "bug", real_data=True, store=None)
+    assert said.startswith("Wrote")
+    mended, _ = fix(model, provider="openvino", store=tmp_path / "store")
+    assert (mended.fix.status, [r.op for r in mended.repairs]) == ("proved", ["pd_op.pool2d"])
+    assert fix(model)[0].repairs == []

@@ -12,10 +12,11 @@ import pytest
 from helpers import ROOT, run
 
 from opdiff.store import compaction, index, publisher
-from opdiff.store.dvc_repo import DvcRepo, resolve_remote
+from opdiff.store.dvc_repo import DvcRepo
 from opdiff.store.keys import key
 from opdiff.store.prune import prune_store
 from opdiff.store.remote import Remote
+from opdiff.store.remote_settings import resolve_remote
 from opdiff.store.store import REDONE, Store
 
 

@@ -37,7 +37,7 @@ def switches(recipe: Recipe, target: Target) -> Iterator[Change]:
     if recipe.optimizer != "none":
         text = f"Export without {recipe.optimizer}."
         yield Change(text, replace(recipe, optimizer="none"), target, "optimizer")
-    if target.library == CPU.library:
+    if not target.always_rewrites:
         text = "Run with ONNX Runtime's graph_optimization_level at ORT_DISABLE_ALL."
         yield Change(text, recipe, replace(target, rewrite_graph=False), "runtime_optimizer")
     if target.tf32:

@@ -97,7 +97,9 @@ def inspect_jumps(prober: Prober, findings: Findings, whole: Whole) -> None:
         if finding.status == "culprit":
             _blame_in_context(prober, findings, finding, whole.region([op]))
         elif difference.issue and op not in graph.descendants(findings.having("culprit")):
-            _note_amplification(findings, op, rules.describe(difference))
+            confirming = (_amplifies(prober, whole, k, set(), op) for k in prober.samples)
+            if not prober.target.always_rewrites or any(confirming):
+                _note_amplification(findings, op, rules.describe(difference))
 
 
 def _note_amplification(findings: Findings, op: int, what: str) -> None:
@@ -173,7 +175,9 @@ def _amplifies(prober: Prober, whole: Whole, sample: int, replaced: set[int], ro
     """Whether an op that is right on Paddle's operands only passes on their rounding."""
     recording, target = prober.recording, replace(prober.target, rewrite_graph=False)
     plain = replace(whole.tap(sample, [root], replaced), target=target)
-    if prober.assess_one(plain, "searching unoptimised").status == "mismatch":
+    # Node by node, an op that is right can only have been given other operands.
+    node_by_node = not target.always_rewrites
+    if node_by_node and prober.assess_one(plain, "searching unoptimised").status == "mismatch":
         return True
     # The optimiser's own rounding: with its operands tapped the op is off, as Paddle would be.
     producers = whole.producers(root, replaced)

@@ -55,7 +55,7 @@ def _mlp() -> Any:
 
 _MODELS: dict[str, tuple[Callable[[], Any], list[int]]] = {
     "mobilenet_v3": (lambda: mobilenet_v3_small(num_classes=10), [3, 96, 96]),
-    "leaky_detector": (_detector, [3, 32, 32]),
+    "leaky_detector": (_detector, [3, -1, -1]),
     "gelu_mlp": (_mlp, [16]),
     "ring_buffer": (_RingBuffer, [16]),
     "survival": (_Survival, [16]),

@@ -30,6 +30,8 @@ FLOATS = ("float16", "bfloat16", "float32", "float64")
 # An executor keeps its operands and results alive, so only those of small ops are kept.
 _KEPT_EXECUTORS = 256
 _KEPT_BYTES = 2**20
+# Paddle 3.0 must be told its own format's version.
+_PIR_VERSION = (1,) if paddle.__version__.startswith("3.0.") else ()
 _UNSPECIFIED = frozenset({"pd_op.empty", "pd_op.empty_like"})
 
 
@@ -45,8 +47,14 @@ def load_program(workspace: Workspace, text: str | bytes) -> Any:
     path = workspace.file("program.json")
     path.write_bytes(text.encode() if isinstance(text, str) else text)
     program = paddle.static.Program()
-    core.deserialize_pir_program(str(path), program)
+    core.deserialize_pir_program(str(path), program, *_PIR_VERSION)
     return program
+
+
+def program_text(workspace: Workspace, program: Any) -> str:
+    path = workspace.file("program.json")
+    core.serialize_pir_program(program, str(path), *_PIR_VERSION)
+    return path.read_text(encoding="utf-8")
 
 
 class Executor:

@@ -7,7 +7,7 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
-from paddle.base import core, libpaddle
+from paddle.base import libpaddle
 from paddle.pir import PassManager
 from paddle.static import Program as PaddleProgram
 
@@ -20,7 +20,7 @@ from opdiff.program.graph import Graph
 from opdiff.program.model import FETCH, INPUTS, Block, Json, Op
 from opdiff.program.trace import ARRAY, RefRow, StepNotes, StepRow, Stop, TraceRecord
 from opdiff.runtimes.paddle.interpreter import Interpreter, KeyedValue, Values
-from opdiff.runtimes.paddle.kernels import PaddleError, load_program
+from opdiff.runtimes.paddle.kernels import PaddleError, load_program, program_text
 from opdiff.runtimes.workspace import Workspace
 from opdiff.store.keys import array_key, key
 
@@ -151,9 +151,7 @@ class _Recorder(Interpreter):
 
 
 def _check_version(workspace: Workspace, graph: Graph) -> None:
-    path = workspace.file("empty.json")
-    core.serialize_pir_program(PaddleProgram(), str(path))
-    known = json.loads(path.read_bytes())["base_code"]["version"]
+    known = json.loads(program_text(workspace, PaddleProgram()))["base_code"]["version"]
     if (version := graph.program.header["version"]) > known:
         raise OpdiffError(
             f"The model was saved in PIR version {version}, and the installed Paddle reads up to "

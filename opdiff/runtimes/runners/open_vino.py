@@ -47,33 +47,52 @@ def _refusal(error: Exception) -> FailedError:
     return refusal(RuntimeError(_PLACE.sub("", str(error))))
 
 
-def _compile(content: bytes, external: list[str], folder: Path) -> Any:
-    core = _openvino()[1]
-    if not external:
-        return core.compile_model(core.read_model(content), "CPU", _SETTINGS)
-    # It finds external data only beside a file.
-    with tempfile.TemporaryDirectory(dir=folder.parent / "tmp") as scratch:
+def _compile(content: bytes, external: list[str], folder: Path, ranks: Mapping[str, int]) -> Any:
+    openvino, core = _openvino()
+    (temporary := folder.parent / "tmp").mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=temporary) as scratch:
+        # It finds external data only beside a file.
         for name in external:
             link(folder / name, Path(scratch, name))
         (file := Path(scratch, "model.onnx")).write_bytes(content)
-        return core.compile_model(core.read_model(file), "CPU", _SETTINGS)
+        model = core.read_model(file)
+        used = {name for port in model.inputs for name in port.get_names()}
+        if shapes := {k: openvino.PartialShape([-1] * ranks[k]) for k in used & ranks.keys()}:
+            model.reshape(shapes)
+        return core.compile_model(model, "CPU", _SETTINGS)
 
 
 class OpenVinoRunner:
+    """It must know the rank of each input, so a graph that declares none waits for its feeds."""
+
     def __init__(self, content: bytes, folder: Path, target: Target) -> None:
         model = onnx.load_from_string(content)
         self.providers = ["OpenVINO CPU"]
         # Where two outputs are one tensor it keeps one name, but it always keeps their order.
         self._positions = {value.name: k for k, value in enumerate(model.graph.output)}
-        try:
-            self._compiled = _compile(content, graphs.external_files(model), folder)
-        except RuntimeError as error:
-            raise _refusal(error) from None
+        tensors = (value for value in model.graph.input if value.type.HasField("tensor_type"))
+        self._open = [
+            value.name for value in tensors if not value.type.tensor_type.HasField("shape")
+        ]
+        self._source = content, graphs.external_files(model), folder
+        self._compiled: dict[tuple[int, ...], Any] = {}
+        if not self._open:
+            self._for_ranks(())
+
+    def _for_ranks(self, ranks: tuple[int, ...]) -> Any:
+        if ranks not in self._compiled:
+            try:
+                named = dict(zip(self._open, ranks, strict=True))
+                self._compiled[ranks] = _compile(*self._source, named)
+            except RuntimeError as error:
+                raise _refusal(error) from None
+        return self._compiled[ranks]
 
     def run(self, outputs: Sequence[str], feeds: Mapping[str, Feed]) -> list[Any]:
+        compiled = self._for_ranks(tuple(np.ndim(feeds.get(name, 0)) for name in self._open))
         try:
-            request = self._compiled.create_infer_request()
-            for port in self._compiled.inputs:
+            request = compiled.create_infer_request()
+            for port in compiled.inputs:
                 for name in sorted(port.get_names() & feeds.keys())[:1]:
                     request.set_tensor(port, _tensor(np.asarray(feeds[name]), port))
             request.infer()
