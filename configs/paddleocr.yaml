@@ -1,9 +1,5 @@
-# PaddleOCR's published models. Generated noise leaves an OCR network nearly idle, so for a real
-# check give each a normalised image of text instead of `shapes`:  inputs: inputs/page.npy
+# PaddleOCR's published models. For a real check, give each your own images:  inputs: photos
 name: paddleocr
-
-defaults:
-  ranges: { x: [-1, 1] }
 
 matrix:
   opset: [14, 17]

@@ -4,11 +4,15 @@ import re
 import shutil
 import site
 import sys
+import tomllib
 import zipfile
+from importlib import metadata
 
 import pytest
 import typer.main
 from helpers import ROOT, read_json, run
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from opdiff.cli.app import app
 from opdiff.zoo.config import Config, Entry, parse_config
@@ -66,6 +70,41 @@ def test_a_git_url_installs_what_the_wheel_holds_and_no_stray_module(source, whe
     assert not (packages / "tasks").exists()
 
 
+def test_the_documented_install_makes_an_environment_with_the_pinned_versions(source, tmp_path):
+    """pip must stay offline, so the new environment borrows this one's libraries."""
+    (shown,) = blocks("docs/runtimes.md", "sh")
+    assert shown in blocks("README.md", "sh")
+    create, add = shown.splitlines()
+    clone = shutil.copytree(source, tmp_path / "clone", symlinks=True)
+    succeed("sh", "-c", create, cwd=clone)
+    (packages,) = clone.glob("opdiff-env/lib/*/site-packages")
+    shutil.rmtree(packages / "setuptools", ignore_errors=True)
+    for stale in packages.glob("setuptools-*"):
+        shutil.rmtree(stale)
+    (packages / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
+    offline = {"PIP_NO_INDEX": "1", "PIP_NO_BUILD_ISOLATION": "0"}
+    add = re.sub(r"(\S+)==\S+", lambda pin: f"{pin[1]}=={metadata.version(pin[1])}", add)
+    succeed("sh", "-c", add, cwd=clone, env=offline)
+    assert "opdiff" in succeed(clone / "opdiff-env/bin/opdiff", "--version", cwd=tmp_path)
+
+
+def test_every_library_that_is_imported_is_declared():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    declared = [*project["dependencies"], *project["optional-dependencies"]["openvino"]]
+    names = {canonicalize_name(Requirement(text).name) for text in declared}
+    files = (path for top in ("opdiff", "flows", "tasks") for path in (ROOT / top).rglob("*.py"))
+    text = "".join(path.read_text() for path in files)
+    imported = set(
+        re.findall(r"^ *(?:import (\w+)[\w.]*(?: as \w+)?$|from (\w+)\S* import )", text, re.M)
+    )
+    owners = metadata.packages_distributions()
+    for module in {plain or named for plain, named in imported} - {
+        "opdiff",
+        *sys.stdlib_module_names,
+    }:
+        assert names & set(map(canonicalize_name, owners[module])), module
+
+
 def test_the_readme_and_the_walkthrough_run_from_an_installed_wheel(wheel, tmp_path, prefect_api):
     packages = install(tmp_path / "venv", wheel)
     (work := tmp_path / "work").mkdir()
@@ -74,7 +113,7 @@ def test_the_readme_and_the_walkthrough_run_from_an_installed_wheel(wheel, tmp_p
         "python", "-c", "import opdiff.flows as f; print(f.__file__)", cwd=work, env=env
     )
     assert where.startswith(str(packages))
-    opening, usage = blocks("README.md", "sh")
+    opening, _, usage = blocks("README.md", "sh")
     assert [line.split()[:2] for line in opening.splitlines()] == [
         ["./run", "demo"],
         ["./run", "test"],
@@ -98,7 +137,7 @@ def test_the_readme_and_the_walkthrough_run_from_an_installed_wheel(wheel, tmp_p
         done = run("sh", "-c", line, cwd=work, env=env | server)
         assert done.returncode == ("# exits 1" in line), line + done.stdout + done.stderr
         printed += done.stdout
-    for shown in blocks("README.md", "text"):
+    for shown in (*blocks("README.md", "text"), *blocks("docs/walkthrough.md", "text")):
         assert re.sub(r"[0-9]", "", shown)[:90] in re.sub(r"[0-9]", "", printed)
     succeed("python", "-c", blocks("README.md", "python")[0], cwd=work, env=env)
 
@@ -118,5 +157,9 @@ def test_every_flag_and_config_key_is_documented():
 
 def test_links_between_pages_lead_somewhere():
     for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
-        for target in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name}: {target}"
+        for target in re.findall(r"\]\((?!http)([^)]+)", page.read_text()):
+            file, _, anchor = target.partition("#")
+            assert (path := page.parent / (file or page.name)).exists(), f"{page.name}: {target}"
+            titles = re.findall(r"^#+ (.*)", path.read_text(), re.M) if anchor else [""]
+            anchors = [re.sub(r"[^\w-]", "", t.lower().replace(" ", "-")) for t in titles]
+            assert anchor in anchors, f"{page.name}: {target}"

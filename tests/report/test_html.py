@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 from helpers import chain
+from photographs import photograph
 from playwright.sync_api import sync_playwright
 
 from opdiff.report.changes import compare
@@ -64,6 +65,20 @@ def test_a_clean_model(check, models, tmp_path, visit):
         == page.locator("#ops tr.op").count()
         == 19
     )
+
+
+def test_where_an_image_differs(build, check, tmp_path, visit):
+    names = ("dark.jpg", "<img src=x>.jpg")
+    photos = [
+        photograph(tmp_path / name, light=light)
+        for name, light in zip(names, (0.3, 1), strict=True)
+    ]
+    check(build("image_models") / "segmenter", inputs=photos, out=tmp_path)
+    page = visit(tmp_path / "report.html")
+    assert "labels changed" in page.inner_text("#effects")
+    assert names[1] in page.inner_text("#effects figcaption >> nth=0")
+    assert page.locator("#effects svg.map path >> nth=-1").bounding_box()["width"] > 0
+    assert "as deploy.yaml says: resized to 32x64" in page.inner_text("#inputs")
 
 
 def test_a_faulty_model_with_hostile_names(check, tmp_path, visit):
