@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from filelock import FileLock
+from helpers import IS_LOCKED
 from hypothesis import settings
 
 from opdiff import telemetry
@@ -32,6 +33,14 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=150
 )
 settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if (
+        not IS_LOCKED
+        and item.name in Path(__file__).with_name("pinned.txt").read_text().splitlines()
+    ):
+        pytest.skip("it needs the locked versions")
 
 
 @pytest.fixture(scope="session", autouse=True)

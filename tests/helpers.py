@@ -15,6 +15,10 @@ from opdiff.program.model import Type
 from opdiff.program.weights import write_weights
 
 ROOT = Path(__file__).parent.parent
+IS_LOCKED = {
+    f"paddlepaddle=={build('paddle').version}",
+    f"paddle2onnx=={build('paddle2onnx').version}",
+} <= set((ROOT / "requirements.lock").read_text().split())
 PIR_VERSION = 1 if build("paddle").version.startswith("3.0.") else 4
 ROWS = Type("tensor", "float32", (-1, 8))
 

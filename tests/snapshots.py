@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from filelock import FileLock
-from helpers import ROOT
+from helpers import IS_LOCKED, ROOT
 
 FILE = ROOT / "tests" / "diagnose" / "snapshots.txt"
 _LETTERS = {
@@ -32,4 +32,5 @@ def assert_unchanged(name, report):
         with FileLock(Path(tempfile.gettempdir(), "opdiff-snapshots.lock")):
             lines = sorted((_read() | {name: summary(report)}).items())
             FILE.write_text("".join(f"{name} {line}\n" for name, line in lines))
-    assert summary(report) == _read()[name]
+    if IS_LOCKED:
+        assert summary(report) == _read()[name]

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from opdiff.errors import LostError
 from opdiff.flows.cluster import WORKER_TIMEOUT_S, Cluster, Worker, WorkerLostError
 from opdiff.flows.zoo import worker as remote
-from opdiff.flows.zoo.worker import Answer, Shift
+from opdiff.flows.zoo.worker import Reply, Shift
 from opdiff.jobs.target import Target
 from opdiff.options import Options
 from opdiff.store import parcels
@@ -37,7 +37,7 @@ class _Waiting:
     gpu: bool
     order: Callable[[], Order]
     home: str | None
-    answer: Future[Answer] = field(default_factory=Future)
+    reply: Future[Reply] = field(default_factory=Future)
     attempts: int = 0
 
 
@@ -66,13 +66,13 @@ class Farm:
         worker = self.cluster.require_workers(gpu=True)[0]
         return self.cluster.call(worker, remote.target, self.shift, options)
 
-    def submit(self, name: str, gpu: bool, order: Callable[[], Order]) -> Future[Answer]:
+    def submit(self, name: str, gpu: bool, order: Callable[[], Order]) -> Future[Reply]:
         """The future fails with NoWorkerError, with WorkerLostError, or as the worker did."""
         home = (self.store.get("private", key("worker of", name)) or {}).get("store")
         with self._changed:
             self._waiting.append(waiting := _Waiting(name, gpu, order, home))
             self._changed.notify_all()
-        return waiting.answer
+        return waiting.reply
 
     def stop(self) -> None:
         with self._changed:
@@ -108,7 +108,7 @@ class Farm:
         for waiting in stranded:
             what = "scheduler was lost" if self.cluster.lost else "workers were lost"
             self._troubles[f"The Dask {what}, so the models left were checked here."] = None
-            waiting.answer.set_exception(NoWorkerError())
+            waiting.reply.set_exception(NoWorkerError())
 
     def _next(self, worker: Worker) -> _Waiting | None:
         with self._changed:
@@ -129,39 +129,39 @@ class Farm:
     def _feed(self, worker: Worker) -> None:
         while waiting := self._next(worker):
             try:
-                answer = self._deliver(worker, waiting.order())
+                reply = self._deliver(worker, waiting.order())
                 self.store.put("private", key("worker of", waiting.name), {"store": worker.store})
             except (WorkerLostError, LostError) as error:
                 self._retry(waiting, error)
                 self._look()
             except Exception as error:
-                waiting.answer.set_exception(error)
+                waiting.reply.set_exception(error)
             else:
-                waiting.answer.set_result(answer)
+                waiting.reply.set_result(reply)
 
     def _retry(self, waiting: _Waiting, error: Exception) -> None:
         waiting.attempts += not self.cluster.lost
         if waiting.attempts == _ATTEMPTS:
             text = f"It was given to a worker {_ATTEMPTS} times, and did not come back. {error}"
-            waiting.answer.set_exception(WorkerLostError(text))
+            waiting.reply.set_exception(WorkerLostError(text))
             return
         if isinstance(error, WorkerLostError) and not self.cluster.lost:
             self._troubles[f"{error} {waiting.name} was given out again."] = None
         with self._changed:
             self._waiting.insert(0, waiting)
 
-    def _deliver(self, worker: Worker, order: Order) -> Answer:
+    def _deliver(self, worker: Worker, order: Order) -> Reply:
         call, transfer, store = self.cluster.call, uuid.uuid4().hex, self.store
         for parcel in parcels.into_parcels(call(worker, remote.lacking, order.parts)):
             contents = parcels.read(store, parcel, order.user_files)
             call(worker, remote.receive, parcel, contents, transfer)
         watched = worker.watched and worker.address not in self._unwatched
         shift = self.shift if watched else replace(self.shift, context=None)
-        answer = call(worker, remote.carry_out, shift, replace(order, parts=[]))
-        if not answer.watched:
+        reply = call(worker, remote.carry_out, shift, replace(order, parts=[]))
+        if not reply.watched:
             self._unwatched.add(worker.address)
             text = "cannot reach Prefect, so its models show there without their stages."
             self._troubles[f"The Dask worker {worker.address} {text}"] = None
-        for parcel in parcels.into_parcels(parcels.lacking(store, answer.delivery.parts)):
+        for parcel in parcels.into_parcels(parcels.lacking(store, reply.delivery.parts)):
             parcels.write(store, parcel, call(worker, remote.hand_over, parcel), transfer)
-        return answer
+        return reply

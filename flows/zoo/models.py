@@ -34,7 +34,7 @@ from opdiff.zoo.results import remove_stale, result_of_check
 if TYPE_CHECKING:
     from opdiff.flows.cluster import Cluster
     from opdiff.flows.zoo.farm import Farm
-    from opdiff.flows.zoo.worker import Answer
+    from opdiff.flows.zoo.worker import Reply
 
 _log = logging.getLogger(__name__).error
 
@@ -110,7 +110,7 @@ class Models:
             gpu = member.options.provider == "cuda"
             sent = self._farm.submit(member.name, gpu, lambda: orders.make_order(*parts))
             sent.add_done_callback(
-                lambda answer: self._later(done, self._take, member, known, request, answer)
+                lambda reply: self._later(done, self._take, member, known, request, reply)
             )
         else:
             self._later(done, self._check, member, known, request)
@@ -143,7 +143,7 @@ class Models:
         return check_member(self.monitor, member, self.out / member.name, known, fail, fail)
 
     def _take(
-        self, member: Member, known: list[Fault], request: Request, sent: "Future[Answer]"
+        self, member: Member, known: list[Fault], request: Request, sent: "Future[Reply]"
     ) -> ModelResult:
         from opdiff.flows.zoo.farm import NoWorkerError
 
@@ -157,13 +157,13 @@ class Models:
             error = MachineError(str(error))
         if isinstance(error, Exception):
             return self._record_failure(member, known, error)
-        answer, delivery = sent.result(), sent.result().delivery
+        reply, delivery = sent.result(), sent.result().delivery
         remove_stale(member, self.out / member.name, delivery.result, delivery.report is not None)
         orders.take_delivery(self.resources.store, request, delivery)
         self._recomputed.update(delivery.ran)
-        self.resources.task_runs.update(answer.task_runs)
+        self.resources.task_runs.update(reply.task_runs)
         result = delivery.result
-        return result if answer.watched else self._show(result, known, None)
+        return result if reply.watched else self._show(result, known, None)
 
     def _show(self, result: ModelResult, known: list[Fault], green: str | None) -> ModelResult:
         def show() -> None:

@@ -41,7 +41,7 @@ class Shift:
 
 
 @dataclass(frozen=True)
-class Answer:
+class Reply:
     """A model is ``watched`` if Prefect has a subflow for it."""
 
     delivery: Delivery
@@ -75,7 +75,7 @@ def target(shift: Shift, options: Options) -> Target:
         return find_target(engine, options)
 
 
-def carry_out(shift: Shift, order: Order) -> Answer:
+def carry_out(shift: Shift, order: Order) -> Reply:
     monitor = Monitor(lost=shift.context is None)
     with (
         Workshop.open(store := _store(), order) as workshop,
@@ -86,7 +86,7 @@ def carry_out(shift: Shift, order: Order) -> Answer:
         watched = functools.partial(workshop.check, resources.check)
         plain = functools.partial(workshop.check, resources.check_plainly)
         result = check_member(monitor, order.member, workshop.out, order.known, watched, plain)
-        return Answer(workshop.delivery(result), not monitor.lost, resources.task_runs)
+        return Reply(workshop.delivery(result), not monitor.lost, resources.task_runs)
 
 
 def end_shift(run: str, max_store: int | None) -> None:

@@ -6,10 +6,11 @@ import shutil
 
 import numpy as np
 import pytest
-from helpers import chain, opdiff, read_json
+from helpers import PIR_VERSION, chain, opdiff, read_json
 
 import opdiff as api
 from opdiff.errors import OpdiffError
+from opdiff.jobs.builds import build
 
 LFS = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n"
 X = np.ones((4, 8), "float32")
@@ -30,7 +31,7 @@ def replace_with(name, content):
 
 def newer(folder):
     text = (folder / "inference.json").read_text()
-    (folder / "inference.json").write_text(text.replace('"version":4', '"version":99'))
+    (folder / "inference.json").write_text(text.replace(f'"version":{PIR_VERSION}', '"version":99'))
 
 
 def foreign(folder):
@@ -156,7 +157,10 @@ def test_the_command_line_works_in_paths_with_spaces_and_chinese(tmp_path):
     assert "Paddle2ONNX" not in done.stdout + done.stderr
     assert "Paddle2ONNX" in (base / "o" / "opdiff.log").read_text()
     report = read_json(base / "o" / "report.json")
-    assert (report["format"], report["versions"]["paddle2onnx"]) == (1, "2.1.0")
+    assert (report["format"], report["versions"]["paddle2onnx"]) == (
+        1,
+        build("paddle2onnx").version,
+    )
     why = opdiff("why", base / "o", 2).stdout
     assert "op 0 pd_op.data" in why
     assert "2 matmul -> 3 gelu -> 4 fetch" in why

@@ -159,7 +159,8 @@ def test_links_between_pages_lead_somewhere():
     for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
         for target in re.findall(r"\]\((?!http)([^)]+)", page.read_text()):
             file, _, anchor = target.partition("#")
-            assert (path := page.parent / (file or page.name)).exists(), f"{page.name}: {target}"
+            path = page.parent / (file or page.name)
+            assert path.exists(), f"{page.name}: {target}"
             titles = re.findall(r"^#+ (.*)", path.read_text(), re.M) if anchor else [""]
             anchors = [re.sub(r"[^\w-]", "", t.lower().replace(" ", "-")) for t in titles]
             assert anchor in anchors, f"{page.name}: {target}"

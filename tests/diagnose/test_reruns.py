@@ -40,19 +40,16 @@ def again(check, tmp_path):
 
 
 @pytest.fixture
-def install(monkeypatch, tmp_path):
-    """Put another release's metadata first on the path, as installing it would."""
+def install(monkeypatch):
+    """Have a library be another build, and give the version that it had."""
 
-    def run(name, version):
-        folder = tmp_path / "site" / f"{name}-{version}.dist-info"
-        folder.mkdir(parents=True)
-        (folder / "METADATA").write_text(f"Name: {name}\nVersion: {version}\n")
-        (folder / "RECORD").write_text("a.so,sha256=other,1\n")
-        monkeypatch.syspath_prepend(folder.parent)
-        builds._identify.cache_clear()
+    def run(library, version=None):
+        identify, before = builds._identify, builds.build(library).version
+        other = builds.Build(version or before, "other files")
+        monkeypatch.setattr(builds, "_identify", lambda n: other if n == library else identify(n))
+        return before
 
-    yield run
-    builds._identify.cache_clear()
+    return run
 
 
 def test_an_unchanged_model_exports_and_infers_nothing(again):
@@ -81,17 +78,17 @@ def test_new_weights_export_no_probe(again):
 
 
 def test_a_new_runtime_exports_nothing(again, install):
-    install("onnxruntime_gpu", "9.9")
+    before = install("onnxruntime", "9.9")
     report = again()
     assert work(report) == (0, 0, 6, 2, 0)
-    assert reasons(report) == {"onnxruntime 1.32.0 to 9.9"}
+    assert reasons(report) == {f"onnxruntime {before} to 9.9"}
 
 
 def test_a_new_converter_infers_only_where_the_bytes_changed(again, install):
-    install("paddle2onnx", "2.1.0")
+    version = install("paddle2onnx")
     report = again()
     assert work(report) == (4, 1, 0, 0, 0)
-    assert reasons(report) == {"paddle2onnx 2.1.0 rebuilt"}
+    assert reasons(report) == {f"paddle2onnx {version} rebuilt"}
 
 
 def test_equal_ops_share_exports_across_models(again):

@@ -31,7 +31,7 @@ class Picture:
 
 
 @dataclass(frozen=True)
-class Step:
+class Transform:
     """``text`` says what it does. One that ``sizes`` a picture leaves its values alone."""
 
     text: str
@@ -43,7 +43,7 @@ class Step:
 class Preparation:
     """``config`` is the file that the steps come from, and ``unknown`` what was not understood."""
 
-    steps: tuple[Step, ...]
+    steps: tuple[Transform, ...]
     config: str | None = None
     unknown: tuple[str, ...] = ()
 
@@ -74,26 +74,28 @@ def resized(picture: Picture, size: Sequence[float]) -> Picture:
     )
 
 
-def resize(size: Size) -> Step:
-    return Step(f"resized to {size[0]}x{size[1]}", lambda picture: resized(picture, size), True)
+def resize(size: Size) -> Transform:
+    return Transform(
+        f"resized to {size[0]}x{size[1]}", lambda picture: resized(picture, size), True
+    )
 
 
-def rescale(text: str, factor: Callable[[Size], float], multiple: int = 1) -> Step:
+def rescale(text: str, factor: Callable[[Size], float], multiple: int = 1) -> Transform:
     """Keep the proportions, as far as sides that are multiples of a number can."""
 
     def apply(picture: Picture) -> Picture:
         sides = (side * factor(picture.size) / multiple for side in picture.size)
         return resized(picture, [max(1, round(side)) * multiple for side in sides])
 
-    return Step(text + f", in multiples of {multiple}" * (multiple > 1), apply, True)
+    return Transform(text + f", in multiples of {multiple}" * (multiple > 1), apply, True)
 
 
-def fit_within(size: Size, multiple: int = 1) -> Step:
+def fit_within(size: Size, multiple: int = 1) -> Transform:
     text = f"scaled to fit {size[0]}x{size[1]}"
     return rescale(text, lambda own: min(size[0] / own[0], size[1] / own[1]), multiple)
 
 
-def scale_sides(short: float | None, long: float | None, multiple: int = 1) -> Step:
+def scale_sides(short: float | None, long: float | None, multiple: int = 1) -> Transform:
     """Bring the short side to one length, unless the long one would exceed the other."""
     wanted = {"a short side": short, "a long side": long}
     text = " or ".join(f"{side} of {length:g}" for side, length in wanted.items() if length)
@@ -106,7 +108,7 @@ def scale_sides(short: float | None, long: float | None, multiple: int = 1) -> S
 
 def limit_side(
     side: Callable[[Size], int], least: int | None, most: int | None, multiple: int = 1
-) -> Step:
+) -> Transform:
     """``side`` is min or max. A picture that lies within the limits is not scaled."""
     limits = [f"{word} {n}" for word, n in (("at least", least), ("at most", most)) if n]
     text = f"{'long' if side is max else 'short'} side {' and '.join(limits) or 'kept'}"
@@ -115,7 +117,7 @@ def limit_side(
     )
 
 
-def crop(size: Size) -> Step:
+def crop(size: Size) -> Transform:
     def apply(picture: Picture) -> Picture:
         top, left = (
             max(0, (own - side) // 2) for own, side in zip(picture.size, size, strict=True)
@@ -123,7 +125,7 @@ def crop(size: Size) -> Step:
         middle = picture.pixels[top : top + size[0], left : left + size[1]]
         return replace(Picture.of(middle), scale=picture.scale)
 
-    return Step(f"cropped to the middle {size[0]}x{size[1]}", apply, True)
+    return Transform(f"cropped to the middle {size[0]}x{size[1]}", apply, True)
 
 
 def _padded(picture: Picture, size: Sequence[int], fill: float, centred: bool) -> Picture:
@@ -133,29 +135,29 @@ def _padded(picture: Picture, size: Sequence[int], fill: float, centred: bool) -
     return replace(picture, pixels=pixels)
 
 
-def pad(size: Size, fill: float = 0, centred: bool = False) -> Step:
+def pad(size: Size, fill: float = 0, centred: bool = False) -> Transform:
     text = f"padded to {size[0]}x{size[1]} with {fill:g}"
-    return Step(text, lambda picture: _padded(picture, size, fill, centred), True)
+    return Transform(text, lambda picture: _padded(picture, size, fill, centred), True)
 
 
-def pad_to_multiple(stride: int) -> Step:
+def pad_to_multiple(stride: int) -> Transform:
     def apply(picture: Picture) -> Picture:
         return _padded(picture, [side + -side % stride for side in picture.size], 0, False)
 
-    return Step(f"padded to multiples of {stride}", apply, True)
+    return Transform(f"padded to multiples of {stride}", apply, True)
 
 
-def line_of_text(size: Size) -> Step:
+def line_of_text(size: Size) -> Transform:
     """Fill the height, and squeeze a line that is then too long."""
 
     def apply(picture: Picture) -> Picture:
         width = size[0] * picture.size[1] / picture.size[0]
         return resized(picture, (size[0], min(width, size[1])))
 
-    return Step(f"scaled to a height of {size[0]} and a width of up to {size[1]}", apply, True)
+    return Transform(f"scaled to a height of {size[0]} and a width of up to {size[1]}", apply, True)
 
 
-def normalise(scale: float, mean: Sequence[float], deviation: Sequence[float]) -> Step:
+def normalise(scale: float, mean: Sequence[float], deviation: Sequence[float]) -> Transform:
     def apply(picture: Picture) -> Picture:
         centred = picture.pixels * np.float32(scale) - np.array(mean, np.float32)
         return replace(picture, pixels=centred / np.array(deviation, np.float32))
@@ -164,8 +166,10 @@ def normalise(scale: float, mean: Sequence[float], deviation: Sequence[float]) -
         return "/".join(f"{value:g}" for value in values)
 
     scaled = "" if scale == 1 else f"divided by {1 / scale:.5g}, "
-    return Step(f"{scaled}less {listed(mean)}, over {listed(deviation)}", apply)
+    return Transform(f"{scaled}less {listed(mean)}, over {listed(deviation)}", apply)
 
 
-BGR = Step("channels as BGR", lambda picture: replace(picture, pixels=picture.pixels[..., ::-1]))
+BGR = Transform(
+    "channels as BGR", lambda picture: replace(picture, pixels=picture.pixels[..., ::-1])
+)
 DEFAULT = Preparation((normalise(1 / 255, IMAGENET_MEAN, IMAGENET_DEVIATION),))

@@ -8,7 +8,7 @@ import numpy as np
 from opdiff.errors import OpdiffError
 from opdiff.program.dtypes import numpy_type
 from opdiff.program.images import pixels, steps
-from opdiff.program.images.steps import Picture, Preparation, Size, Step
+from opdiff.program.images.steps import Picture, Preparation, Size, Transform
 from opdiff.program.model import Type
 from opdiff.program.weights import Array
 
@@ -74,7 +74,7 @@ def completed(preparation: Preparation, image: ImageInput) -> Preparation:
     return replace(preparation, steps=tuple(found))
 
 
-def _fitting(image: ImageInput) -> Step:
+def _fitting(image: ImageInput) -> Transform:
     """A side that is left open keeps the proportions."""
 
     def apply(picture: Picture) -> Picture:
@@ -83,7 +83,7 @@ def _fitting(image: ImageInput) -> Step:
         return steps.resized(picture, [side if side > 0 else own * factor for side, own in pairs])
 
     sides = "x".join(str(side) if side > 0 else "any" for side in image.size)
-    return Step(f"resized to the input's {sides}", apply, True)
+    return Transform(f"resized to the input's {sides}", apply, True)
 
 
 def _prepared(preparation: Preparation, levels: Array, sizing: bool = True) -> Picture:

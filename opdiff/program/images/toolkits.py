@@ -9,7 +9,7 @@ from pathlib import Path
 from opdiff.errors import OpdiffError
 from opdiff.program.images import steps
 from opdiff.program.images.settings import NULLS, Settings
-from opdiff.program.images.steps import IMAGENET_DEVIATION, IMAGENET_MEAN, Preparation, Step
+from opdiff.program.images.steps import IMAGENET_DEVIATION, IMAGENET_MEAN, Preparation, Transform
 from opdiff.program.yaml_text import read_yaml
 
 SUFFIXES = (".yml", ".yaml")
@@ -20,27 +20,27 @@ _BESIDE_THE_POINT = {
     "return_numpy", "resize_bboxes", "use_cv2", "is_channel_first", "eval_mode", "infer_mode",
 }  # fmt: skip
 _NOT_ABOUT_PIXELS = ("ToCHWImage", "KeepKeys", "LoadImages", "Encode")
-Reader = Callable[[Settings], list[Step]]
+Reader = Callable[[Settings], list[Transform]]
 
 
-def _normalise(s: Settings, scale: float, imagenet: bool = True) -> Step:
+def _normalise(s: Settings, scale: float, imagenet: bool = True) -> Transform:
     mean = s.numbers("mean", IMAGENET_MEAN if imagenet else [0.5], 1, 3)
     deviation = s.divisors("std", IMAGENET_DEVIATION if imagenet else [0.5], 1, 3)
     return steps.normalise(scale, mean, deviation)
 
 
-def _decode(s: Settings) -> list[Step]:
+def _decode(s: Settings) -> list[Transform]:
     mode, to_rgb = s.word("img_mode", "rgb", "bgr", "gray"), s.flag("to_rgb", True)
     return [] if mode != "bgr" and to_rgb else [steps.BGR]
 
 
-def _resize_for_classes(s: Settings) -> list[Step]:
+def _resize_for_classes(s: Settings) -> list[Transform]:
     if s.has("resize_short"):
         return [steps.scale_sides(s.side("resize_short"), None)]
     return [steps.resize(s.size("size", width_first=True))]
 
 
-def _resize_for_text(s: Settings) -> list[Step]:
+def _resize_for_text(s: Settings) -> list[Transform]:
     if s.has("image_shape"):
         return [steps.resize(s.size("image_shape"))]
     if s.has("resize_long"):
@@ -51,14 +51,14 @@ def _resize_for_text(s: Settings) -> list[Step]:
     return [steps.limit_side(min if kind == "min" else max, *bounds, 32)]
 
 
-def _line_of_text(s: Settings) -> list[Step]:
+def _line_of_text(s: Settings) -> list[Transform]:
     size, normalise = s.size("image_shape"), steps.normalise(1 / 255, [0.5], [0.5])
     if s.flag("padding", True):
         return [steps.line_of_text(size), normalise, steps.pad(size)]
     return [steps.resize(size), normalise]
 
 
-def _resize_for_boxes(s: Settings) -> list[Step]:
+def _resize_for_boxes(s: Settings) -> list[Transform]:
     size = s.size("target_size")
     if longest := s.optional_side("max_size"):
         return [steps.scale_sides(size[0], longest)]
@@ -66,18 +66,18 @@ def _resize_for_boxes(s: Settings) -> list[Step]:
     return [steps.scale_sides(min(size), max(size)) if keep else steps.resize(size)]
 
 
-def _normalise_for_boxes(s: Settings) -> list[Step]:
+def _normalise_for_boxes(s: Settings) -> list[Transform]:
     scale = 1 / 255 if s.flag("is_scale", True) else 1
     by_mean = _normalise(s, scale)
     wanted = s.word("norm_type", "mean_std", "none") == "mean_std"
     return [by_mean if wanted else steps.normalise(scale, [0], [1])]
 
 
-def _letterbox(size: steps.Size, fill: float) -> list[Step]:
+def _letterbox(size: steps.Size, fill: float) -> list[Transform]:
     return [steps.fit_within(size), steps.pad(size, fill, centred=True)]
 
 
-def _resize_for_segments(s: Settings) -> list[Step]:
+def _resize_for_segments(s: Settings) -> list[Transform]:
     size, multiple = s.size("target_size", 512, width_first=True), s.side("size_divisor", 1)
     if s.flag("keep_ratio", False):
         return [steps.scale_sides(min(size), max(size), multiple)]
@@ -164,7 +164,7 @@ def read_preparation(path: Path) -> Preparation:
             listed = listed.get(key) if isinstance(listed, dict) else None
         if not isinstance(listed, list):
             continue
-        found, unknown = list[Step](), list[str]()
+        found, unknown = list[Transform](), list[str]()
         for name, given in _named(path, listed):
             if name in readers:
                 found += readers[name](settings := Settings(f"{path}: {name}", given))
