@@ -156,7 +156,8 @@ class Stitched(Export, frozen=True):
 class Stitch(Job[Stitched], frozen=True):
     """Wire fragments into a model that passes ONNX's checker.
 
-    ``types`` replace declared ones, and ``outputs`` names the model's outputs, in order.
+    ``types`` replace declared ones, and ``outputs`` names the model's outputs, in order. With
+    ``ranked``, a loop declares the rank of its state.
     """
 
     KIND, RESULT, COUNTED_AS = "stitch", Stitched, "export"
@@ -171,6 +172,7 @@ class Stitch(Job[Stitched], frozen=True):
     metadata: dict[str, str]
     inline_bytes: int
     quantisers: tuple[Quantiser, ...]
+    ranked: bool
 
     def key_parts(self) -> tuple[Any, ...]:
         weights = {name: weight.key for name, weight in self.weights.items()}
@@ -184,6 +186,7 @@ class Stitch(Job[Stitched], frozen=True):
             plan,
             self.opset,
             self.inline_bytes,
+            self.ranked,
         )
 
     @property

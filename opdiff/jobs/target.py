@@ -56,6 +56,11 @@ class Target:
         return self.provider == "openvino"
 
     @property
+    def needs_ranks(self) -> bool:
+        """Whether it runs only graphs in which the rank of every value is known."""
+        return self.provider == "openvino"
+
+    @property
     def gpu(self) -> bool:
         return self.provider == "cuda"
 

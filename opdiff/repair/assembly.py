@@ -65,6 +65,7 @@ def stitch(prober: Prober, plan: Blueprint) -> Whole | Failure:
         metadata={"opdiff.version": __version__, "opdiff.repairs": json.dumps(listed)},
         inline_bytes=prober.recipe.inline_bytes,
         quantisers=plan.quantisers,
+        ranked=prober.target.needs_ranks,
     )
     stitched = prober.engine.one(job, "stitching")
     if isinstance(stitched, Failure):

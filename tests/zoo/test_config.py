@@ -71,7 +71,10 @@ def test_defaults_overrides_globs_and_the_matrix(tmp_path, newline, encoding):
         ("modles: []", "modles: unknown key. Did you mean 'models'"),
         ("models: [{path: a, opest: 1}]", r"models\[0\].opest: unknown key. Did you mean 'opset'"),
         ("models: [{path: a}]\nmatrix: {opsets: [9]}", "Did you mean 'opset'"),
-        ("models: [{path: a, provider: gpu}]", r"models\[0\].provider.*'cpu', 'cuda' or 'openvino'"),
+        (
+            "models: [{path: a, provider: gpu}]",
+            r"models\[0\].provider.*'cpu', 'cuda' or 'openvino'",
+        ),
         ("models: [{name: a}]", r"models\[0\].path: Field required"),
         ("models: [{path: a}]\nschedule: {cron: nightly}", "schedule.cron"),
         ("models: [{path: a}]\nschedule: {timezone: asia/shangai}", "Did you mean 'Asia/Shanghai'"),

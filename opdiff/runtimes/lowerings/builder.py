@@ -224,11 +224,12 @@ class Builder:
         state: Sequence[Value],
         body: Callable[..., Sequence[Value]],
         until: Callable[..., Value] | None = None,
+        ranks: Sequence[int] | None = None,
     ) -> list[Value]:
         """A ``Loop``. ``body(trip, *state)`` gives the next state, then anything to be stacked.
 
         State may change its shape. The loop ends early after a trip on whose next state
-        ``until(*state)`` holds.
+        ``until(*state)`` holds. OpenVINO runs it only if it is given the state's ``ranks``.
         """
         trip, going = self._value("int64"), self._value("bool")
         current = [self._value(value.dtype) for value in state]
@@ -238,7 +239,8 @@ class Builder:
             return [~until(*results[: len(state)]) if until else going, *results]
 
         arguments = [declare(value.name, value.dtype, ()) for value in (trip, going)]
-        arguments += [declare(value.name, value.dtype) for value in current]
+        for k, value in enumerate(current):
+            arguments.append(declare(value.name, value.dtype, [-1] * ranks[k] if ranks else None))
         graph, (_, *dtypes) = self._subgraph(arguments, build)
         made = self.node("Loop", trips, True, *state, results=len(dtypes), body=graph)
         return [Value(self, value.name, dtype) for value, dtype in zip(made, dtypes, strict=True)]

@@ -50,7 +50,7 @@ def generate_proposals(
     # An image without proposals gets one row of zeros, which is put after all others here.
     counts = rows.rows_of_images(b, kept / width, images)
     bare = rows.true_at(b, counts < 1)
-    by_image = rows.order(b, b.sizes(kept / width, bare))
+    by_image = rows.by_image(b, b.sizes(kept / width, bare))
     kept = b.Gather(b.sizes(kept, b.full(b.Shape(bare), -1, "int64")), by_image)
     boxes, scores = (
         b.Gather(b.Pad(b.Reshape(x, [-1, size]), [0, 0, 1, 0]), kept)
@@ -72,7 +72,7 @@ def distribute_fpn_proposals(
     pixel_offset: bool,
 ) -> tuple[list[Value], list[Value] | None, Value]:
     if rois_num is not None:
-        boxes = b.Slice(boxes, [0], b.sizes(b.reduce("Sum", rois_num)))
+        boxes = b.Slice(boxes, [0], b.sizes(b.reduce("Sum", rois_num, [0])))
     low, high = rows.halves(b, boxes)
     width, height = rows.columns(b, high - low, 2)
     area = (width + int(pixel_offset)) * (height + int(pixel_offset))
@@ -106,5 +106,5 @@ def collect_fpn_proposals(
     # Paddle puts the later of two equal scores first: the ascending order, read from its end.
     at = b.Slice(rows.order(b, score), [-1], [-1 - post_nms_topn], [0], [-1])
     image = b.Gather(image, at)
-    chosen = b.Gather(b.Concat(*boxes, axis=0), b.Gather(at, rows.order(b, image)))
+    chosen = b.Gather(b.Concat(*boxes, axis=0), b.Gather(at, rows.by_image(b, image)))
     return chosen, rows.rows_of_images(b, image, b.Size(rois_num[0]))

@@ -18,6 +18,11 @@ def flat(b: Builder, x: Value) -> Value:
     return b.Reshape(x, [-1])
 
 
+def none_of(b: Builder, x: Value) -> Value:
+    """An empty 1-d tensor of its dtype. OpenVINO would take an empty constant for a scalar."""
+    return b.Slice(flat(b, x), [0], [0])
+
+
 def count_true(b: Builder, mask: Value, axis: int) -> Value:
     return b.reduce("Sum", mask.to("int32"), [axis]).to("int64")
 
@@ -34,7 +39,13 @@ def true_at(b: Builder, mask: Value) -> Value:
 
 def order(b: Builder, keys: Value, *, descending: bool = False) -> Value:
     """The positions that sort a 1-d tensor. Equal keys keep their order."""
+    keys = flat(b, keys)
     return b.node("TopK", keys, b.Shape(keys), results=2, largest=int(descending))[1]
+
+
+def by_image(b: Builder, image: Value) -> Value:
+    """As `order`, without relying on a stable sort: ONNX asks for one, and OpenVINO's is not."""
+    return order(b, image * b.Size(image) + b.arange(b.Size(image)))
 
 
 def best(b: Builder, scores: Value, valid: Value, limit: int) -> tuple[Value, Value]:
@@ -60,7 +71,9 @@ def image_of_rows(b: Builder, rows: Value, counts: Value) -> Value:
 
 def rows_of_images(b: Builder, image: Value, images: Value) -> Value:
     """The number of rows of each image, from the image that each row belongs to."""
-    return count_true(b, b.Equal(b.Unsqueeze(b.arange(images), [1]), image), 1).to("int32")
+    # A row of no image is added, since OpenVINO's sum over no rows gives no counts.
+    belongs = b.Equal(b.Unsqueeze(b.arange(images), [1]), b.sizes(image, -1))
+    return count_true(b, belongs, 1).to("int32")
 
 
 def lod_declined() -> DeclinedError:

@@ -55,9 +55,9 @@ def _greedy(
 
     left = rows.true_at(b, valid)
     worst = b.full(b.Shape(left), -math.inf, boxes.dtype)
-    state = [left, worst, b.constant(threshold, boxes.dtype), b.sizes()]
+    state = [left, worst, b.constant(threshold, boxes.dtype), rows.none_of(b, left)]
     trips = b.Min(b.Size(left), limit)
-    return b.loop(trips, state, step, until=lambda left, *_: b.Size(left) < 1)[-1]
+    return b.loop(trips, state, step, lambda left, *_: b.Size(left) < 1, ranks=[1, 1, 0, 1])[-1]
 
 
 def survivors(
@@ -85,6 +85,7 @@ def survivors(
         # Ranks stand in for scores, since ONNX leaves the order of ties open.
         ranks = (valid & usual).to("float32") * (width - b.arange(width)).to("float32")
         grown = b.Add(boxes, [0, 0, offset, offset]) if offset else boxes
+        grown = b.Reshape(grown, [0, 0, 4])  # OpenVINO must know the last size.
         found = b.NonMaxSuppression(grown, b.Unsqueeze(ranks, [1]), [limit], [threshold], [0.0])
         group, _, place = rows.columns(b, found, 3)
         kept, valid = [group * width + place], valid & ~usual
@@ -103,7 +104,7 @@ def _candidates(b: Builder, scores: Value, threshold: float, background: int) ->
 def _best_of_images(b: Builder, image: Value, images: Value, score: Value, limit: int) -> Value:
     """The positions of each image's best rows, by image and then by falling score."""
     at = rows.order(b, score, descending=True)
-    at = b.Gather(at, rows.order(b, b.Gather(image, at)))
+    at = b.Gather(at, rows.by_image(b, b.Gather(image, at)))
     if limit < 0:
         return at
     first = b.Gather(rows.starts(b, rows.rows_of_images(b, image, images)), b.Gather(image, at))
@@ -118,7 +119,9 @@ def _detections(
     label = b.Mod(group, classes).to(score.dtype)
     parts = b.Unsqueeze(label, [1]), b.Unsqueeze(score, [1]), b.Gather(boxes, index)
     counts = rows.rows_of_images(b, group / classes, images)
-    return b.Concat(*parts, axis=1), b.Unsqueeze(index, [1]).to("int32"), counts
+    # Without any rows, OpenVINO would give no columns either.
+    found = b.Reshape(b.Concat(*parts, axis=1), b.sizes(b.Size(index), 6))
+    return found, b.Unsqueeze(index, [1]).to("int32"), counts
 
 
 def _listed(b: Builder, boxes: Value) -> Value:
@@ -222,8 +225,8 @@ def matrix_nms(
         pairs = zip(found, new, strict=True)
         return [b.Concat(old, b.Compress(more, stays, axis=0), axis=0) for old, more in pairs]
 
-    nothing = [b.sizes(), b.sizes(), b.constant([], scores.dtype)]
-    index, group, score = b.loop(b.Size(groups), nothing, step)
+    nothing = [rows.none_of(b, like) for like in (groups, groups, table)]
+    index, group, score = b.loop(b.Size(groups), nothing, step, ranks=[1, 1, 1])
     chosen = _best_of_images(b, group / classes, images, score, keep_top_k)
     index, group, score = (b.Gather(column, chosen) for column in (index, group, score))
     return _detections(b, boxes, index, group, score, scores)

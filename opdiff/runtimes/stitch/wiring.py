@@ -33,11 +33,12 @@ from opdiff.store.keys import array_key
 _STORED_FILL_ELEMENTS = 256
 
 
-def _declare(name: str, declared: Type) -> ValueInfoProto:
-    """The state of a loop may change its shape, so none is declared."""
+def _declare(name: str, declared: Type, ranked: bool = False) -> ValueInfoProto:
+    """The state of a loop may change its shape, so at most its rank is declared."""
     if declared.kind == "array":
         return helper.make_tensor_sequence_value_info(name, element_type(declared.dtype), None)
-    return declare(name, as_real(declared).dtype)
+    real = as_real(declared)
+    return declare(name, real.dtype, [-1] * len(real.shape) if ranked else None)
 
 
 def _read(weight: Weight, file: str) -> Array:
@@ -193,7 +194,7 @@ class Wiring:
             body.input.append(declare(canvas.fresh(f"{place}/going"), "bool", ()))
             for leaf, declared in zip((*state, *captures), types, strict=True):
                 self._current[leaf] = canvas.fresh(f"{place}/state")
-                body.input.append(_declare(self._current[leaf], declared))
+                body.input.append(_declare(self._current[leaf], declared, self.job.ranked))
             self.write(block)
             canvas.place = place
             again, *following = self._yielded(block)
