@@ -25,9 +25,9 @@ def pyramid(x):
     return F.interpolate(pooled, paddle.shape(x)[2:], mode="bilinear")
 
 
-@static(x=noise(1, 2, 7, 7))
-def pool_past_the_edge(x):
-    return F.avg_pool2d(x, 2, 2, padding=1, ceil_mode=True, exclusive=False)
+@static(x=noise(1, 7, 7, 1))
+def window_mask(x):
+    return paddle.static.setitem(x * 2.0, (slice(None), slice(0, 3), slice(2, 5)), 1.0)
 
 
 @static(x=X / 8)

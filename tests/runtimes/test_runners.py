@@ -81,10 +81,10 @@ def test_a_runner_keeps_its_contract(provider, tmp_path):
 
 
 def test_a_fault_of_openvino_alone_is_told_apart_and_routed_around(build, check, fix, tmp_path):
-    model, out = build("repair_models") / "pool_past_the_edge", tmp_path / "out"
+    model, out = build("repair_models") / "window_mask", tmp_path / "out"
     assert check(model).verdict == "match"
     report = check(model, provider="openvino", store=tmp_path / "store", out=out)
-    assert [(c.op, c.component) for c in report.culprits] == [("pd_op.pool2d", "provider")]
+    assert [(c.op, c.component) for c in report.culprits] == [("pd_op.set_value_", "provider")]
     assert ("openvino" in report.versions, report.runtime.providers_used) == (
         True,
         ["OpenVINO CPU"],
@@ -92,5 +92,5 @@ def test_a_fault_of_openvino_alone_is_told_apart_and_routed_around(build, check,
     said = write_repro(out, report.culprits[0].id, tmp_path / "bug", real_data=True, store=None)
     assert said.startswith("Wrote")
     mended, _ = fix(model, provider="openvino", store=tmp_path / "store")
-    assert (mended.fix.status, [r.op for r in mended.repairs]) == ("proved", ["pd_op.pool2d"])
+    assert (mended.fix.status, [r.op for r in mended.repairs]) == ("proved", ["pd_op.set_value_"])
     assert fix(model)[0].repairs == []

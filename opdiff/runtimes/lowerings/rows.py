@@ -55,6 +55,8 @@ def best(b: Builder, scores: Value, valid: Value, limit: int) -> tuple[Value, Va
     """
     counts = count_true(b, valid, -1)
     width = largest(b, counts) if limit < 0 else b.Min(largest(b, counts), limit)
+    # OpenVINO refuses to take none of some.
+    width = b.Min(b.Max(width, 1), b.size(scores, -1))
     _, at = b.node("TopK", b.Where(valid, scores, -math.inf), b.sizes(width), results=2)
     return at, b.arange(width) < b.Unsqueeze(counts, [-1])
 
@@ -72,7 +74,7 @@ def image_of_rows(b: Builder, rows: Value, counts: Value) -> Value:
 def rows_of_images(b: Builder, image: Value, images: Value) -> Value:
     """The number of rows of each image, from the image that each row belongs to."""
     # A row of no image is added, since OpenVINO's sum over no rows gives no counts.
-    belongs = b.Equal(b.Unsqueeze(b.arange(images), [1]), b.sizes(image, -1))
+    belongs = b.Equal(b.Unsqueeze(b.arange(images), [1]), b.sizes(-1, image))
     return count_true(b, belongs, 1).to("int32")
 
 
