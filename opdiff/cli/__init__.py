@@ -6,10 +6,15 @@ from opdiff.cli import shell
 
 
 def _answer() -> None:
-    from opdiff.cli.replay import replay
+    words = sys.argv[1:]
+    if words[:1] in (["check"], ["fix"]) and not {"--help", "-h"} & set(words):
+        from opdiff.cli.replay import replay
 
-    if (code := replay(sys.argv[1:])) is not None:
-        sys.exit(code)
+        if (code := replay(words)) is not None:
+            sys.exit(code)
+        from opdiff.engine.pool import start_early
+
+        start_early()
     from opdiff.cli.app import app
 
     app(prog_name="opdiff")

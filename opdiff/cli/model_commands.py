@@ -144,14 +144,14 @@ def _run(
 
     store = store or defaults.store()
     with Host(workers, options.memory_budget) as host, shell.progress(quiet) as progress:
-        if not (store / "records").is_dir():
-            host.start()  # Nothing is cached, so the runtimes load while the rest is imported.
         from opdiff.cli.recording import record_answer
         from opdiff.diagnose.request import Request
         from opdiff.launch import localised, run_check
+        from opdiff.report.documents import warm_up
         from opdiff.report.fix_terminal import show_fix
         from opdiff.report.terminal import show_report
 
+        warm_up()  # The runtimes are still loading.
         places = localised(store, request["model"], request["inputs"], request.get("onnx"))
         asked = Request(options=options, **{**request, **places})
         show = show_fix if asked.output else show_report

@@ -48,8 +48,6 @@ def _store_of(words: Sequence[str]) -> Store:
 
 def replay(words: Sequence[str]) -> int | None:
     """Print and write the last answer, newly dated, and give its exit code. Or else do nothing."""
-    if not words or words[0] not in ("check", "fix"):
-        return None
     store, started = _store_of(words), datetime.now().astimezone().isoformat(timespec="seconds")
     try:
         if (entry := store.get("private", slot(words))) is None or prefect_is_configured():

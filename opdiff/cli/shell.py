@@ -78,6 +78,9 @@ def run(command: Callable[[], object]) -> NoReturn:
         traceback.print_exc()
         print("This is a bug in opdiff. Nothing is known about the export.", file=sys.stderr)
         sys.exit(INCONCLUSIVE)
+    finally:
+        # Else Python would search all objects for cycles once more as it ends.
+        gc.freeze()
     sys.exit(0)
 
 

@@ -13,7 +13,7 @@ import msgspec
 from opdiff.engine.locks import KeyedLocks
 from opdiff.engine.machine import explain_failure
 from opdiff.engine.memory import MemoryWatch
-from opdiff.engine.pool import Pool
+from opdiff.engine.pool import Pool, cpu_pool
 from opdiff.errors import OpdiffError
 from opdiff.jobs.failure import DEVICE_ERROR, Failure
 from opdiff.jobs.job import Job, to_record
@@ -53,17 +53,15 @@ class Host:
         self._slots = threading.Semaphore(self.workers)
         self._gpu_slots = threading.Semaphore(GPU_CHILDREN)
         self._turns = KeyedLocks()
-        self._pools = {gpu: Pool(gpu, self.memory.follow) for gpu in (False, True)}
+        self._pools = {False: cpu_pool(), True: Pool(gpu=True)}
+        for pool in self._pools.values():
+            pool.notify(self.memory.follow)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    def start(self) -> None:
-        """Begin importing the runtimes in the background, unless that has begun."""
-        self._pools[False].start()
 
     def close(self) -> None:
         """End every child, also those that are busy."""

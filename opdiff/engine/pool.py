@@ -106,12 +106,19 @@ class Child:
 class Pool:
     """Only the children of a ``gpu`` pool can see a GPU. Safe to share between threads."""
 
-    def __init__(self, gpu: bool, started: Callable[["subprocess.Popen[bytes]"], None]) -> None:
-        self._gpu, self._started = gpu, started
+    def __init__(self, gpu: bool) -> None:
+        self._gpu = gpu
+        self._started: Callable[[subprocess.Popen[bytes]], None] = lambda zygote: None
         self._lock = threading.Lock()
         self._idle: list[Child] = []
         self._zygote: tuple[subprocess.Popen[bytes], socket.socket, IO[bytes], str] | None = None
         self._closed = False
+
+    def notify(self, started: Callable[["subprocess.Popen[bytes]"], None]) -> None:
+        """Have a function told of each zygote, and of the one that is running."""
+        self._started = started
+        if self._zygote:
+            started(self._zygote[0])
 
     def start(self) -> None:
         """Begin importing the runtimes in the background, unless that has begun."""
@@ -198,3 +205,16 @@ class Pool:
             f"Paddle, paddle2onnx or ONNX Runtime did not start: {cause or 'no message'}. "
             'Check that `python -c "import paddle2onnx, onnxruntime"` works.'
         )
+
+
+_early: list[Pool] = []
+
+
+def start_early() -> None:
+    """Have the runtimes load for the next Host, while this process imports the rest."""
+    _early.append(pool := Pool(gpu=False))
+    pool.start()
+
+
+def cpu_pool() -> Pool:
+    return _early.pop() if _early else Pool(gpu=False)

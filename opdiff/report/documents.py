@@ -3,8 +3,16 @@
 from pathlib import Path
 
 from opdiff.report.files import REPORT
-from opdiff.report.html import render_report
-from opdiff.report.schema import Report
+from opdiff.report.html import compile_templates, render_report
+from opdiff.report.schema import Record, Report
+
+
+def warm_up() -> None:
+    """Do now what the first report would have to, for a caller with time to spare."""
+    compile_templates()
+    for kind in Record.__subclasses__():
+        kind.model_rebuild()
+    Report.model_rebuild()
 
 
 def documents(report: Report) -> dict[str, str]:

@@ -45,6 +45,11 @@ def _environment() -> jinja2.Environment:
     return environment
 
 
+def compile_templates() -> None:
+    for name in ("report.html", "base.html", "effects.html", "repairs.html"):
+        _environment().get_template(name)
+
+
 def render_report(report: Report) -> str:
     data = {
         "tolerance": report.options["tolerance"],
