@@ -18,7 +18,7 @@ from prefect_dask import DaskTaskRunner
 from opdiff import __version__, defaults
 from opdiff.errors import MachineError, OpdiffError
 from opdiff.flows.local_cluster import GPU, start_cluster
-from opdiff.jobs.builds import Build, builds
+from opdiff.jobs.builds import Build, builds, look_again
 from opdiff.jobs.own_build import own_build
 from opdiff.jobs.target import LIBRARIES
 
@@ -77,6 +77,7 @@ def _builds(libraries: Sequence[str]) -> dict[str, Build]:
 def _describe_worker(
     api: str | None, libraries: Sequence[str]
 ) -> tuple[dict[str, Build], str, bool]:
+    look_again()
     try:
         reached = httpx.get(f"{api}/health", timeout=10).status_code < 500
     except httpx.HTTPError:
@@ -108,6 +109,7 @@ class Cluster:
         """Those present and fit. One that has joined since the last call is looked at first."""
         with self._vetting:
             listed = self._listed()
+            self._vetted = {a: worker for a, worker in self._vetted.items() if a in listed}
             if new := [a for a in listed if a not in self._vetted and a not in self.refused]:
                 with contextlib.suppress(OSError):
                     found = self.client.run(
@@ -116,6 +118,11 @@ class Cluster:
                     for address, answer in found.items():
                         self._vet(address, listed[address], answer)
             return [self._vetted[address] for address in listed if address in self._vetted]
+
+    def dismiss(self, worker: Worker, why: str) -> None:
+        with self._vetting:
+            self._vetted.pop(worker.address, None)
+            self.refused[worker.address] = f"The Dask worker {worker.address} failed. {why}"
 
     def _vet(self, address: str, listed: dict[str, Any], answer: Any) -> None:
         """Results are keyed by this machine's builds, so a worker must run the same."""
@@ -140,7 +147,7 @@ class Cluster:
         while not (found := [worker for worker in self.workers() if worker.gpu or not gpu]):
             if self.lost:
                 raise WorkerLostError("The Dask scheduler was lost. Run it again to resume.")
-            if self.refused and not self._vetted:
+            if self.refused and not self._vetted and self.refused.keys() & self._listed().keys():
                 raise OpdiffError(next(iter(self.refused.values())))
             if time.monotonic() > deadline:
                 what = f"offers the resource {GPU}" if gpu else "is connected"

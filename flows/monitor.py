@@ -12,7 +12,8 @@ from opdiff.errors import OpdiffError
 
 T = TypeVar("T")
 
-LOST = "The Prefect server was lost, so its history of this sweep is not complete."
+_FAILURES = 3
+LOST = "The Prefect server was lost or failed, so its history of this sweep is not complete."
 
 
 @contextlib.contextmanager
@@ -29,21 +30,23 @@ def server_answers() -> bool:
 
 
 class Monitor:
-    """Once the server is ``lost``, it is not called again."""
+    """Once the server is ``lost``, it is not called again. ``failures`` counts its errors."""
 
     def __init__(self, lost: bool = False) -> None:
-        self.lost = lost
+        self.lost, self.failures = lost, int(lost)
 
     def attempt(self, call: Callable[[], T]) -> T | None:
-        """The result of something that needs the server, or None if that is lost."""
+        """The result of something that needs the server, or None if that fails."""
         if self.lost:
             return None
         try:
             return call()
         except OpdiffError:
             raise
-        except Exception:
-            if server_answers():
+        except Exception as error:
+            # A server whose database is full or locked still says that it is healthy.
+            if (answers := server_answers()) and not isinstance(error, httpx.HTTPError):
                 raise
-            self.lost = True
+            self.failures += 1
+            self.lost = not answers or self.failures >= _FAILURES
             return None

@@ -182,9 +182,12 @@ def logging_to(file: Path | None) -> Iterator[None]:
     before = [list(logger.handlers) for logger in loggers]
     for logger in loggers:
         logger.handlers = [handler]
+    # This makes Prefect print each failure to send its logs.
+    verbose, logging.raiseExceptions = logging.raiseExceptions, False
     try:
         yield
     finally:
+        logging.raiseExceptions = verbose
         for logger, handlers in zip(loggers, before, strict=True):
             logger.handlers = handlers
         with contextlib.suppress(OSError):

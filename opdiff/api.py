@@ -8,6 +8,7 @@ from typing import Any, Literal, Protocol
 from opdiff import defaults, live
 from opdiff.diagnose.request import Request
 from opdiff.engine.host import Host
+from opdiff.jobs import builds
 from opdiff.launch import localised, run_check
 from opdiff.options import FIX_OPSET, make_fix_options, make_options
 from opdiff.program.inputs import Source
@@ -131,5 +132,6 @@ def _places(
 
 
 def _run(request: Request, store: Path, workers: int | None, prefect: bool | None) -> Report:
+    builds.look_again()
     with Host(workers, request.options.memory_budget) as host:
         return run_check(request, store, host, prefect=prefect)

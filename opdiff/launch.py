@@ -1,5 +1,6 @@
 """Start work on one model from a plain process: directly, or as a Prefect flow."""
 
+import os
 import sys
 from collections.abc import Callable
 from os import PathLike
@@ -30,7 +31,7 @@ def localised(store: Path, model: object, inputs: Any, onnx: object = None) -> d
     def local(source: Any) -> Any:
         if not isinstance(source, str | PathLike):
             return source
-        text = str(source).removeprefix("file://")
+        text = os.fspath(source).removeprefix("file://")
         if not (fetch.is_url(text) or text.lower().endswith(unpack.SUFFIXES)):
             return Path(text)
         path = fetch.localise(Store.open(store), text, lambda said: print(said, file=sys.stderr))

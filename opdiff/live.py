@@ -42,6 +42,8 @@ def _examples(layer: Any, inputs: Any) -> list[Example]:
         if p.kind is not p.VAR_KEYWORD
     ]
     needed = sum(p.default is p.empty for p in named)
+    takes = ", ".join(p.name for p in named)
+    spread = any(p.kind is p.VAR_POSITIONAL for p in named)
     is_many = isinstance(inputs, list) and not (
         len(inputs) == needed > 1 and all(hasattr(item, "shape") for item in inputs)
     )
@@ -49,19 +51,26 @@ def _examples(layer: Any, inputs: Any) -> list[Example]:
     for given in inputs if is_many else [inputs]:
         if isinstance(given, str | PathLike) and Path(given).suffix in (".npz", ".npy"):
             given = read_arrays(Path(given))
+        if isinstance(given, Mapping) and list(given) == [f"arr_{k}" for k in range(len(given))]:
+            given = tuple(given.values())
         if not isinstance(given, Mapping):
             values = list(given) if isinstance(given, list | tuple) else [given]
-            spread = any(p.kind is p.VAR_POSITIONAL for p in named)
             names = [f"x{k}" for k in range(len(values))] if spread else [p.name for p in named]
             given = dict(zip(names, values, strict=False)) if len(values) <= len(names) else {}
         elif set(given) == {p.name for p in named[: len(given)]}:
             given = {p.name: given[p.name] for p in named[: len(given)]}
+        elif not spread:
+            raise OpdiffError(
+                f"An example holds {', '.join(map(str, given))}, and the Layer's forward takes "
+                f"{takes}. Name its first arguments, and leave none out between them."
+            )
         if len(given) < max(needed, 1) or not all(hasattr(v, "shape") for v in given.values()):
-            takes = ", ".join(p.name for p in named)
             raise OpdiffError(f"The Layer's forward takes {takes}. {_EXAMPLES}")
         found.append({str(name): _array(value) for name, value in given.items()})
     if not found:
         raise OpdiffError(f"A Layer has no declared inputs. {_EXAMPLES}")
+    if any(list(example) != list(found[0]) for example in found):
+        raise OpdiffError("The examples give different arguments. Give the same ones in each.")
     return found
 
 
@@ -77,7 +86,7 @@ def _specs(paddle: Any, examples: list[Example], batched: bool) -> list[Any]:
     """An axis is dynamic if the examples differ in it, or if it is the first and ``batched``."""
     specs = []
     for name, array in examples[0].items():
-        shapes = [example.get(name, array).shape for example in examples]
+        shapes = [example[name].shape for example in examples]
         sizes = [
             None if (batched and axis == 0) or len(set(each)) > 1 else each[0]
             for axis, each in enumerate(zip(*shapes, strict=False))
@@ -113,14 +122,17 @@ def _same(ours: list[Array], theirs: list[Array]) -> bool:
     return len(ours) == len(theirs) and all(d.issue is None and d.error < _SAME for d in found)
 
 
-def _save(paddle: Any, layer: Any, example: Example, specs: Sequence[Any], folder: Path) -> None:
-    live = _call(paddle, layer, example)
+def _save(
+    paddle: Any, layer: Any, examples: list[Example], specs: Sequence[Any], folder: Path
+) -> None:
+    results = [_call(paddle, layer, example) for example in examples]
     paddle.jit.save(layer, prefix := str(folder / "inference"), input_spec=list(specs))
     (saved := paddle.jit.load(prefix)).eval()
-    if not _same(live, _call(paddle, saved, example)) and _same(
-        live, _call(paddle, layer, example)
-    ):
-        raise ValueError("The saved model gives other results than the Layer does.")
+    for example, live in zip(examples, results, strict=True):
+        differs = not _same(live, _call(paddle, saved, example))
+        # A random Layer does not give its own result twice either.
+        if differs and _same(live, _call(paddle, layer, example)):
+            raise ValueError("The saved model gives other results than the Layer does.")
     # This side file is a pickle that only training needs.
     (folder / "inference.pdiparams.info").unlink(missing_ok=True)
 
@@ -137,7 +149,7 @@ def save_layer(
         for specs in attempts:
             with tempfile.TemporaryDirectory(dir=store.root / "tmp") as folder:
                 try:
-                    _save(paddle, layer, examples[0], specs, Path(folder))
+                    _save(paddle, layer, examples, specs, Path(folder))
                 except Exception as error:
                     cause = tidy(str(error).strip().rpartition("Error: ")[2])
                     continue

@@ -20,7 +20,8 @@ from opdiff.repair import mend, outcome
 from opdiff.repair.mended import Mended
 from opdiff.report.documents import documents
 from opdiff.report.files import RUN_FILE, prepare_out, prepare_output, write_files
-from opdiff.report.schema import FORMAT, Report
+from opdiff.report.record import FORMAT
+from opdiff.report.schema import Report
 from opdiff.store.store import Store
 
 RepairStage = Callable[[Engine, Diagnosis], Mended]

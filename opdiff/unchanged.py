@@ -6,6 +6,7 @@ Each model has one entry in the store, which holds its last report and the key o
 import contextlib
 import mmap
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -18,34 +19,46 @@ from opdiff.jobs.builds import builds
 from opdiff.jobs.export import Recipe
 from opdiff.jobs.own_build import own_build
 from opdiff.jobs.target import Target
-from opdiff.program.images.toolkits import config_beside
+from opdiff.program.folders import files_in
+from opdiff.program.images.toolkits import config_in
 from opdiff.program.locate import locate
 from opdiff.program.model import Json
-from opdiff.report.schema import Report, Run
+from opdiff.report.record import Run
+from opdiff.report.schema import Report
 from opdiff.store import evidence
 from opdiff.store.keys import array_key, digest_file, key
 from opdiff.store.store import Store
 
 # The folders of the output in which a printed command expects a program.
 SIDE_FOLDERS = ("remedy", "translated")
+# In protobuf: the key of a tensor's external file, then the tag and length of its value.
+_LOCATION = re.compile(rb"\x0a\x08location\x12([\x80-\xff]?[\x00-\x7f])")
 
 
 def _files_at(path: Path) -> list[Path]:
-    return sorted(filter(Path.is_file, path.rglob("*"))) if path.is_dir() else [path]
+    return list(filter(Path.is_file, files_in(path))) if path.is_dir() else [path]
+
+
+def _length(varint: bytes) -> int:
+    return sum((byte & 0x7F) << 7 * k for k, byte in enumerate(varint))
 
 
 def _with_external_data(onnx: Path) -> Iterator[Path]:
-    """The file, and whatever lies beside it under a name that it mentions."""
+    """The file, and those that it names as external data. It is not parsed for that."""
     yield onnx
     with onnx.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        for other in sorted(onnx.parent.iterdir()):
-            if other != onnx and content.find(os.fsencode(other.name)) >= 0:
-                yield from _files_at(other)
+        names = {content[m.end() : m.end() + _length(m[1])] for m in _LOCATION.finditer(content)}
+    beside = (onnx.parent / os.fsdecode(name) for name in sorted(names))
+    yield from (
+        path
+        for path in beside
+        if path.is_file() and path.resolve().is_relative_to(onnx.parent.resolve())
+    )
 
 
 def _files_read(request: Request) -> Iterator[Path]:
     files = locate(request.model)
-    yield from filter(None, [files.program, files.weights, config_beside(files.program)])
+    yield from filter(None, [files.program, files.weights, config_in(files.program.parent)])
     if files.legacy and files.weights is None:
         yield from sorted(filter(Path.is_file, files.program.parent.iterdir()))
     for source in request.sources:
@@ -55,11 +68,11 @@ def _files_read(request: Request) -> Iterator[Path]:
 
 def _identify(source: object) -> object:
     if isinstance(source, str | os.PathLike):
-        return str(source)
+        return os.fspath(source)
     if isinstance(source, Mapping):
         return {str(name): _identify(np.asarray(array)) for name, array in source.items()}
     array = np.asarray(source)
-    return array_key(array) if array.dtype.kind in "biufc" else repr(array)
+    return None if array.dtype.hasobject else array_key(array)
 
 
 def keyed(request: Request, target: Target, run: Run) -> Request:
@@ -69,7 +82,9 @@ def keyed(request: Request, target: Target, run: Run) -> Request:
     """
     options, request = request.options, replace(request, run=run)
     try:
-        files = {str(path): digest_file(path) for path in _files_read(request)}
+        paths = list(dict.fromkeys(map(str, _files_read(request))))
+        request = replace(request, stamps=evidence.stamps(paths))
+        files = {path: digest_file(Path(path)) for path in paths}
         sources = list(map(_identify, request.sources))
     except (OpdiffError, OSError, ValueError):
         return request
@@ -90,7 +105,8 @@ def _slot(request: Request) -> str:
 
 def remember(store: Store, request: Request, report: Report, records: Iterable[str]) -> None:
     """Keep a report under the key of its check. ``records`` are those that it rests on."""
-    if not request.key:
+    # A sweep hashes a model's files long before it checks them.
+    if not request.key or evidence.stamps(request.files) != request.stamps:
         return
     side = [path for f in SIDE_FOLDERS if request.out for path in (request.out / f).glob("*")]
     files, records = [*map(str, side), *(report.fix.files if report.fix else ())], sorted(records)

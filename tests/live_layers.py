@@ -29,6 +29,11 @@ class Untraceable(nn.Layer):
         return x + (1 if paddle.in_dynamic_mode() else 2)
 
 
+class Branching(nn.Layer):
+    def forward(self, x):
+        return x + (1 if paddle.in_dynamic_mode() and float(x.sum()) > 100 else 2)
+
+
 layer, x = Gated(), paddle.randn([2, 4])
 report = opdiff.fix(layer, folder / "model.onnx", (x, np.ones((2, 1))), **settings)
 assert (report.exit_code, [c.op for c in report.culprits]) == (0, ["pd_op.gelu"])
@@ -49,6 +54,9 @@ assert (report.verdict, len(report.inputs), len(report.unvaried_axes)) == ("matc
 for model, inputs, said in (
     (layer, None, "forward takes x, gate, scale. Give it example inputs"),
     (layer, x, "forward takes x, gate, scale"),
+    (layer, {"x": x, "scale": x}, "holds x, scale, and the Layer's forward takes x, gate, scale"),
+    (layer, [(x, x), (x, x, x)], "different arguments"),
+    (Branching(), [x, x + 100], "gives other results than the Layer"),
     (nn.Linear(3, 2), x, "cannot save the Layer"),
     (Untraceable(), x, "gives other results than the Layer"),
     (lambda x: x, x, "not function"),

@@ -1,12 +1,17 @@
 """A model that has not changed costs one look-up, and any change is seen."""
 
+from pathlib import Path
+
+import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 from helpers import chain, findings
 
-from opdiff import launch
+from opdiff import launch, unchanged
 from opdiff.diagnose.request import Request
 from opdiff.jobs import builds
+from opdiff.jobs.target import CPU
 from opdiff.options import Options
 from opdiff.store.store import Store
 
@@ -64,3 +69,41 @@ def test_a_time_out_is_tried_again(look, time_out):
     look({"opset": 13})
     time_out(lambda timeout, _: timeout < 1)
     assert (look({"timeout": 0.01})[1], look({"timeout": 0.01})[1]) == (True, True)
+
+
+def key_of(folder, inputs, **fields):
+    request = Request(folder, Options(), inputs, **fields)
+    return unchanged.keyed(request, CPU, request.run)
+
+
+def test_the_key_sees_through_links_and_into_every_array(tmp_path):
+    model, keys = chain(tmp_path / "model", ["tanh"]), []
+    for folder in ("inputs", "elsewhere"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "inputs/more").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "elsewhere/back").symlink_to(tmp_path / "inputs")
+    for value in (1, 2):
+        (array := np.zeros((64, 64), ml_dtypes.bfloat16))[30] = value
+        np.save(tmp_path / "elsewhere/x.npy", np.float32(array))
+        keys += [key_of(model, array).key, key_of(model, tmp_path / "inputs").key]
+    assert len(set(filter(None, keys))) == 4
+
+
+def test_of_an_onnx_files_neighbours_only_its_external_data_is_read(tmp_path):
+    model = onnx.parser.parse_model("<ir_version: 8> out (float[1] x) => (float[1] x) {}")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(9), "w"))
+    data = "weights" * 20
+    onnx.save(
+        model, tmp_path / "m.onnx", save_as_external_data=True, location=data, size_threshold=0
+    )
+    (tmp_path / "out").touch()
+    files = key_of(chain(tmp_path / "x", ["tanh"]), None, onnx=tmp_path / "m.onnx").files
+    assert [Path(file).name for file in files] == ["inference.json", "m.onnx", data]
+
+
+def test_a_model_that_changed_after_it_was_hashed_is_not_remembered(look, tmp_path):
+    (report, _), store = look(), Store.open(tmp_path / "other store")
+    request = key_of(tmp_path / "model", None)
+    chain(tmp_path / "model", ["dense", "tanh"])
+    unchanged.remember(store, request, report, [])
+    assert unchanged.recall(store, request) is None

@@ -8,8 +8,9 @@ from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
+from typing import ParamSpec, TypeVar
 
-from opdiff.errors import LostError
+from opdiff.errors import LostError, StoreError
 from opdiff.flows.cluster import WORKER_TIMEOUT_S, Cluster, Worker, WorkerLostError
 from opdiff.flows.zoo import worker as remote
 from opdiff.flows.zoo.worker import Reply, Shift
@@ -21,12 +22,19 @@ from opdiff.store.store import Store
 from opdiff.zoo import backlog
 from opdiff.zoo.orders import Order
 
+P = ParamSpec("P")
+T = TypeVar("T")
+
 _ATTEMPTS = 3
 _LOOK_EVERY_S = 1
 
 
 class NoWorkerError(Exception):
     """No worker is left that could take a model."""
+
+
+class _UnfitError(Exception):
+    """A worker cannot use its store."""
 
 
 @dataclass(eq=False)
@@ -59,7 +67,7 @@ class Farm:
 
     @property
     def warnings(self) -> list[str]:
-        refused = [f"{why} It was given no work." for why in list(self.cluster.refused.values())]
+        refused = [f"{why} It gets no work." for why in list(self.cluster.refused.values())]
         return [*refused, *self._troubles.copy()]
 
     def target(self, options: Options) -> Target:
@@ -131,7 +139,7 @@ class Farm:
             try:
                 reply = self._deliver(worker, waiting.order())
                 self.store.put("private", key("worker of", waiting.name), {"store": worker.store})
-            except (WorkerLostError, LostError) as error:
+            except (WorkerLostError, LostError, _UnfitError) as error:
                 self._retry(waiting, error)
                 self._look()
             except Exception as error:
@@ -150,8 +158,18 @@ class Farm:
         with self._changed:
             self._waiting.insert(0, waiting)
 
+    def _call(
+        self, worker: Worker, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """A worker that fails at once would else take one model after another."""
+        try:
+            return self.cluster.call(worker, function, *args, **kwargs)
+        except StoreError as error:
+            self.cluster.dismiss(worker, str(error))
+            raise _UnfitError(str(error)) from None
+
     def _deliver(self, worker: Worker, order: Order) -> Reply:
-        call, transfer, store = self.cluster.call, uuid.uuid4().hex, self.store
+        call, transfer, store = self._call, uuid.uuid4().hex, self.store
         for parcel in parcels.into_parcels(call(worker, remote.lacking, order.parts)):
             contents = parcels.read(store, parcel, order.user_files)
             call(worker, remote.receive, parcel, contents, transfer)

@@ -7,7 +7,7 @@ from typing import Any
 from opdiff.errors import OpdiffError
 from opdiff.flows.server import logging_to, prefect_api
 from opdiff.report.files import LOG, prepare_out
-from opdiff.report.schema import Run
+from opdiff.report.record import Run
 from opdiff.report.sweep import RUNNING, SWEEP, Sweep
 from opdiff.report.zoo_files import marked_unfinished
 from opdiff.store.store import Store

@@ -1,10 +1,12 @@
 """One model of a sweep: a subflow if there is work to do, and else a single task run."""
 
+import functools
 import logging
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
+import httpx
 from prefect import flow, task
 from prefect.client.schemas.objects import State
 from prefect.events import emit_event
@@ -44,6 +46,21 @@ def _state(result: ModelResult, known: list[Fault], green: str | None) -> State[
     return Completed(name=green, message=message, data=result)
 
 
+def fail(error: Exception) -> NoReturn:
+    raise error
+
+
+def _unless_the_server_fails(check: Callable[[], Report]) -> Callable[[], Report]:
+    """Do the check, and give what repeats its outcome. The server's error is not the model's."""
+    try:
+        report = check()
+    except httpx.HTTPError:
+        raise
+    except Exception as error:
+        return functools.partial(fail, error)
+    return lambda: report
+
+
 @flow(name="opdiff-model", flow_run_name="{name}", persist_result=False, validate_parameters=False)
 def model_flow(
     name: str,
@@ -58,7 +75,7 @@ def model_flow(
 
     The member stays local, as its URLs may hold secrets.
     """
-    result, report = result_of_check(member.value, out, check.value, _log)
+    result, report = result_of_check(member.value, out, _unless_the_server_fails(check.value), _log)
     if report:
         publish_culprits(name, report)
     return _state(result, known, None)

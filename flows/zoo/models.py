@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING
 
 from prefect.context import serialize_context
 from prefect.utilities.annotations import quote
@@ -18,11 +18,12 @@ from opdiff.engine.engine import Engine
 from opdiff.errors import MachineError, OpdiffError
 from opdiff.flows.monitor import Monitor
 from opdiff.flows.resources import Resources
-from opdiff.flows.zoo.model import check_member, show_model
+from opdiff.flows.zoo.model import check_member, fail, show_model
 from opdiff.jobs.target import Target
 from opdiff.options import Options
 from opdiff.pipeline import finish
-from opdiff.report.schema import Report, Run
+from opdiff.report.record import Run
+from opdiff.report.schema import Report
 from opdiff.report.sweep import Fault, ModelResult
 from opdiff.zoo import orders
 from opdiff.zoo.config import Share
@@ -37,10 +38,6 @@ if TYPE_CHECKING:
     from opdiff.flows.zoo.worker import Reply
 
 _log = logging.getLogger(__name__).error
-
-
-def _fail(error: Exception) -> NoReturn:
-    raise error
 
 
 class Models:
@@ -139,8 +136,8 @@ class Models:
         return check_member(self.monitor, member, self.out / member.name, known, watched, plain)
 
     def _record_failure(self, member: Member, known: list[Fault], error: Exception) -> ModelResult:
-        fail: Callable[[], Report] = functools.partial(_fail, error)
-        return check_member(self.monitor, member, self.out / member.name, known, fail, fail)
+        failing: Callable[[], Report] = functools.partial(fail, error)
+        return check_member(self.monitor, member, self.out / member.name, known, failing, failing)
 
     def _take(
         self, member: Member, known: list[Fault], request: Request, sent: "Future[Reply]"
@@ -152,9 +149,6 @@ class Models:
             if member.options.provider != "cuda":
                 return self._check(member, known, request)
             error = MachineError("No Dask worker with a GPU was left to check it.")
-        if isinstance(error, OpdiffError):
-            # A worker's full disk must not stop the sweep, as the coordinator's own would.
-            error = MachineError(str(error))
         if isinstance(error, Exception):
             return self._record_failure(member, known, error)
         reply, delivery = sent.result(), sent.result().delivery

@@ -25,7 +25,7 @@ from opdiff.flows.zoo.models import Models
 from opdiff.flows.zoo.recovery import close_subflows
 from opdiff.report import text
 from opdiff.report.files import writing_to
-from opdiff.report.schema import Run
+from opdiff.report.record import Run
 from opdiff.report.sweep import ModelResult, Sweep
 from opdiff.report.zoo_files import marked_unfinished, summary_markdown
 from opdiff.store.remote import Remote
@@ -119,9 +119,9 @@ def _sweep(
         monitor.attempt(lambda: close_subflows(UUID(run.id)))
     summary, label = summary_markdown(sweep), artifact_key("sweep", plan.name)
     monitor.attempt(lambda: create_markdown_artifact(summary, key=label))
-    if not monitor.attempt(lambda: await_history(resources.task_runs)):
+    if monitor.failures or not monitor.attempt(lambda: await_history(resources.task_runs)):
         late = "The Prefect server has not recorded every task run."
-        night.warnings.append(LOST if monitor.lost else late)
+        night.warnings.append(LOST if monitor.failures else late)
         sweep = night.write()
     for warning in sweep.warnings:
         get_run_logger().warning("%s", warning)

@@ -86,7 +86,7 @@ def carry_out(shift: Shift, order: Order) -> Reply:
         watched = functools.partial(workshop.check, resources.check)
         plain = functools.partial(workshop.check, resources.check_plainly)
         result = check_member(monitor, order.member, workshop.out, order.known, watched, plain)
-        return Reply(workshop.delivery(result), not monitor.lost, resources.task_runs)
+        return Reply(workshop.delivery(result), not monitor.failures, resources.task_runs)
 
 
 def end_shift(run: str, max_store: int | None) -> None:

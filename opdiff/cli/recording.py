@@ -12,7 +12,9 @@ from opdiff.cli import replay
 from opdiff.diagnose.request import Request
 from opdiff.jobs.builds import installed_files
 from opdiff.pipeline import report_files
-from opdiff.report.schema import Report, Run
+from opdiff.program.folders import walk
+from opdiff.report.record import Run
+from opdiff.report.schema import Report
 from opdiff.store.store import Store
 
 
@@ -41,7 +43,7 @@ def record_answer(
         show(report, out)
     given = [path for path in map(Path, map(str, request.sources)) if path.is_dir()]
     folders = {Path(path).parent for path in request.files}
-    folders.update(given, (inner for top in given for inner in top.rglob("*") if inner.is_dir()))
+    folders.update(inner for top in given for inner, _ in walk(top))
     basis = {
         "stamped": [*entry["files"], *installed_files()],
         "folders": sorted(map(str, folders)),

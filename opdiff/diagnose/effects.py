@@ -61,7 +61,7 @@ def effects(
         differing = [
             c
             for c in sorted(run, key=lambda c: c.severity([name]), reverse=True)
-            if not rules.passes(c.differences[name], tolerance) or c.severity([name])[1]
+            if not rules.passes(c.differences[name], tolerance) or c.severity([name]).share_changed
         ]
         summed = _summed(name, run) or Meaning("values", 0, 0)
         failed = len(compared) - len(run)

@@ -7,7 +7,7 @@ from typing import Any
 
 from opdiff.options import FixOptions, Options
 from opdiff.program.inputs import Source
-from opdiff.report.schema import Run
+from opdiff.report.record import Run
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,8 @@ class Request:
     With ``redo``, all of its work is done again and replaces what was stored. With an
     ``output``, the export is mended as ``fix`` says, and written there if it is proved. With a
     ``key``, its report is kept for as long as that stays the same. ``files`` has the hash of each
-    file that it reads, and ``origins`` the archive or URL behind each path into the store.
+    file that it reads, taken when they had these ``stamps``. ``origins`` has the archive or URL
+    behind each path into the store.
     """
 
     model: Path
@@ -32,6 +33,7 @@ class Request:
     fix: FixOptions = field(default_factory=FixOptions)
     key: str | None = None
     files: Mapping[str, str] = field(default_factory=dict)
+    stamps: str = ""
     origins: Mapping[str, str] = field(default_factory=dict)
     run: Run = field(default_factory=Run.start)
 

@@ -107,6 +107,13 @@ def _identify(library: str) -> Build:
     return Build(version, evidence.stamps(_own_files(package)))
 
 
+def look_again() -> None:
+    """For a process that lives long: each new zygote imports what is installed by then."""
+    importlib.invalidate_caches()
+    _owners.cache_clear()
+    _identify.cache_clear()
+
+
 def builds(*more: str) -> dict[str, Build]:
     """The libraries of every check, and those that a target adds."""
     return {library: build(library) for library in (*REQUIRED, *more)}

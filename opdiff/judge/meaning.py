@@ -9,10 +9,11 @@ from opdiff.judge.measure import is_float, magnitude
 from opdiff.program.weights import Array
 
 Kind = Literal["classes", "steps", "pixels", "mask", "labels", "boxes", "values", "shape"]
+_BY_TOP_CLASS: dict[int, Kind] = {2: "classes", 3: "steps", 4: "pixels"}
 MAP_CELLS, MAP_LEVELS = 48, 4
 # Two boxes match if they have one class, scores this close, and this much of their union in common.
 _SCORE_SLACK, _OVERLAP = 0.01, 0.9
-_SHORTEST_IMAGE_SIDE = 8
+_SHORTEST_IMAGE_SIDE, _FEW_PIXELS = 8, 32
 
 
 @dataclass(frozen=True)
@@ -41,8 +42,9 @@ def _corners(array: Array) -> int | None:
     if start:
         return start if np.array_equal(rows[:, 0], np.rint(rows[:, 0])) else None
     ordered = (rows[:, 2:4] >= rows[:, :2]).all(axis=1)
-    # A few rows of class scores may be in this order by chance.
-    return start if len(rows) >= 8 and ordered.mean() > 0.95 else None
+    # A few rows of class scores may be in this order by chance, but are not as large as pixels.
+    telling = len(rows) >= 8 or (len(rows) and rows.min() >= 0 and rows.max() > _FEW_PIXELS)
+    return start if telling and ordered.mean() > 0.95 else None
 
 
 def _same_box(ours: Array, theirs: Array, start: int) -> Array:
@@ -72,6 +74,10 @@ def _match_boxes(expected: Array, got: Array, start: int) -> Meaning:
     return Meaning("boxes", ours_count, ours_count - matched, theirs_count - matched, moved)
 
 
+def _channel_axis(shape: tuple[int, ...]) -> int:
+    return 3 if shape[3] < min(shape[1:3]) else 1
+
+
 def _decisions(expected: Array, got: Array) -> tuple[Kind, Array] | None:
     """What is decided from the tensor, and where the two sides decide otherwise."""
     shape = expected.shape
@@ -79,12 +85,15 @@ def _decisions(expected: Array, got: Array) -> tuple[Kind, Array] | None:
         return "labels", expected != got
     if expected.dtype.kind == "c" or not expected.size:
         return None
-    if len(shape) in (2, 3) and shape[-1] > 1:
-        return "classes" if len(shape) == 2 else "steps", expected.argmax(-1) != got.argmax(-1)
-    if len(shape) == 4 and shape[1] > 1:
-        return "pixels", expected.argmax(1) != got.argmax(1)
+    axis, lost = (
+        _channel_axis(shape) if len(shape) == 4 else -1,
+        np.isnan(expected) != np.isnan(got),
+    )
+    if len(shape) in _BY_TOP_CLASS and shape[axis] > 1:
+        changed = expected.argmax(axis) != got.argmax(axis)
+        return _BY_TOP_CLASS[len(shape)], changed | lost.any(axis)
     if len(shape) == 4 and expected.min() >= 0 and expected.max() <= 1:
-        return "mask", (expected > 0.5) != (got > 0.5)
+        return "mask", ((expected > 0.5) != (got > 0.5)) | lost
     return None
 
 
@@ -114,7 +123,7 @@ def difference_map(expected: Array, got: Array) -> str | None:
         gaps = np.nan_to_num(gaps.astype(np.float32), nan=0, posinf=0)
         gaps[np.isfinite(expected) != np.isfinite(got)] = max(magnitude(gaps), 1)
     if gaps.ndim == 4:
-        gaps = gaps.max(axis=3 if gaps.shape[3] < _SHORTEST_IMAGE_SIDE else 1)
+        gaps = gaps.max(axis=_channel_axis(gaps.shape))
     plane = gaps[gaps.reshape(len(gaps), -1).sum(axis=1).argmax()]
     if min(plane.shape) < _SHORTEST_IMAGE_SIDE or not plane.any():
         return None

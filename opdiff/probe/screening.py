@@ -2,8 +2,9 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from msgspec import structs
 
@@ -31,6 +32,22 @@ _CHUNK = 16
 _LOOP_ROOM = 64
 
 
+class Severity(NamedTuple):
+    """The ways in which outputs can be off, the gravest first. One does not imply another."""
+
+    failed: bool
+    nonfinite: bool
+    dtype: bool
+    shape: bool
+    share_changed: float
+    values: bool
+    error: float
+
+
+# No sample may go unprobed that is alone in being off in one of these ways.
+_GRAVE = ("failed", "nonfinite", "dtype", "shape")
+
+
 @dataclass(frozen=True)
 class Comparison:
     """The outputs on one sample. ``maps`` show where the image-shaped ones differ."""
@@ -48,19 +65,18 @@ class Comparison:
         failure = found.failure if isinstance(found, Outcome) else None
         return cls(source, failure, found.differences, found.meanings, found.maps)
 
-    def severity(self, names: Iterable[str] | None = None) -> tuple[bool, float, bool, float]:
-        """Orders samples by how far some outputs, or all, are from Paddle's."""
-        chosen = [name for name in names or self.differences if name in self.differences]
-        return (
-            self.failure is not None,
+    def severity(self, names: Iterable[str] | None = None) -> Severity:
+        """How far some outputs, or all, are from Paddle's."""
+        chosen = {
+            k: self.differences[k] for k in names or self.differences if k in self.differences
+        }
+        issues = {found.issue for found in chosen.values()}
+        return Severity(
+            self.failure is not None, "nonfinite" in issues, "dtype" in issues, "shape" in issues,
             max((self.meanings[k].share for k in chosen if k in self.meanings), default=0),
-            any(self.differences[name].issue for name in chosen),
-            max((self.differences[name].error for name in chosen), default=0),
-        )
-
-    @property
-    def float_error(self) -> float:
-        return max((d.error for d in self.differences.values() if d.issue is None), default=0)
+            "values" in issues,
+            max((found.error for found in chosen.values() if found.issue is None), default=0),
+        )  # fmt: skip
 
     def agrees(self, tolerance: float) -> bool:
         within = (rules.passes(found, tolerance) for found in self.differences.values())
@@ -123,8 +139,15 @@ def compare_all(prober: Prober, whole: Whole) -> list[Comparison]:
     return [Comparison.of(a.source, r) for a, r in zip(recording.answers, results, strict=True)]
 
 
-def worst_first(compared: Sequence[Comparison]) -> list[int]:
-    return sorted(range(len(compared)), key=lambda k: compared[k].severity(), reverse=True)
+def worse_than_probed(
+    compared: Mapping[int, Comparison],
+    probed: Collection[int],
+    ways: Iterable[str] = Severity._fields,
+) -> list[int]:
+    """For each way of being off, the worst sample, unless one that is probed is as bad."""
+    severities = {k: compared[k].severity() for k in (*probed, *compared)}
+    worst = (max(severities, key=lambda k: getattr(severities[k], way)) for way in ways)
+    return [k for k in dict.fromkeys(worst) if k not in probed]
 
 
 def with_samples(prober: Prober, numbers: Iterable[int]) -> Prober:
@@ -147,6 +170,10 @@ def choose(recording: Recording, compared: Sequence[Comparison], count: int) -> 
     total, room = len(recording.answers), count - len(recording.probed)
     if not compared:
         return [k * total // count for k in range(1, count)]
-    by_error = sorted(range(total), key=lambda k: compared[k].float_error, reverse=True)
-    ranked = dict.fromkeys(itertools.chain(*zip(worst_first(compared), by_error, strict=True)))
-    return [k for k in ranked if k not in recording.probed][: max(room, 1)]
+    severities = [each.severity() for each in compared]
+    by_change = sorted(range(total), key=severities.__getitem__, reverse=True)
+    by_error = sorted(range(total), key=lambda k: severities[k].error, reverse=True)
+    ranked = dict.fromkeys(itertools.chain(*zip(by_change, by_error, strict=True)))
+    chosen = [k for k in ranked if k not in recording.probed][: max(room, 1)]
+    probed = [*recording.probed, *chosen]
+    return chosen + worse_than_probed(dict(enumerate(compared)), probed, _GRAVE)

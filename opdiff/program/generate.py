@@ -3,38 +3,23 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import TypeVar
 
 import numpy as np
 
 from opdiff.errors import OpdiffError
 from opdiff.limits import MAX_GENERATED_BYTES
-from opdiff.options import Options, suggest
+from opdiff.options import Options
 from opdiff.program.dtypes import numpy_type
 from opdiff.program.graph import Graph
 from opdiff.program.images import tensors
 from opdiff.program.images.steps import Picture, Preparation
 from opdiff.program.images.tensors import ImageInput
-from opdiff.program.inputs import Sample, Signature, check_shape, describe_signature
+from opdiff.program.inputs import Sample, Signature, by_name, check_shape
 from opdiff.program.model import fits
 from opdiff.program.weights import Array
 
-T = TypeVar("T")
-
 # Sizes for dynamic axes, as (the first axis, any other), tried until Paddle accepts one.
 _SIZES = ((2, 32), (1, 64), (1, 224), (1, 640), (1, 2), (2, 2))
-
-
-def _by_name(given: Mapping[str, T], signature: Signature, what: str) -> dict[str, T]:
-    """Spread an unnamed setting over all inputs, and refuse a name that the model lacks."""
-    for name in given:
-        if name and name not in signature:
-            raise OpdiffError(
-                f"A {what} is given for {name!r}, which the model has no input for."
-                f"{suggest(name, signature)} The model takes {describe_signature(signature)}."
-            )
-    return {name: given[key] for key in ("", *given) if key in given
-            for name in ([key] if key else signature) if key or name not in given}  # fmt: skip
 
 
 def _index_limit(graph: Graph, op_id: int) -> int:
@@ -79,8 +64,8 @@ def generate(
     With a preparation, an image input gets pictures. All else gets noise.
     """
     signature = graph.program.signature
-    shapes = _by_name(options.shapes, signature, "shape")
-    ranges = _by_name(options.ranges, signature, "range")
+    shapes = by_name(options.shapes, signature, "shape")
+    ranges = by_name(options.ranges, signature, "range")
     ranged = set(ranges)
     for name, shape in shapes.items():
         check_shape(f"The shape given for {name!r}", shape, signature[name])

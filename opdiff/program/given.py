@@ -7,6 +7,7 @@ from os import PathLike
 from pathlib import Path
 
 from opdiff.errors import OpdiffError
+from opdiff.program.folders import files_in
 from opdiff.program.images import pixels, steps, tensors, toolkits
 from opdiff.program.images.steps import Preparation
 from opdiff.program.images.tensors import ImageInput
@@ -14,6 +15,7 @@ from opdiff.program.inputs import (
     Sample,
     Signature,
     Source,
+    by_name,
     check_shape,
     describe_signature,
     read_samples,
@@ -39,11 +41,11 @@ def _photographs_at(path: Path) -> list[Path]:
         return [path] if pixels.is_image(path) else []
     shown = [
         file
-        for file in sorted(path.rglob("*"))
+        for file in sorted(files_in(path))
         if not any(part.startswith((".", "__MACOSX")) for part in file.relative_to(path).parts)
     ]
     arrays = any(file.suffix.lower() in (".npy", ".npz") for file in shown)
-    return [] if arrays else [file for file in shown if pixels.is_image(file) and not file.is_dir()]
+    return [] if arrays else [file for file in shown if pixels.is_image(file)]
 
 
 def _photograph(
@@ -57,7 +59,7 @@ def _shaped(
     image: ImageInput, signature: Signature, shapes: Mapping[str, Sequence[int]]
 ) -> ImageInput:
     """The input with the sides of a shape that the user asked for."""
-    if (shape := shapes.get(image.name) or shapes.get("")) is None:
+    if (shape := by_name(shapes, signature, "shape").get(image.name)) is None:
         return image
     check_shape(f"The shape given for {image.name!r}", tuple(shape), signature[image.name])
     return (
@@ -72,7 +74,7 @@ def read_given(
     shapes: Mapping[str, Sequence[int]],
 ) -> Given:
     """A YAML file among the sources takes the place of the config beside the program."""
-    config, photographs, arrays = toolkits.config_beside(program), list[Path](), list[Source]()
+    config, photographs, arrays = toolkits.config_in(program.parent), list[Path](), list[Source]()
     named = False
     for source in sources:
         path = Path(source) if isinstance(source, str | PathLike) else None
@@ -80,6 +82,7 @@ def read_given(
             config, named = path, True
         elif path and (found := _photographs_at(path)):
             photographs += found
+            config = config or (toolkits.config_in(path) if path.is_dir() else None)
         else:
             arrays.append(source)
     read = read_samples(arrays, signature)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from opdiff.program.weights import Array
 
 Source = str | PathLike[str] | Mapping[str, Any] | Array
 Signature = Mapping[str, Type]
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,18 @@ class Sample:
 
 def describe_signature(signature: Signature) -> str:
     return ", ".join(f"{name}: {declared}" for name, declared in signature.items()) or "no inputs"
+
+
+def by_name(given: Mapping[str, T], signature: Signature, what: str) -> dict[str, T]:
+    """Spread an unnamed setting over all inputs, and refuse a name that the model lacks."""
+    for name in given:
+        if name and name not in signature:
+            raise OpdiffError(
+                f"A {what} is given for {name!r}, which the model has no input for."
+                f"{suggest(name, signature)} The model takes {describe_signature(signature)}."
+            )
+    return {name: given[key] for key in ("", *given) if key in given
+            for name in ([key] if key else signature) if key or name not in given}  # fmt: skip
 
 
 def read_samples(given: Source | Sequence[Source], signature: Signature) -> list[Sample]:

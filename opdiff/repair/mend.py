@@ -9,7 +9,7 @@ from opdiff.engine.engine import Engine
 from opdiff.jobs.export import Recipe
 from opdiff.jobs.failure import Failure
 from opdiff.judge import rules
-from opdiff.limits import MAX_REPAIR_ROUNDS, PROBED_PHOTOGRAPHS
+from opdiff.limits import MAX_REPAIR_ROUNDS
 from opdiff.options import LOWEST_FIX_OPSET
 from opdiff.probe import screening
 from opdiff.probe.prober import Prober
@@ -95,8 +95,8 @@ def _caveats(prober: Prober, chosen: dict[int, Attempt]) -> Iterator[str]:
 def repair(engine: Engine, diagnosis: Diagnosis) -> Mended:
     """Mend every op that needs it on any sample, and prove the result.
 
-    Where only some samples are probed, the file is run on all. One on which it is further from
-    Paddle than on any that is probed is then probed too.
+    Where only some samples are probed, the file is run on all. One on which it is in any way
+    further from Paddle than on those that are probed is then probed too.
     """
     checked = strict(diagnosis.first.prober)
     tolerance = rules.tolerance_for(checked.options, None)
@@ -105,18 +105,11 @@ def repair(engine: Engine, diagnosis: Diagnosis) -> Mended:
         if not (state.whole and checked.recording.answers):
             return state
         compared = screening.compare_all(state.prober, state.whole)
-        state, known = (
-            replace(state, screened=compared),
-            max(compared[k].severity() for k in probed),
-        )
-        worse = [
-            k
-            for k in screening.worst_first(compared)
-            if not compared[k].agrees(tolerance) and compared[k].severity() > known
-        ]
-        if not worse:
+        state = replace(state, screened=compared)
+        suspect = {k: c for k, c in enumerate(compared) if k in probed or not c.agrees(tolerance)}
+        if not (worse := screening.worse_than_probed(suspect, probed)):
             return state
-        checked = screening.with_samples(checked, worse[:PROBED_PHOTOGRAPHS])
+        checked = screening.with_samples(checked, worse)
     message = f"The outputs differ on {compared[worse[0]].source}. Raise --probe-samples."
     return replace(state, status="inconclusive", message=message, whole=None)
 

@@ -4,7 +4,8 @@ from pathlib import Path
 
 from opdiff.report.files import REPORT
 from opdiff.report.html import compile_templates, render_report
-from opdiff.report.schema import Record, Report
+from opdiff.report.record import Record
+from opdiff.report.schema import Report
 
 
 def warm_up() -> None:

@@ -3,16 +3,8 @@
 from typing import Any, Literal
 
 from opdiff.report.facts import reasons
-from opdiff.report.schema import (
-    EXIT_CODES,
-    Counts,
-    Document,
-    FixStatus,
-    Record,
-    Report,
-    Rerun,
-    Verdict,
-)
+from opdiff.report.record import Document, Record
+from opdiff.report.schema import EXIT_CODES, Counts, FixStatus, Report, Rerun, Verdict
 
 SWEEP = "sweep.json"
 MODEL_FILE = "model.onnx"

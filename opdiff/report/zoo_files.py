@@ -10,7 +10,8 @@ from xml.etree import ElementTree
 from opdiff.errors import OpdiffError
 from opdiff.report.files import write_files
 from opdiff.report.html import render_sweep
-from opdiff.report.schema import Counts, Run
+from opdiff.report.record import Run
+from opdiff.report.schema import Counts
 from opdiff.report.sweep import LAST_FINISHED, RUNNING, SWEEP, Changes, Fault, Sweep
 from opdiff.report.text import markdown, printable, some
 

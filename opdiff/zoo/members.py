@@ -4,6 +4,7 @@ import fnmatch
 import functools
 import glob
 import itertools
+import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -111,7 +112,7 @@ def _matches(entry: Entry, base: Path) -> Iterator[tuple[str, str, str | None]]:
     if not re.search(r"[*?\[]", fetch.public(entry.path)) or Path(source).exists():
         yield entry.name or _stem(source), source, None
         return
-    problem = f"Nothing matches {entry.path}. Paths are relative to the config."
+    problem: str | None = f"Nothing matches {entry.path}. Paths are relative to the config."
     try:
         pattern = str(Path(entry.path).expanduser())
         found = (
@@ -126,7 +127,9 @@ def _matches(entry: Entry, base: Path) -> Iterator[tuple[str, str, str | None]]:
     for path in found:
         template = entry.name or "{name}"
         template += "" if "{name}" in template else "-{name}"
-        yield template.replace("{name}", _stem(path)), path, None
+        text = os.fsencode(path).decode(errors="replace")
+        problem = None if text == path else f"The name {text} is not in UTF-8. Rename it."
+        yield template.replace("{name}", _stem(text)), text, problem
     if not found:
         yield _UNSAFE.sub("_", entry.name or entry.path), source, problem
 

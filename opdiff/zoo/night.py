@@ -12,7 +12,7 @@ from typing import Protocol
 
 from opdiff.errors import OpdiffError, StoreError
 from opdiff.report import changes
-from opdiff.report.schema import Run
+from opdiff.report.record import Run
 from opdiff.report.sweep import RUNNING, Fault, ModelResult, RemoteInfo, Sweep, total
 from opdiff.report.text import count, some
 from opdiff.report.zoo_files import write_sweep

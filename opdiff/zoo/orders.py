@@ -89,7 +89,10 @@ def parts_of(
 
 
 def _absolute(path: Path) -> Path:
-    return path.resolve() if ".." in path.parts else path.absolute()
+    """Without `..`, and with the links after the last one left as they are."""
+    parts = path.absolute().parts
+    split = max((k + 1 for k, part in enumerate(parts) if part == ".."), default=1)
+    return Path(*parts[:split]).resolve().joinpath(*parts[split:])
 
 
 def make_order(

@@ -1,5 +1,6 @@
 """Checks on photographs, and on pictures that are generated."""
 
+import os
 import shutil
 
 import pytest
@@ -72,3 +73,19 @@ def test_a_reproducer_is_made_from_a_photograph_that_the_store_has_dropped(
         tmp_path / "out", report.culprits[0].id, tmp_path / "bug", real_data=True, store=None
     )
     assert said.startswith("Wrote")
+
+
+def test_no_photograph_in_a_folder_is_passed_over_nor_its_config(build, check, tmp_path):
+    model = shutil.copytree(build("image_models") / "detector", tmp_path / "model")
+    photograph(tmp_path / "in/a.jpg", 0)
+    photograph(tmp_path / "in/b.avif", 1)
+    (tmp_path / "in/a.jpg").rename(tmp_path / "in/a.jfif")
+    config = (model / "infer_cfg.yml").rename(tmp_path / "in/infer_cfg.yml")
+    with os.scandir(tmp_path) as entries:
+        report = check(model, inputs=next(entry for entry in entries if entry.name == "in"))
+    assert (len(report.inputs), report.images.config) == (2, str(config))
+    with pytest.raises(OpdiffError, match="A shape is given for 'imag'"):
+        check(model, inputs=tmp_path / "in", shapes={"imag": [1, 3, 32, 32]})
+    (tmp_path / "in/c.HEIC").write_bytes(b"ftypheic")
+    with pytest.raises(OpdiffError, match=r"c\.HEIC: its format is not read"):
+        check(model, inputs=tmp_path / "in")

@@ -7,11 +7,12 @@ import shutil
 import signal
 import time
 
+import numpy as np
 import psutil
 import pytest
 from helpers import chain, findings, marked_processes, opdiff, read_json, start, wait_for
 
-from opdiff import limits
+from opdiff import api, limits
 from opdiff.engine import records
 from opdiff.engine.pool import Child
 from opdiff.errors import OpdiffError, StoreError
@@ -162,9 +163,11 @@ def test_versions_of_a_model_share_their_large_weights(check, tmp_path, monkeypa
 
 
 def test_a_budget_that_cannot_be_kept_is_reported(tmp_path):
-    places = "--store", tmp_path / "s", "--out", tmp_path / "o"
-    done = opdiff("check", chain(tmp_path / "m", ["tanh"]), "--memory-budget", "256MB", *places)
-    assert (done.returncode, "budget of 0.25 GB could not be kept" in done.stdout) == (0, True)
+    """Libraries count for less the more processes share them, so the excess is our own."""
+    ballast = np.ones(2**28, "uint8")
+    model, budget = chain(tmp_path / "m", ["tanh"]), ballast.nbytes
+    report = api.check(model, memory_budget=budget, store=tmp_path / "s")
+    assert (report.verdict, "0.25 GB could not be kept" in report.notes[0]) == ("match", True)
 
 
 def test_pruning_drops_tensors_before_measurements(check, models, tmp_path):

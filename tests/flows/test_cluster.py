@@ -50,14 +50,16 @@ def test_nights_on_other_hosts(tmp_path, prefect_api, check):
             assert (process.returncode, "Traceback" in output) == (1, False), output
             return read_json(here / "out/sweep.json")
 
-        # One worker dies with a model in hand. Two join late, and one of those has other builds.
+        # One worker dies with a model in hand. Of those that join late, two are of no use.
         cluster.add("dies")
         cluster.await_workers("dies")
         with sweep("store") as process:
             wait_for(lambda: list(tmp_path.glob("hosts/dies/store/tmp/order-*")))
             cluster.workers["dies"].send_signal(signal.SIGSTOP)
             cluster.add("unfit", another_onnx(tmp_path / "other"))
-            cluster.await_workers("unfit")
+            cluster.add("full", {"OPDIFF_STORE": str(tmp_path / "other/onnx/__init__.py/store")})
+            cluster.await_workers("unfit", "full")
+            wait_for(lambda: "Compute Failed" in cluster.log("full"))
             cluster.add("lasts")
             cluster.await_workers("lasts")
             cluster.workers["dies"].kill()
@@ -67,6 +69,7 @@ def test_nights_on_other_hosts(tmp_path, prefect_api, check):
         ]  # fmt: skip
         warnings = " ".join(first["warnings"])
         assert ("another build of onnx" in warnings, "given out again" in warnings) == (True, True)
+        assert "Cannot write to the store" in warnings
         assert not Store(tmp_path / "hosts/unfit/store").entries("records")
         assert not Store(here / "store").entries("values")
         local = check(here / "zoo/long").model_dump(mode="json")
@@ -87,7 +90,8 @@ def test_nights_on_other_hosts(tmp_path, prefect_api, check):
 
         # The scheduler is lost.
         chain(here / "zoo/long", [*STEPS, "cos"])
-        cluster.workers["unfit"].kill()
+        for name in ("unfit", "full"):
+            cluster.workers[name].kill()
         with sweep("store") as process:
             wait_for(lambda: list(tmp_path.glob("hosts/lasts/store/tmp/order-*")))
             cluster.workers["lasts"].send_signal(signal.SIGSTOP)

@@ -53,3 +53,14 @@ def test_a_map_shows_where_an_image_differs():
     rows = difference_map(ours, theirs).split()
     assert (len(rows), rows[0][-1], rows[-1][0], "".join(rows).count("0")) == (48, "2", "4", 2302)
     assert (difference_map(ours, ours), difference_map(ours[0, 0], theirs[1, 0])) == (None, None)
+
+
+def test_channels_may_come_last_and_nan_is_no_class_and_few_boxes_are_boxes():
+    ours = np.zeros((1, 40, 30, 19), "float32")
+    ours[..., 0] = 1
+    (theirs := ours.copy())[0, 3, 4, 5] = 2
+    assert meaning(ours, theirs) == Meaning("pixels", 1200, 1)
+    assert meaning(ours, ours * np.nan) == Meaning("pixels", 1200, 1200)
+    assert meaning(ours[..., 1:2], ours[..., 1:2] * np.nan) == Meaning("mask", 1200, 1200)
+    assert meaning(boxes(2)[:, 2:], boxes(2)[::-1, 2:]) == Meaning("boxes", 2, 0, 0, 2)
+    assert meaning(*[np.float32([[0.1, 0.2, 0.3, 0.4]])] * 2).kind == "classes"

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import http.server
 import io
+import os
 import shutil
 import tarfile
 import threading
@@ -227,3 +228,14 @@ def test_fix_is_set_for_the_zoo_or_a_model_and_brings_its_own_opset(tmp_path):
     ]
     with pytest.raises(OpdiffError, match="give only one"):
         parse_config(b"models: [{path: a, fix: true, onnx: a.onnx}]", "zoo")
+
+
+def test_a_name_that_is_not_utf8_is_one_models_problem(tmp_path):
+    for name in (b"good", "模型".encode("gbk")):
+        (tmp_path / os.fsdecode(name)).mkdir()
+    good, bad = expand(parse_config(b"models: [{path: '*'}]", "zoo"), tmp_path)
+    assert (good.problem, "not in UTF-8" in bad.problem, bool(bad.name.encode())) == (
+        None,
+        True,
+        True,
+    )

@@ -7,7 +7,7 @@ import pytest
 from helpers import read_json, wait_for
 
 from opdiff.errors import OpdiffError, StoreError
-from opdiff.report.schema import Run
+from opdiff.report.record import Run
 from opdiff.report.sweep import Fault, ModelResult
 from opdiff.report.zoo_files import marked_unfinished
 from opdiff.store.remote import Remote

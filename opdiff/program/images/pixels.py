@@ -8,9 +8,14 @@ import numpy as np
 from opdiff.errors import OpdiffError
 from opdiff.program.weights import Array
 
-SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".ppm", ".pgm")
+# These count as images so that they are refused by name, and never passed over in a folder.
+_UNREADABLE = (".heic", ".heif", ".jxl", ".dng", ".cr2", ".nef", ".arw")
+SUFFIXES = (
+    ".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".avif", ".tif", ".tiff", ".gif",
+    ".ppm", ".pgm", *_UNREADABLE,
+)  # fmt: skip
 # Pillow would hand some other formats to outside programs.
-_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM")
+_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "AVIF", "TIFF", "GIF", "PPM")
 _WORDS = ("Paddle", "ONNX 2048", "Total 31.50", "opdiff")
 
 
@@ -22,6 +27,8 @@ def read_image(path: Path) -> Array:
     """Upright, as its EXIF data says, and with anything transparent laid on white."""
     from PIL import Image, ImageOps, UnidentifiedImageError
 
+    if path.suffix.lower() in _UNREADABLE:
+        raise OpdiffError(f"Cannot read the image {path}: its format is not read. Save it as JPEG.")
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as file:
             image = ImageOps.exif_transpose(file)

@@ -137,8 +137,8 @@ _PLACES = {
 }
 
 
-def config_beside(program: Path) -> Path | None:
-    return next(filter(Path.is_file, map(program.with_name, _NAMES)), None)
+def config_in(folder: Path) -> Path | None:
+    return next(filter(Path.is_file, map(folder.joinpath, _NAMES)), None)
 
 
 def _named(path: Path, listed: list[object]) -> Iterator[tuple[str, dict[str, object]]]:

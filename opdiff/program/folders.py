@@ -1,0 +1,18 @@
+"""List what lies in a user's folder."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+
+def walk(top: Path) -> Iterator[tuple[Path, list[Path]]]:
+    """Each folder with its files, in order. Links are followed, but never in a circle."""
+    for name, inner, files in os.walk(top, followlinks=True):
+        folder = Path(name)
+        above = {path.resolve() for path in (folder, *folder.parents)}
+        inner[:] = sorted(other for other in inner if (folder / other).resolve() not in above)
+        yield folder, [folder / file for file in sorted(files)]
+
+
+def files_in(top: Path) -> list[Path]:
+    return [file for _, files in walk(top) for file in files]
