@@ -67,3 +67,8 @@ class Target:
 
 CPU = Target("cpu", platform.machine())
 REFERENCE = Target("reference", "numpy")
+
+
+def reference_for(opset: int | None) -> Target:
+    """Release 0.1.0 stored results in which the reference misread ops of opsets below 16."""
+    return REFERENCE if opset is None or opset >= 16 else Target("reference", "numpy, upgraded")

@@ -2,6 +2,7 @@
 
 import ast
 import sys
+from importlib.metadata import version
 
 import numpy as np
 import pytest
@@ -21,7 +22,7 @@ def test_a_reproducer_is_small_synthetic_and_fails_only_while_the_fault_exists(
     files = {"README.md", "inputs.npz", "model.json", "model.onnx", "repro.py", "settings.json"}
     assert {path.name for path in folder.iterdir()} == files
     assert np.load(folder / "inputs.npz")["x0"].size <= 4
-    assert "paddle2onnx 2.1.0" in (folder / "README.md").read_text()
+    assert f"paddle2onnx {version('paddle2onnx')}" in (folder / "README.md").read_text()
     graph = parse_graph((folder / "model.json").read_text())
     assert [op.name for op in graph.ops] == ["pd_op.data", "pd_op.gelu", "pd_op.fetch"]
     imports = ast.walk(ast.parse((folder / "repro.py").read_text()))

@@ -80,6 +80,28 @@ def test_a_runner_keeps_its_contract(provider, tmp_path):
     assert sys.modules.get("openvino_telemetry") is None
 
 
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "y = Softmax<axis = 1>(x)",
+        "y = LogSoftmax(x)",
+        """box = Constant<value = float[1, 4] {1, 1, 4, 4}>()
+        image = Constant<value = int64[1] {0}>()
+        y = RoiAlign<output_height = 2, output_width = 2>(x, box, image)""",
+    ],
+)
+def test_the_referee_reads_an_op_as_its_opset_defines_it(nodes, tmp_path):
+    """Else it may side with Paddle by mistake, and the runtime is blamed for the converter."""
+    header = '<ir_version: 8, opset_import: ["" : 11]> g (float[1,2,6,6] x) => (float[?,?,?,?] y)'
+    content = onnx.parser.parse_model(f"{header} {{ {nodes} }}").SerializeToString()
+    feeds = {"x": np.random.default_rng(0).standard_normal((1, 2, 6, 6), "float32")}
+    ours, theirs = (
+        RUNNERS[target.provider](content, tmp_path, target).run(["y"], feeds)[0]
+        for target in (REFERENCE, Target("cpu", "any"))
+    )
+    np.testing.assert_allclose(ours, theirs, atol=1e-5)
+
+
 def test_a_fault_of_openvino_alone_is_told_apart_and_routed_around(build, check, fix, tmp_path):
     model, out = build("repair_models") / "window_mask", tmp_path / "out"
     assert check(model).verdict == "match"

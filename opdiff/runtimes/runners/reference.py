@@ -6,10 +6,26 @@ from typing import Any
 
 import numpy as np
 import onnx
+from onnx import version_converter
 
 from opdiff.jobs.target import Target
-from opdiff.runtimes.onnx.graphs import Feed
+from opdiff.runtimes.onnx.graphs import Feed, all_graphs
 from opdiff.runtimes.runners.runner import refusal
+
+# onnx.reference gives these ops today's meaning at any opset, though it dates from these opsets.
+_REDEFINED = {"Softmax": 13, "LogSoftmax": 13, "Hardmax": 13, "RoiAlign": 16}
+# Below these opsets, ONNX's version converter changes what these ops do.
+_MISCONVERTED = {"Resize": 11, "Upsample": 11, "Hardmax": 13}
+
+
+def _in_todays_terms(model: onnx.ModelProto) -> onnx.ModelProto:
+    opset = max(each.version for each in model.opset_import if each.domain in ("", "ai.onnx"))
+    types = {node.op_type for graph in all_graphs(model.graph) for node in graph.node}
+    if (needed := max((_REDEFINED.get(name, 0) for name in types), default=0)) <= opset:
+        return model
+    if unclear := sorted(name for name in types if opset < _MISCONVERTED.get(name, 0)):
+        raise ValueError(f"onnx.reference cannot read {unclear[0]} at opset {opset}.")
+    return version_converter.convert_version(model, needed)
 
 
 class ReferenceRunner:
@@ -23,7 +39,8 @@ class ReferenceRunner:
 
         try:
             with np.errstate(all="ignore"):
-                results = ReferenceEvaluator(self._model).run(list(outputs), dict(feeds))
+                evaluator = ReferenceEvaluator(_in_todays_terms(self._model))
+                results = evaluator.run(list(outputs), dict(feeds))
             return [np.asarray(result) for result in results]
         except Exception as error:
             raise refusal(error) from None
