@@ -49,9 +49,10 @@ def read_image(path: Path) -> Array:
 def paint(rng: np.random.Generator, height: int, width: int) -> Array:
     """Soft colours, solid shapes and lines of text, with the grain that keeps pixels apart.
 
+    Edges and contrast are softened, as by a lens: a drawing's drive some networks to overflow.
     The levels are not rounded to whole numbers.
     """
-    from PIL import Image, ImageDraw, ImageFont
+    from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageFont
 
     tones = Image.fromarray(rng.integers(40, 230, (4, 4, 3), np.uint8))
     image = tones.resize((width, height), Image.Resampling.BICUBIC)
@@ -66,5 +67,6 @@ def paint(rng: np.random.Generator, height: int, width: int) -> Array:
         place = rng.uniform(0, 0.3) * width, rng.uniform(0, max(height - 1.3 * line, 0))
         pen.rectangle(pen.textbbox(place, f" {word} ", font), fill=(238, 238, 232))
         pen.text(place, f" {word} ", (20, 20, 28), font)
+    image = ImageEnhance.Contrast(image.filter(ImageFilter.GaussianBlur(1))).enhance(0.7)
     grain = rng.standard_normal((height, width, 3), np.float32) * 4
     return np.asarray(np.asarray(image) + grain, np.float32)
