@@ -27,7 +27,7 @@ _COMMON_OPSET = 13
 
 def _convert(engine: Engine, model: Model, job: Conversion, label: str) -> Export | Failure:
     """The converter may have failed only because it was not given some weight as a constant."""
-    export, size = engine.one(job, label), sum(w.slot.size for w in model.weights.values())
+    export, size = engine.one(job, label), model.weight_bytes
     spared = limits.MAX_CONVERTED_WEIGHT_BYTES < size <= limits.MAX_INLINE_WEIGHT_BYTES
     if spared and isinstance(export, Failure) and export.kind != "unsupported":
         return engine.one(structs.replace(job, converted_bytes=None), label)

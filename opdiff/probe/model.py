@@ -25,6 +25,10 @@ class Model:
     labels: list[Label]
 
     @property
+    def weight_bytes(self) -> int:
+        return sum(weight.slot.size for weight in self.weights.values())
+
+    @property
     def digest(self) -> str:
         return digest(self.program.encode(), (self.weights_digest or "").encode())
 

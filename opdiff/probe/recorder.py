@@ -1,5 +1,6 @@
 """Make a Recording: choose the samples, and have Paddle run them."""
 
+import contextlib
 import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -12,6 +13,7 @@ from opdiff.errors import MachineError, OpdiffError
 from opdiff.jobs.failure import Failure
 from opdiff.jobs.infer_paddle import RecordTrace, value_salt
 from opdiff.judge.measure import is_blank, is_float
+from opdiff.limits import MAX_CONVERTED_WEIGHT_BYTES
 from opdiff.options import Options
 from opdiff.probe import refusals
 from opdiff.probe.model import Model
@@ -142,6 +144,14 @@ def trace_sample(
             raise error(f"Paddle cannot run {model.files.program}: {result.message}")
         job = structs.replace(job, stop=Stop(result.at, result.message, incapable=True))
     return _trace(engine, job, result, number)
+
+
+def trace_ahead(engine: Engine, model: Model, samples: Iterable[Sample], iterations: int) -> None:
+    """Run samples side by side, so that `add_sample` finds them done, and reports what failed."""
+    # Each process holds the weights, so a large model takes its samples in turn.
+    if model.weight_bytes <= MAX_CONVERTED_WEIGHT_BYTES:
+        with contextlib.suppress(OpdiffError):
+            engine.run([_job(engine, model, s, iterations) for s in samples], "running Paddle")
 
 
 def explore(

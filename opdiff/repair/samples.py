@@ -8,7 +8,7 @@ from dataclasses import replace
 from opdiff.errors import OpdiffError, StoreError
 from opdiff.limits import SAMPLED_ELEMENTS, SAMPLED_STEPS
 from opdiff.probe.prober import Prober
-from opdiff.probe.recorder import add_sample, explore
+from opdiff.probe.recorder import add_sample, explore, trace_ahead
 from opdiff.probe.recording import Recording
 from opdiff.program.inputs import Sample
 from opdiff.program.model import Op
@@ -71,8 +71,11 @@ def widen(prober: Prober, without: Collection[str] = ()) -> Recording:
     def at(plans: Iterable[Sizes]) -> Iterator[Sample]:
         return (variations.variation(first, plan) for plan in plans)
 
-    add_one(at(variations.larger(sizes)))
-    add_one(at(variations.smaller(sizes)))
+    larger, smaller = variations.larger(sizes), variations.smaller(sizes)
+    likely = at([larger[0], smaller[0]] if sizes else [])
+    trace_ahead(prober.engine, recording.model, likely, prober.options.iterations)
+    add_one(at(larger))
+    add_one(at(smaller))
     for stuck in sizes:
         if stuck in recording.unvaried_axes():
             add_one(at(variations.apart(sizes, stuck)))
