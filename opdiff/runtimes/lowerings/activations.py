@@ -16,7 +16,9 @@ _SOFTMAX_FLOOR = -64
 @lowers("gelu")
 def gelu(b: Builder, x: Value, *, approximate: bool) -> Value:
     if approximate:
-        gate = b.Tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * (x * x * x)))
+        # With Pow, ONNX Runtime knows the pattern and fuses it into one kernel.
+        cube = b.Pow(x, b.constant(3, x.dtype))
+        gate = b.Tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * cube))
     else:
         gate = erf(b, x / math.sqrt(2))
     return 0.5 * x * (1 + gate)
