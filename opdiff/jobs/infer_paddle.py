@@ -5,7 +5,7 @@ from typing import Any, Literal
 import msgspec
 
 from opdiff.jobs.builds import build
-from opdiff.jobs.job import Job, LocalJob, Result
+from opdiff.jobs.job import Job, LocalJob, R, Result
 from opdiff.jobs.load import Weight
 from opdiff.judge.measure import Difference, overflows_float16
 from opdiff.program.model import Json
@@ -42,64 +42,9 @@ def value_salt(dequantises: bool = False) -> str:
     return key(build("paddle"), *["dequantises"] * dequantises)
 
 
-class RecordTrace(Job[TraceRecord], frozen=True):
-    """Run one sample, and store every op's operands and results.
+class _RunSample(Job[R], frozen=True):
+    """Run a stored program on one sample. ``inputs`` gives each input's key."""
 
-    ``inputs`` gives each input's key. ``stop`` names an op that killed an earlier attempt; the run
-    ends before it, and is not stored. ``blank_inputs`` says that some input holds nothing but
-    zeros, or is not finite. Without ``reuse``, values that the store holds are computed anyway.
-    ``forced`` are blocks, by op and branch, to run once on the side where they are not taken.
-    """
-
-    KIND, RESULT = "trace", TraceRecord
-
-    program: str
-    weights_file: str | None
-    weights: dict[str, Weight]
-    inputs: dict[str, str]
-    salt: str
-    iterations: int
-    stop: Stop | None = None
-    blank_inputs: bool = False
-    reuse: bool = True
-    forced: tuple[tuple[int, int], ...] = ()
-
-    def key_parts(self) -> tuple[Any, ...]:
-        weights = {name: weight.key for name, weight in self.weights.items()}
-        stop = self.stop and {"op": self.stop.op, "message": self.stop.message, "incapable": True}
-        parts = self.program, weights, self.inputs, self.salt, self.iterations, stop
-        return (*parts, self.forced) if self.forced else parts
-
-    def is_outdated(self, record: Json) -> bool:
-        """Release 0.1.0 noted no blank values, and may have stopped for lack of memory."""
-        if "failure" in record or "blank" in record:
-            return super().is_outdated(record)
-        return self.blank_inputs or record["stopped"] is not None
-
-    @property
-    def area(self) -> Literal["records"] | None:
-        return None if self.stop else "records"
-
-    @property
-    def values(self) -> tuple[str, ...]:
-        return tuple(self.inputs.values())
-
-    @property
-    def objects(self) -> tuple[str, ...]:
-        return (self.program,)
-
-
-class ModelOutputs(Result, frozen=True):
-    """The value of each leaf that the model fetches."""
-
-    leaves: list[int]
-    refs: list[RefRow]
-
-
-class RunModel(Job[ModelOutputs], frozen=True):
-    """Run one sample, and store the outputs alone."""
-
-    KIND, RESULT = "outputs", ModelOutputs
     program: str
     weights_file: str | None
     weights: dict[str, Weight]
@@ -117,6 +62,52 @@ class RunModel(Job[ModelOutputs], frozen=True):
     @property
     def objects(self) -> tuple[str, ...]:
         return (self.program,)
+
+
+class RecordTrace(_RunSample[TraceRecord], frozen=True):
+    """Run one sample, and store every op's operands and results.
+
+    ``stop`` names an op that killed an earlier attempt; the run ends before it, and is not stored.
+    ``blank_inputs`` says that some input holds nothing but zeros, or is not finite.
+    Without ``reuse``, values that the store holds are computed anyway.
+    ``forced`` are blocks, by op and branch, to run once on the side where they are not taken.
+    """
+
+    KIND, RESULT = "trace", TraceRecord
+
+    iterations: int
+    stop: Stop | None = None
+    blank_inputs: bool = False
+    reuse: bool = True
+    forced: tuple[tuple[int, int], ...] = ()
+
+    def key_parts(self) -> tuple[Any, ...]:
+        stop = self.stop and {"op": self.stop.op, "message": self.stop.message, "incapable": True}
+        parts = *super().key_parts(), self.iterations, stop
+        return (*parts, self.forced) if self.forced else parts
+
+    def is_outdated(self, record: Json) -> bool:
+        """Release 0.1.0 noted no blank values, and may have stopped for lack of memory."""
+        if "failure" in record or "blank" in record:
+            return super().is_outdated(record)
+        return self.blank_inputs or record["stopped"] is not None
+
+    @property
+    def area(self) -> Literal["records"] | None:
+        return None if self.stop else "records"
+
+
+class ModelOutputs(Result, frozen=True):
+    """The value of each leaf that the model fetches."""
+
+    leaves: list[int]
+    refs: list[RefRow]
+
+
+class RunModel(_RunSample[ModelOutputs], frozen=True):
+    """Run one sample, and store the outputs alone."""
+
+    KIND, RESULT = "outputs", ModelOutputs
 
     @property
     def whole(self) -> bool:

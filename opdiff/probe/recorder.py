@@ -116,10 +116,16 @@ def salt_for(model: Model) -> str:
     return value_salt(any(op.name == DEQUANTIZE for op in model.graph.ops))
 
 
-def _job(engine: Engine, model: Model, sample: Sample, iterations: int) -> RecordTrace:
+def supply_inputs(engine: Engine, sample: Sample) -> dict[str, str]:
+    """Each input's key. Its array is stored when a job needs it."""
     keys = {name: array_key(array) for name, array in sample.arrays.items()}
     for name, key in keys.items():
         engine.supplies([key], functools.partial(engine.store.put_value, key, sample.arrays[name]))
+    return keys
+
+
+def _job(engine: Engine, model: Model, sample: Sample, iterations: int) -> RecordTrace:
+    keys = supply_inputs(engine, sample)
     return RecordTrace(
         model.program, model.weights_file, model.weights, keys, salt_for(model), iterations,
         blank_inputs=any(map(_may_leave_idle, sample.arrays.values())), reuse=not engine.redo,

@@ -18,13 +18,12 @@ from opdiff.judge.meaning import Meaning
 from opdiff.judge.measure import Difference
 from opdiff.probe.model import Model
 from opdiff.probe.prober import Prober
-from opdiff.probe.recorder import add_sample, salt_for
+from opdiff.probe.recorder import add_sample, salt_for, supply_inputs
 from opdiff.probe.recording import Answer, Recording
 from opdiff.probe.refusals import Refusal
 from opdiff.probe.trial import Outcome
 from opdiff.probe.whole import Whole
 from opdiff.program.inputs import Sample
-from opdiff.store.keys import array_key
 
 # This many samples are in memory at a time.
 _CHUNK = 16
@@ -95,11 +94,7 @@ def run_paddle(
     for start in range(0, len(readers), _CHUNK):
         chunk, jobs = [(read, read()) for read in readers[start : start + _CHUNK]], []
         for _, sample in chunk:
-            keys = {name: array_key(array) for name, array in sample.arrays.items()}
-            for name, key in keys.items():
-                engine.supplies(
-                    [key], functools.partial(engine.store.put_value, key, sample.arrays[name])
-                )
+            keys = supply_inputs(engine, sample)
             job = RunModel(model.program, model.weights_file, model.weights, keys, salt_for(model))
             jobs.append(job)
         results = engine.run(jobs, "running Paddle on every sample")
