@@ -20,7 +20,7 @@ from opdiff.errors import MachineError, OpdiffError
 from opdiff.flows.local_cluster import GPU, start_cluster
 from opdiff.jobs.builds import Build, builds, look_again
 from opdiff.jobs.own_build import own_build
-from opdiff.jobs.target import LIBRARIES
+from opdiff.targets import TARGETS
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -52,7 +52,7 @@ def connect(
     address: str, cores: int, providers: Collection[str], store: Path
 ) -> Iterator["Cluster"]:
     """Connect to a scheduler, or start one on loopback if the address is ``local``."""
-    gpu = "cuda" in providers
+    gpu = any(TARGETS[provider].gpu for provider in providers)
     with contextlib.ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", "Sending large graph")
@@ -65,7 +65,7 @@ def connect(
             raise OpdiffError(
                 f"Cannot reach a Dask scheduler at {address}: {error}. Start one, or give `local`."
             ) from None
-        cluster = Cluster(client, local, [LIBRARIES[provider] for provider in providers])
+        cluster = Cluster(client, local, [TARGETS[provider].library for provider in providers])
         cluster.require_workers(gpu)
         yield cluster
 

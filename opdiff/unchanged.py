@@ -15,10 +15,9 @@ import numpy as np
 
 from opdiff.diagnose.request import Request
 from opdiff.errors import OpdiffError
-from opdiff.jobs.builds import builds
+from opdiff.jobs.builds import builds, target_key
 from opdiff.jobs.export import Recipe
 from opdiff.jobs.own_build import own_build
-from opdiff.jobs.target import Target
 from opdiff.program.folders import files_in
 from opdiff.program.images.toolkits import config_in
 from opdiff.program.locate import locate
@@ -28,6 +27,7 @@ from opdiff.report.schema import Report
 from opdiff.store import evidence
 from opdiff.store.keys import array_key, digest_file, key
 from opdiff.store.store import Store
+from opdiff.targets import Target
 
 # The folders of the output in which a printed command expects a program.
 SIDE_FOLDERS = ("remedy", "translated")
@@ -95,7 +95,9 @@ def keyed(request: Request, target: Target, run: Run) -> Request:
         str(p) for p in (Path.cwd(), request.model, request.onnx, request.out, request.output)
     ]
     tools = builds(), Recipe(options.opset, options.optimize).key, own_build(everything=True)
-    whole = key("check", files, sources, settings, target.key_parts, places, request.origins, tools)
+    whole = key(
+        "check", files, sources, settings, target_key(target), places, request.origins, tools
+    )
     return replace(request, files=files, key=whole)
 
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from opdiff.diagnose.findings import Findings
 from opdiff.jobs.export import Export, Recipe
 from opdiff.jobs.failure import Failure
-from opdiff.jobs.target import CPU
 from opdiff.judge.measure import Difference
 from opdiff.options import Options
 from opdiff.probe.exports import as_whole
@@ -16,6 +15,7 @@ from opdiff.probe.trial import Outcome, Trial
 from opdiff.program.graph import parse_graph
 from opdiff.program.names import export_names
 from opdiff.program.trace import StepNotes, Trace, TraceRecord
+from opdiff.targets import CPU
 
 _SAME = Difference("float32", (2,), "float32", (2,))
 _DIFFERENCES = {

@@ -33,7 +33,7 @@ class Scripted(OnnxRuntimeRunner):
     live, stuck = 0, None
 
     def __init__(self, content, folder, target):
-        super().__init__(content, folder, replace(target, provider="cpu"))
+        super().__init__(content, folder, replace(target, gpu=False))
         self.content, self.providers = content, ["CUDAExecutionProvider"]
         Scripted.live += 1
         log("sessions", Scripted.live)

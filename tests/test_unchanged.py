@@ -11,9 +11,9 @@ from helpers import chain, findings
 from opdiff import launch, unchanged
 from opdiff.diagnose.request import Request
 from opdiff.jobs import builds
-from opdiff.jobs.target import CPU
 from opdiff.options import Options
 from opdiff.store.store import Store
+from opdiff.targets import CPU
 
 
 @pytest.fixture

@@ -14,11 +14,11 @@ from opdiff.errors import LostError, StoreError
 from opdiff.flows.cluster import WORKER_TIMEOUT_S, Cluster, Worker, WorkerLostError
 from opdiff.flows.zoo import worker as remote
 from opdiff.flows.zoo.worker import Reply, Shift
-from opdiff.jobs.target import Target
 from opdiff.options import Options
 from opdiff.store import parcels
 from opdiff.store.keys import key
 from opdiff.store.store import Store
+from opdiff.targets import Target
 from opdiff.zoo import backlog
 from opdiff.zoo.orders import Order
 

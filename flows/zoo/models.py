@@ -19,12 +19,12 @@ from opdiff.errors import MachineError, OpdiffError
 from opdiff.flows.monitor import Monitor
 from opdiff.flows.resources import Resources
 from opdiff.flows.zoo.model import check_member, fail, show_model
-from opdiff.jobs.target import Target
 from opdiff.options import Options
 from opdiff.pipeline import finish
 from opdiff.report.record import Run
 from opdiff.report.schema import Report
 from opdiff.report.sweep import Fault, ModelResult
+from opdiff.targets import Target
 from opdiff.zoo import orders
 from opdiff.zoo.config import Share
 from opdiff.zoo.members import Member

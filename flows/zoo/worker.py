@@ -17,12 +17,12 @@ from opdiff.engine.host import Host
 from opdiff.flows.monitor import Monitor, impatient
 from opdiff.flows.resources import Resources
 from opdiff.flows.zoo.model import check_member
-from opdiff.jobs.target import Target
 from opdiff.options import Options
 from opdiff.store import parcels
 from opdiff.store.parcels import Part, Span
 from opdiff.store.prune import prune_store
 from opdiff.store.store import Store
+from opdiff.targets import Target
 from opdiff.zoo.orders import Delivery, Order
 from opdiff.zoo.workshop import Workshop
 

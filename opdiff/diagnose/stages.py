@@ -23,7 +23,6 @@ from opdiff.jobs.failure import Failure
 from opdiff.jobs.infer_onnx import FindGpu
 from opdiff.jobs.infer_paddle import InferShapes
 from opdiff.jobs.load import Index
-from opdiff.jobs.target import CPU, Target
 from opdiff.limits import PROBED_PHOTOGRAPHS
 from opdiff.options import Options
 from opdiff.probe import screening
@@ -37,6 +36,7 @@ from opdiff.program import generate, trim
 from opdiff.program.cut import Cut
 from opdiff.program.given import Given, read_given
 from opdiff.program.inputs import Sample
+from opdiff.targets import TARGETS, Target
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,14 +105,14 @@ def load(engine: Engine, request: Request) -> Intake:
 
 
 def find_target(engine: Engine, options: Options) -> Target:
-    target = Target(options.provider, CPU.device)
+    target = TARGETS[options.provider]
     if not target.gpu:
         build(target.library)
         return target
     found = engine.one(FindGpu(), "looking for a GPU")
     if isinstance(found, Failure):
         raise OpdiffError(f"The GPU is not usable: {found.message}")
-    return replace(target, device=found.name, tf32=options.tf32)
+    return target.on(found.name, options.tf32)
 
 
 def index(engine: Engine, intake: Intake) -> Cuts:

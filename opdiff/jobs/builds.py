@@ -19,6 +19,7 @@ from typing import NamedTuple
 from opdiff.errors import OpdiffError
 from opdiff.store import evidence
 from opdiff.store.keys import digest
+from opdiff.targets import Target
 
 REQUIRED = ("paddle", "paddle2onnx", "onnxruntime", "onnx")
 _EXTRAS = {"openvino": "Install opdiff with its extra `openvino`."}
@@ -138,3 +139,14 @@ def installed_files() -> list[str]:
         listed = [row[0] for owner in _owners(package) for row in owner.witnesses(package)]
         found += [str(package.parent / name) for name in listed] or _own_files(package)
     return found
+
+
+def target_key(target: Target) -> dict[str, object]:
+    """All that a result depends on because it was measured on this target."""
+    return {
+        "provider": target.provider,
+        "device": target.device,
+        "tf32": target.tf32,
+        "optimise": target.rewrite_graph,
+        "build": build(target.library),
+    }

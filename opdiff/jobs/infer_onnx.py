@@ -8,14 +8,15 @@ from typing import Any, Literal
 
 import msgspec
 
+from opdiff.jobs.builds import target_key
 from opdiff.jobs.infer_paddle import Differences, PaddleRun
 from opdiff.jobs.job import Job, R, Result
 from opdiff.jobs.messages import loader_error
-from opdiff.jobs.target import Target
 from opdiff.judge.meaning import Meaning
 from opdiff.judge.measure import Difference, Ruling, WorstElement
 from opdiff.program.model import Json
 from opdiff.program.trace import Ref
+from opdiff.targets import Target
 
 
 class OnnxRun(msgspec.Struct, frozen=True):
@@ -44,7 +45,7 @@ class OnnxRun(msgspec.Struct, frozen=True):
             "export": self.export,
             "feeds": self.feeds,
             "expect": self.expect,
-            "runtime": self.target.key_parts,
+            "runtime": target_key(self.target),
             "loose": self.loose,
             "carve": self.carve,
             "whole": self.whole,

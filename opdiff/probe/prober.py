@@ -11,7 +11,6 @@ from opdiff.jobs.failure import Failure
 from opdiff.jobs.infer_onnx import Alter
 from opdiff.jobs.infer_paddle import Differences
 from opdiff.jobs.job import Job
-from opdiff.jobs.target import Target
 from opdiff.judge import rules
 from opdiff.options import Options
 from opdiff.probe import probes
@@ -23,6 +22,7 @@ from opdiff.probe.trial import Outcome, Trial
 from opdiff.program.cut import Cut
 from opdiff.program.graph import Graph
 from opdiff.program.trace import Step
+from opdiff.targets import Target
 
 
 @dataclass(frozen=True, eq=False)

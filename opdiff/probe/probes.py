@@ -6,7 +6,6 @@ from typing import Literal
 
 from opdiff.jobs.export import Export, ExportCut, Recipe
 from opdiff.jobs.job import Job
-from opdiff.jobs.target import Target
 from opdiff.judge.shapes import contradicted
 from opdiff.limits import MAX_ARRAY_ELEMENTS, MAX_ARRAY_LENGTHS
 from opdiff.probe.recording import Recording
@@ -15,6 +14,7 @@ from opdiff.program.cut import Cut, Facts, cut
 from opdiff.program.graph import Graph
 from opdiff.program.model import Type
 from opdiff.program.trace import ARRAY, Ref, Step
+from opdiff.targets import Target
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from opdiff.engine.engine import Engine
 from opdiff.jobs.failure import Failure
 from opdiff.jobs.infer_onnx import Measure, Measured, Referee, Refereed
-from opdiff.jobs.target import reference_for
 from opdiff.judge import rules
 from opdiff.options import Options
 from opdiff.probe.recording import Recording
 from opdiff.probe.trial import Outcome, Trial
+from opdiff.targets import REFERENCE
 
 _NO_FLOAT64 = "Paddle has no float64 kernel for it, so rounding could not be ruled out."
 # Negligible elements are looked for where the absolute difference is within this many tolerances,
@@ -107,7 +107,7 @@ class Referees:
     ) -> None:
         """Where onnx.reference gets Paddle's result, the export is right and the target differs."""
         asked = [t for t, o in outcomes.items() if o.status == "mismatch" and t.op is not None]
-        jobs = [self._measurement(replace(t, target=reference_for(t.export.opset))) for t in asked]
+        jobs = [self._measurement(replace(t, target=REFERENCE)) for t in asked]
         for trial, result in zip(
             asked, self.engine.run(jobs, "asking onnx.reference"), strict=True
         ):

@@ -5,12 +5,12 @@ from typing import Literal
 
 from opdiff.jobs.export import Export
 from opdiff.jobs.failure import NO_EVIDENCE, Failure
-from opdiff.jobs.target import Target
 from opdiff.judge import rules
 from opdiff.judge.meaning import Meaning, sentence
 from opdiff.judge.measure import Difference
 from opdiff.program.cut import Cut, Port
 from opdiff.program.trace import Ref
+from opdiff.targets import Target
 
 
 @dataclass(frozen=True, eq=False)

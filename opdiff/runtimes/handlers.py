@@ -5,10 +5,10 @@ from typing import Any
 
 from opdiff.jobs import export, infer_onnx, infer_paddle, load, repair
 from opdiff.jobs.job import Job
+from opdiff.onnx_writer.stitch import save
 from opdiff.runtimes.onnx import align, converter, fragments, halves, runs, steps
 from opdiff.runtimes.paddle import demo_models, legacy, record, replay, whole
 from opdiff.runtimes.runners import gpu
-from opdiff.runtimes.stitch import save
 from opdiff.runtimes.workspace import Workspace
 
 _PAIRS: list[tuple[type[Job[Any]], Callable[[Workspace, Any], Any]]] = [

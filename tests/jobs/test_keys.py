@@ -2,13 +2,10 @@
 
 import os
 
-import pytest
-
-from opdiff.errors import OpdiffError
 from opdiff.jobs import builds, export, infer_onnx, infer_paddle, load, repair
 from opdiff.jobs.job import Job
-from opdiff.jobs.target import Target
 from opdiff.program.trace import Ref
+from opdiff.targets import CPU
 
 RELEASED = {
     "load": "a381a30ecca81eb521bd928f96110d5b1f3e3377",
@@ -37,7 +34,7 @@ RELEASED = {
 
 def examples(file):
     ref, path = Ref("v", "float32", (2,)), str(file)
-    cpu = Target("cpu", "x86_64")
+    cpu = CPU.on("x86_64")
     onnx = infer_onnx.OnnxRun(
         ("e",), {"x0": "a"}, {"y0": "b"}, cpu, ("y0",), True, False, 128, True
     )
@@ -85,8 +82,3 @@ def test_every_kind_of_job_has_the_key_that_it_was_released_with(tmp_path, monke
     os.utime(file, ns=(1, 1))
     assert {job.KIND: job.key for job in examples(file)} == RELEASED
     assert stored_kinds() <= RELEASED.keys()
-
-
-def test_an_unknown_runtime_is_an_error():
-    with pytest.raises(OpdiffError, match="no provider 'tpu'"):
-        Target("tpu", "x")

@@ -14,19 +14,19 @@ from opdiff.engine.engine import Engine
 from opdiff.errors import OpdiffError
 from opdiff.flows.local_cluster import visible_gpus
 from opdiff.jobs.failure import FailedError
-from opdiff.jobs.target import LIBRARIES, REFERENCE, Target
 from opdiff.options import Options, Provider
 from opdiff.probe.probes import Probe
 from opdiff.repro.package import write_repro
 from opdiff.runtimes.runners.providers import RUNNERS
 from opdiff.store.store import Store
+from opdiff.targets import CPU, REFERENCE, TARGETS
 
 
 def test_users_can_choose_every_provider_but_the_referee():
-    assert {*typing.get_args(typing.get_args(Provider)[0]), REFERENCE.provider} == set(LIBRARIES)
+    assert {*typing.get_args(typing.get_args(Provider)[0]), REFERENCE.provider} == set(TARGETS)
 
 
-@pytest.mark.parametrize("provider", LIBRARIES)
+@pytest.mark.parametrize("provider", TARGETS)
 def test_a_right_export_passes_and_a_wrong_one_does_not(provider, host, tmp_path):
     folder = chain(tmp_path / "model", ["gelu", "gelu~"])
     request = Request(folder, Options(opset=17, remedies=False), folder / "inputs.npz")
@@ -54,11 +54,11 @@ g (float[n, 2] x, int64 k, bool[2] flags) => (float[n, 2] y, float[n, 2] twin, i
 }"""
 
 
-@pytest.mark.parametrize("provider", LIBRARIES)
+@pytest.mark.parametrize("provider", TARGETS)
 def test_a_runner_keeps_its_contract(provider, tmp_path):
     if provider == "cuda" and not visible_gpus():
         pytest.skip("there is no GPU")
-    target, model = Target(provider, "any"), onnx.parser.parse_model(GRAPH)
+    target, model = TARGETS[provider], onnx.parser.parse_model(GRAPH)
     # bfloat16 and TF32 would both round this weight to 1.
     weight = np.float32([[1 + 2**-12, 0], [0, 1]])
     model.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
@@ -97,7 +97,7 @@ def test_the_referee_reads_an_op_as_its_opset_defines_it(nodes, tmp_path):
     feeds = {"x": np.random.default_rng(0).standard_normal((1, 2, 6, 6), "float32")}
     ours, theirs = (
         RUNNERS[target.provider](content, tmp_path, target).run(["y"], feeds)[0]
-        for target in (REFERENCE, Target("cpu", "any"))
+        for target in (REFERENCE, CPU)
     )
     np.testing.assert_allclose(ours, theirs, atol=1e-5)
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 
 from opdiff.diagnose.findings import Finding, retry, summarise
 from opdiff.jobs.export import Recipe
-from opdiff.jobs.target import CPU, Target
 from opdiff.probe.exports import export_whole
 from opdiff.probe.luck import try_without_luck
 from opdiff.probe.prober import Prober
@@ -16,6 +15,7 @@ from opdiff.probe.recording import Recording
 from opdiff.probe.trial import Outcome
 from opdiff.probe.whole import Whole
 from opdiff.report.schema import Component, Culprit
+from opdiff.targets import CPU, Target
 
 _MAIN_OPSETS = (11, 13, 17)
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from opdiff.diagnose.explain.changes import cures, groups, switches
 from opdiff.diagnose.findings import Finding, Findings, retry
-from opdiff.jobs.target import reference_for
 from opdiff.judge.shapes import contradicted
 from opdiff.probe.prober import Prober
 from opdiff.probe.probes import baked
 from opdiff.report.schema import Component, Culprit
+from opdiff.targets import REFERENCE
 
 
 def name_components(
@@ -42,7 +42,7 @@ def _component(prober: Prober, finding: Finding, in_file: bool) -> Component:
         return "paddle_shape" if believed else curing[0].component
     if outcome and trial and trial.expect:
         refused = outcome.failure is not None and outcome.failure.kind != "invalid_graph"
-        elsewhere = replace(trial, target=reference_for(trial.export.opset))
+        elsewhere = replace(trial, target=REFERENCE)
         if outcome.status in ("runtime", "approximation") or (
             refused and prober.assess_one(elsewhere, "asking onnx.reference").good
         ):

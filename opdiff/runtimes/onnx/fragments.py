@@ -10,10 +10,10 @@ from opdiff.jobs.export import Export
 from opdiff.jobs.failure import FailedError
 from opdiff.jobs.messages import tidy
 from opdiff.jobs.repair import Adapt, Fold, Lower
+from opdiff.onnx_writer.lowerings.builder import Builder, DeclinedError, OpsetError, Value, declare
+from opdiff.onnx_writer.lowerings.lower import as_pairs, lower, model_of
 from opdiff.program.graph import parse_graph
 from opdiff.program.model import Type
-from opdiff.runtimes.lowerings.builder import Builder, DeclinedError, OpsetError, Value, declare
-from opdiff.runtimes.lowerings.lower import as_pairs, lower, model_of
 from opdiff.runtimes.onnx import converter, graphs
 from opdiff.runtimes.paddle.decompose import decompose
 from opdiff.runtimes.workspace import Workspace

@@ -11,17 +11,17 @@ from opdiff.jobs.failure import FailedError
 from opdiff.jobs.infer_onnx import Measure, Measured, OnnxRun, Tap
 from opdiff.jobs.infer_paddle import Differences
 from opdiff.jobs.repair import CountDiffering, Shares
-from opdiff.jobs.target import Target
 from opdiff.judge.meaning import difference_map, meaning
 from opdiff.judge.measure import Difference, WorstElement, details, measure, measure_layout
 from opdiff.judge.shares import differing_elements, differing_rows
+from opdiff.onnx_writer.lowerings.lower import as_pairs
 from opdiff.program.weights import Array
-from opdiff.runtimes.lowerings.lower import as_pairs
 from opdiff.runtimes.onnx import graphs
 from opdiff.runtimes.onnx.graphs import Carver, Feed
 from opdiff.runtimes.runners.providers import RUNNERS
 from opdiff.runtimes.runners.runner import Runner
 from opdiff.runtimes.workspace import Workspace
+from opdiff.targets import Target
 
 _SEGMENT_NODES = 500
 _NODES_LISTED = 50

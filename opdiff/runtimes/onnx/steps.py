@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 
 from opdiff.jobs.repair import CountSteps, Steps
-from opdiff.runtimes.lowerings.builder import declare
+from opdiff.onnx_writer.lowerings.builder import declare
 from opdiff.runtimes.onnx import runs
 from opdiff.runtimes.workspace import Workspace
 

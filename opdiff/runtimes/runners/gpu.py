@@ -7,9 +7,9 @@ import onnx
 
 from opdiff.jobs.failure import FailedError
 from opdiff.jobs.infer_onnx import Device, FindGpu
-from opdiff.jobs.target import Target
 from opdiff.runtimes.runners.providers import RUNNERS
 from opdiff.runtimes.workspace import Workspace
+from opdiff.targets import CUDA
 
 # It needs both cuDNN and cuBLAS.
 _SOUND_MODEL = """
@@ -33,7 +33,7 @@ def find_gpu(workspace: Workspace, job: FindGpu) -> Device:
         raise FailedError("input", f"No usable GPU was found ({error}).") from None
     content = onnx.parser.parse_model(_SOUND_MODEL).SerializeToString()
     try:
-        runner = RUNNERS["cuda"](content, workspace.scratch, Target("cuda", name))
+        runner = RUNNERS[CUDA.provider](content, workspace.scratch, CUDA.on(name))
         runner.run(["y"], {"x": np.ones((1, 1, 1, 1), np.float32)})
     except FailedError as error:
         raise FailedError("input", f"The GPU ({name}) is not usable. {error}") from None

@@ -12,11 +12,11 @@ import onnx
 import onnxruntime
 
 from opdiff.jobs.failure import FailedError
-from opdiff.jobs.target import Target
 from opdiff.program.dtypes import BFLOAT16, is_bfloat16, numpy_type
 from opdiff.program.weights import Array
 from opdiff.runtimes.onnx.graphs import Feed
 from opdiff.runtimes.runners.runner import refusal
+from opdiff.targets import Target
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 _INVALID = re.compile(

@@ -12,12 +12,12 @@ import numpy as np
 import onnx
 
 from opdiff.jobs.failure import FailedError
-from opdiff.jobs.target import Target
 from opdiff.program.dtypes import BFLOAT16, is_bfloat16, numpy_type
 from opdiff.runtimes.onnx import graphs
 from opdiff.runtimes.onnx.graphs import Feed
 from opdiff.runtimes.runners.runner import refusal
 from opdiff.store.dvc_repo import link
+from opdiff.targets import Target
 
 # Left to itself it picks bfloat16 where the processor has that.
 _SETTINGS = {

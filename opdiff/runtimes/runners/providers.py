@@ -1,13 +1,11 @@
-"""The runner of each provider. jobs/target.py lists the same providers, with their libraries."""
+"""The runner of each provider, as the table of targets names it."""
 
-from opdiff.runtimes.runners.onnx_runtime import OnnxRuntimeRunner
-from opdiff.runtimes.runners.open_vino import OpenVinoRunner
-from opdiff.runtimes.runners.reference import ReferenceRunner
+import pkgutil
+
 from opdiff.runtimes.runners.runner import Runner
+from opdiff.targets import TARGETS
 
 RUNNERS: dict[str, type[Runner]] = {
-    "cpu": OnnxRuntimeRunner,
-    "cuda": OnnxRuntimeRunner,
-    "openvino": OpenVinoRunner,
-    "reference": ReferenceRunner,
+    provider: pkgutil.resolve_name(f"{__package__}.{target.runner}")
+    for provider, target in TARGETS.items()
 }

@@ -8,9 +8,9 @@ import numpy as np
 import onnx
 from onnx import version_converter
 
-from opdiff.jobs.target import Target
 from opdiff.runtimes.onnx.graphs import Feed, all_graphs
 from opdiff.runtimes.runners.runner import refusal
+from opdiff.targets import Target
 
 # onnx.reference gives these ops today's meaning at any opset, though it dates from these opsets.
 _REDEFINED = {"Softmax": 13, "LogSoftmax": 13, "Hardmax": 13, "RoiAlign": 16}

@@ -6,8 +6,8 @@ from typing import Any, Protocol
 
 from opdiff.jobs.failure import FailedError, FailureKind
 from opdiff.jobs.messages import exhaustion, tidy
-from opdiff.jobs.target import Target
 from opdiff.runtimes.onnx.graphs import Feed
+from opdiff.targets import Target
 
 
 class Runner(Protocol):

@@ -1,0 +1,1 @@
+"""Writes opdiff's own ONNX. Like runtimes/, it runs only in child processes."""

@@ -1,0 +1,203 @@
+"""Activations. They use ONNX's own op only where ONNX Runtime has it for the dtype."""
+
+import math
+
+from opdiff.onnx_writer.lowerings.builder import Builder, DeclinedError, Value
+from opdiff.onnx_writer.lowerings.elementary import erf
+from opdiff.onnx_writer.lowerings.idioms import scalar
+from opdiff.onnx_writer.lowerings.registry import lowers
+from opdiff.onnx_writer.lowerings.spatial import along, is_channels_last
+from opdiff.onnx_writer.lowerings.special_functions import computed_in
+
+# Paddle's softmax raises scores to this far below the largest.
+_SOFTMAX_FLOOR = -64
+
+
+@lowers("gelu")
+def gelu(b: Builder, x: Value, *, approximate: bool) -> Value:
+    if approximate:
+        # With Pow, ONNX Runtime knows the pattern and fuses it into one kernel.
+        cube = b.Pow(x, b.constant(3, x.dtype))
+        gate = b.Tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * cube))
+    else:
+        gate = erf(b, x / math.sqrt(2))
+    return 0.5 * x * (1 + gate)
+
+
+@lowers("leaky_relu")
+def leaky_relu(b: Builder, x: Value, *, negative_slope: float) -> Value:
+    if x.dtype == "float64":
+        return b.Where(x < 0, x * negative_slope, x)
+    return b.LeakyRelu(x, alpha=float(negative_slope))
+
+
+@lowers("rrelu")
+def rrelu(b: Builder, x: Value, *, lower: float, upper: float, is_test: bool) -> Value:
+    if not is_test:
+        raise DeclinedError("It is in training mode, where its slopes are random.")
+    return leaky_relu(b, x, negative_slope=(lower + upper) / 2)
+
+
+@lowers("prelu")
+def prelu(b: Builder, x: Value, slopes: Value, *, data_format: str, mode: str) -> Value:
+    if mode == "channel":
+        axis = x.rank - 1 if is_channels_last(data_format) else 1
+        slopes = along(b, b.Reshape(slopes, [-1]), axis, x.rank)
+    elif mode == "element":
+        slopes = b.Reshape(slopes, b.Slice(b.Shape(x), [1], [x.rank]))
+    else:
+        slopes = b.Reshape(slopes, [])
+    return b.Where(x > 0, x, x * slopes) if x.dtype == "float64" else b.PRelu(x, slopes)
+
+
+@lowers("softplus")
+def softplus(b: Builder, x: Value, *, beta: float, threshold: float) -> Value:
+    scaled = x * beta
+    return b.Where(scaled > threshold, x, b.Log(1 + b.Exp(scaled)) / beta)
+
+
+@lowers("sigmoid")
+@computed_in("float32")
+def sigmoid(b: Builder, x: Value) -> Value:
+    """ONNX Runtime's Sigmoid is an approximation whose error, near 0, is as large as its value."""
+    return 1 / (1 + b.Exp(-x))
+
+
+@lowers("silu", "swish")
+@computed_in("float32")
+def silu(b: Builder, x: Value) -> Value:
+    return x / (1 + b.Exp(-x))
+
+
+@lowers("tanh_shrink")
+def tanh_shrink(b: Builder, x: Value) -> Value:
+    return x - b.Tanh(x)
+
+
+@lowers("relu")
+def relu(b: Builder, x: Value) -> Value:
+    """In Paddle, NaN gives 0."""
+    return b.Where(x > 0, x, 0)
+
+
+@lowers("relu6")
+def relu6(b: Builder, x: Value) -> Value:
+    return b.Clip(x, 0, 6)
+
+
+@lowers("dropout")
+def dropout(
+    b: Builder,
+    x: Value,
+    _seed: Value | None,
+    rate: Value | None,
+    *,
+    is_test: bool,
+    mode: str,
+    p: float = 0,
+) -> Value:
+    """Older programs have the rate as the attribute p."""
+    if not is_test:
+        raise DeclinedError("It is in training mode, where it drops elements at random.")
+    if mode == "upscale_in_train":
+        return x
+    return x * (1 - (scalar(b, rate, "float32") if rate else b.constant(float(p)))).to(x.dtype)
+
+
+@lowers("logsigmoid")
+def logsigmoid(b: Builder, x: Value) -> Value:
+    least = b.Min(x, 0)
+    return least - b.Log(b.Exp(least) + b.Exp(least - x))
+
+
+@lowers("elu")
+def elu(b: Builder, x: Value, *, alpha: float) -> Value:
+    return b.Where(x < 0, alpha * (b.Exp(x) - 1), x)
+
+
+@lowers("celu")
+def celu(b: Builder, x: Value, *, alpha: float) -> Value:
+    return b.Where(x < 0, alpha * (b.Exp(x / alpha) - 1), x)
+
+
+@lowers("selu")
+def selu(b: Builder, x: Value, *, scale: float, alpha: float) -> Value:
+    return scale * elu(b, x, alpha=alpha)
+
+
+@lowers("stanh")
+def stanh(b: Builder, x: Value, *, scale_a: float, scale_b: float) -> Value:
+    return scale_b * b.Tanh(scale_a * x)
+
+
+@lowers("softsign")
+def softsign(b: Builder, x: Value) -> Value:
+    return x / (1 + b.Abs(x))
+
+
+@lowers("hardtanh")
+def hardtanh(b: Builder, x: Value, *, t_min: float, t_max: float) -> Value:
+    return b.Clip(x, t_min, t_max)
+
+
+@lowers("hardsigmoid")
+def hardsigmoid(b: Builder, x: Value, *, slope: float, offset: float) -> Value:
+    return b.Clip(x * slope + offset, 0, 1)
+
+
+@lowers("hardswish")
+def hardswish(b: Builder, x: Value) -> Value:
+    return b.Clip(x + 3, 0, 6) * x / 6
+
+
+# These three multiply by masks as Paddle does, so that NaN and infinity come out as they do there.
+
+
+@lowers("hardshrink")
+def hardshrink(b: Builder, x: Value, *, threshold: float) -> Value:
+    return x * (b.Abs(x) >= threshold).to(x.dtype)
+
+
+@lowers("softshrink")
+def softshrink(b: Builder, x: Value, *, threshold: float) -> Value:
+    above, below = (x > threshold).to(x.dtype), (x < -threshold).to(x.dtype)
+    return above * (x - threshold) + below * (x + threshold)
+
+
+@lowers("thresholded_relu")
+def thresholded_relu(b: Builder, x: Value, *, threshold: float, value: float = 0) -> Value:
+    return (x > threshold).to(x.dtype) * x + (x <= threshold).to(x.dtype) * value
+
+
+@lowers("maxout")
+def maxout(b: Builder, x: Value, *, groups: int, axis: int) -> Value:
+    end = b.sizes(b.size(x, axis))
+    return b.Max(*(b.Slice(x, [k], end, [axis], [groups]) for k in range(groups)))
+
+
+@lowers("swiglu")
+def swiglu(b: Builder, x: Value, y: Value | None) -> Value:
+    if y is None:
+        half = b.sizes(b.size(x, -1) / 2)
+        x, y = b.Slice(x, [0], half, [-1]), b.Slice(x, half, half * 2, [-1])
+    return silu(b, x) * y
+
+
+def _below_largest(b: Builder, x: Value, axis: int) -> Value:
+    largest = b.reduce("Max", x, [axis % x.rank], keepdims=True)
+    return b.Clip(x - largest, _SOFTMAX_FLOOR)
+
+
+@lowers("softmax")
+def softmax(b: Builder, x: Value, *, axis: int) -> Value:
+    return b.Softmax(_below_largest(b, x, axis), axis=axis) if x.rank else b.constant(1, x.dtype)
+
+
+@lowers("log_softmax")
+def log_softmax(b: Builder, x: Value, *, axis: int) -> Value:
+    return b.LogSoftmax(_below_largest(b, x, axis), axis=axis) if x.rank else b.constant(0, x.dtype)
+
+
+@lowers("fused_softmax_mask")
+def masked_softmax(b: Builder, x: Value, mask: Value) -> Value:
+    return softmax(b, Value(b, (x + mask).name, x.dtype, x.shape), axis=-1)

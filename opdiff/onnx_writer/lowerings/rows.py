@@ -1,0 +1,82 @@
+"""What the detection ops share: boxes, and lists whose rows belong to one image after another."""
+
+import math
+
+from opdiff.onnx_writer.lowerings.builder import Builder, DeclinedError, Value
+
+
+def halves(b: Builder, boxes: Value) -> list[Value]:
+    """The first two and the last two numbers of each box: its corners, as (x, y)."""
+    return b.node("Split", boxes, [2, 2], results=2, axis=-1)
+
+
+def columns(b: Builder, x: Value, count: int) -> list[Value]:
+    return [b.Gather(x, k, axis=-1) for k in range(count)]
+
+
+def flat(b: Builder, x: Value) -> Value:
+    return b.Reshape(x, [-1])
+
+
+def none_of(b: Builder, x: Value) -> Value:
+    """An empty 1-d tensor of its dtype. OpenVINO would take an empty constant for a scalar."""
+    return b.Slice(flat(b, x), [0], [0])
+
+
+def count_true(b: Builder, mask: Value, axis: int) -> Value:
+    return b.reduce("Sum", mask.to("int32"), [axis]).to("int64")
+
+
+def largest(b: Builder, counts: Value) -> Value:
+    """The largest count, or 0 if there is none."""
+    return b.reduce("Max", b.sizes(counts, 0))
+
+
+def true_at(b: Builder, mask: Value) -> Value:
+    """The positions in the flattened mask at which it holds."""
+    return b.Squeeze(b.NonZero(flat(b, mask)), [0])
+
+
+def order(b: Builder, keys: Value, *, descending: bool = False) -> Value:
+    """The positions that sort a 1-d tensor. Equal keys keep their order."""
+    keys = flat(b, keys)
+    return b.node("TopK", keys, b.Shape(keys), results=2, largest=int(descending))[1]
+
+
+def by_image(b: Builder, image: Value) -> Value:
+    """As `order`, without relying on a stable sort: ONNX asks for one, and OpenVINO's is not."""
+    return order(b, image * b.Size(image) + b.arange(b.Size(image)))
+
+
+def best(b: Builder, scores: Value, valid: Value, limit: int) -> tuple[Value, Value]:
+    """Each row's valid scores from the highest down: their positions, and which are not padding.
+
+    A negative limit is none. No valid score may be minus infinity.
+    """
+    counts = count_true(b, valid, -1)
+    width = largest(b, counts) if limit < 0 else b.Min(largest(b, counts), limit)
+    # OpenVINO refuses to take none of some.
+    width = b.Min(b.Max(width, 1), b.size(scores, -1))
+    _, at = b.node("TopK", b.Where(valid, scores, -math.inf), b.sizes(width), results=2)
+    return at, b.arange(width) < b.Unsqueeze(counts, [-1])
+
+
+def starts(b: Builder, counts: Value) -> Value:
+    return b.CumSum(counts.to("int64"), 0, exclusive=1)
+
+
+def image_of_rows(b: Builder, rows: Value, counts: Value) -> Value:
+    """The image that each row belongs to, from the number of rows of each image."""
+    ends = b.CumSum(flat(b, counts.to("int64")), 0)
+    return count_true(b, b.Unsqueeze(b.arange(b.size(rows, 0)), [1]) >= ends, 1)
+
+
+def rows_of_images(b: Builder, image: Value, images: Value) -> Value:
+    """The number of rows of each image, from the image that each row belongs to."""
+    # A row of no image is added, since OpenVINO's sum over no rows gives no counts.
+    belongs = b.Equal(b.Unsqueeze(b.arange(images), [1]), b.sizes(-1, image))
+    return count_true(b, belongs, 1).to("int32")
+
+
+def lod_declined() -> DeclinedError:
+    return DeclinedError("It finds each box's image in a LoD, which ONNX tensors do not have.")

@@ -1,0 +1,59 @@
+"""The table of targets: where an ONNX file can run, and what each of those accepts."""
+
+import platform
+from dataclasses import dataclass, replace
+from typing import Self
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    """A runtime on a kind of device. The last three fields are settings; the others are facts."""
+
+    provider: str  # Its name in options, reports and keys.
+    runtime: str  # Its name for people.
+    library: str  # The Python package that runs graphs.
+    runner: str  # Its class in runtimes/runners, as "module.Class".
+    offered: bool = True  # Whether users may ask for it.
+    gpu: bool = False
+    opsets: tuple[int, int] = (7, 23)  # The lowest and the highest.
+    lacks: frozenset[str] = frozenset()  # ONNX op types and dtypes that it cannot run.
+    needs_ranks: bool = False  # It runs only graphs in which every value's rank is known.
+    always_rewrites: bool = False  # It optimises a graph whatever `rewrite_graph` says.
+
+    device: str = platform.machine()
+    tf32: bool = False
+    rewrite_graph: bool = True  # Lets the runtime optimise what it loads.
+
+    def accepts(self, opset: int, uses: frozenset[str]) -> bool:
+        """Whether the table allows a graph of this opset that uses these op types and dtypes."""
+        return self.opsets[0] <= opset <= self.opsets[1] and not uses & self.lacks
+
+    def on(self, device: str, tf32: bool = False) -> Self:
+        return replace(self, device=device, tf32=tf32)
+
+
+CPU = Target(
+    provider="cpu",
+    runtime="ONNX Runtime",
+    library="onnxruntime",
+    runner="onnx_runtime.OnnxRuntimeRunner",
+)
+CUDA = replace(CPU, provider="cuda", gpu=True)
+OPENVINO = Target(
+    provider="openvino",
+    runtime="OpenVINO",
+    library="openvino",
+    runner="open_vino.OpenVinoRunner",
+    needs_ranks=True,
+    always_rewrites=True,
+)
+# ONNX's own evaluator. It tells a wrong export from a runtime that runs a right one wrongly.
+REFERENCE = Target(
+    provider="reference",
+    runtime="onnx.reference",
+    library="onnx",
+    runner="reference.ReferenceRunner",
+    offered=False,
+    device="numpy",
+)
+TARGETS = {target.provider: target for target in (CPU, CUDA, OPENVINO, REFERENCE)}

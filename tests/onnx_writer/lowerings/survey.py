@@ -1,0 +1,152 @@
+"""Put every case through `fix`, and write docs/ops.md: python survey.py [OP ...]
+
+Each case is saved as a model and mended on its first size, or on both if one is empty. The file is
+then run against Paddle, without opdiff, on other values at its second size. Given ops, only their
+rows are printed. Prints a line for each case that ends in neither a right file nor the refusal that
+the table expects.
+"""
+
+import multiprocessing
+import sys
+import tempfile
+from collections import Counter, defaultdict
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import paddle
+from cases import all_cases
+from table import load, save
+
+from opdiff.diagnose.request import Request
+from opdiff.engine.engine import Engine
+from opdiff.engine.host import Host, cores
+from opdiff.errors import OpdiffError
+from opdiff.jobs.builds import builds
+from opdiff.judge.measure import measure
+from opdiff.onnx_writer.lowerings.lower import as_pairs
+from opdiff.options import Options
+from opdiff.pipeline import check_model
+from opdiff.store.store import Store
+
+PAGE = Path(__file__).parents[3] / "docs" / "ops.md"
+HEAD = """\
+# Paddle ops in ONNX
+
+How each op fares with paddle2onnx alone, and with `opdiff fix`, at opset 17 on the CPU with
+{versions}.
+
+Of {cases:,} cases of {ops} ops, paddle2onnx gets {plain:,} right and `fix` gets {fixed:,}.
+`fix` refuses the rest, and writes no wrong file. A case is one Paddle call, and the cases of an op
+vary its attributes, layouts, ranks, dtypes and dynamic axes. They were chosen to find faults, so
+the counts do not say how often a real model meets one. An op that is not listed may well work:
+`fix` goes by its probes, and not by this table.
+
+`./run ops` makes this page from the tables in `tests/onnx_writer/lowerings/cases/`. It has each
+file proved at one size, then runs it against Paddle on other values at another.
+
+| Op | Cases | Right with paddle2onnx | Right with `fix` | Mended by | Refused because |
+|---|---|---|---|---|---|
+"""
+WHOLE_TOLERANCE = 1e-4
+
+
+@cache
+def host():
+    return Host(1)
+
+
+def draw(case, size):
+    rng = np.random.default_rng(size)
+    return {f"input{k}": as_pairs(tensor.draw(rng, size)) for k, tensor in enumerate(case.inputs)}
+
+
+def fault(case, folder):
+    with paddle.static.scope_guard(paddle.static.Scope()):
+        executor, inputs = paddle.static.Executor(paddle.CPUPlace()), draw(case, 1)
+        program, _, fetches = paddle.static.load_inference_model(
+            str(folder / "inference"), executor
+        )
+        expected = executor.run(
+            program, {k: v.copy() for k, v in inputs.items()}, fetches, return_numpy=False
+        )
+    for want, got in zip(expected, load(folder / "model.onnx").run(None, inputs), strict=True):
+        difference = measure(np.array(want), got, floored=True)
+        if difference.issue or difference.error > max(WHOLE_TOLERANCE, case.tolerance):
+            return str(difference)
+    return None
+
+
+def attempt(case, folder):
+    """Whether paddle2onnx gets the op right, what mended it, a refusal, and what is unexpected."""
+    save(case, folder, real=True)
+    options = Options(opset=17, remedies=False, tolerance=max(case.tolerance, 2e-5), timeout=5)
+    samples = [draw(case, 0), draw(case, 1)]
+    empty = any(not array.size for sample in samples for array in sample.values())
+    request = Request(folder, options, samples[: 1 + empty], output=folder / "model.onnx")
+    try:
+        with Engine(Store.open(folder / "store"), host()) as engine:
+            report = check_model(engine, request)
+    except OpdiffError as error:
+        return False, set(), case.refused, None if case.refused else f"refused: {error}"
+    own = [r for r in (*report.repairs, *report.unmended) if r.op.rstrip("_") == f"pd_op.{case.op}"]
+    plain = not own and not report.exit_code
+    if report.exit_code:
+        tried = [tried.problem for op in report.unmended for tried in op.tried]
+        said = " ".join([report.fix.message, *dict.fromkeys(tried)])
+        declines = (problem for problem in tried if case.declined and case.declined in problem)
+        expected = case.refused or next(declines, None)
+        return plain, set(), expected, None if expected else f"refused: {said}"
+    wrong = fault(case, folder)
+    surprise = "it is not refused any more" if case.refused else None
+    return plain, {r.by for r in own}, None, f"WRONG: {wrong}" if wrong else surprise
+
+
+def run_case(number):
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            return attempt(all_cases()[number], Path(folder))
+        except Exception as error:
+            return False, set(), None, repr(error)
+
+
+def row(op, results):
+    plain = sum(right for right, *_ in results)
+    fixed = sum(not (refusal or surprise) for *_, refusal, surprise in results)
+    ways = sorted({by for _, used, *_ in results for by in used})
+    refusals = sorted({refusal for *_, refusal, _ in results if refusal})
+    cells = f"`{op}`", len(results), plain, fixed, "; ".join(ways), " ".join(refusals)
+    return f"| {' | '.join(map(str, cells))} |", Counter(
+        cases=len(results), plain=plain, fixed=fixed
+    )
+
+
+def library_versions():
+    names = {"paddle": "Paddle", "paddle2onnx": "paddle2onnx", "onnxruntime": "ONNX Runtime"}
+    return ", ".join(f"{name} {builds()[library].version}" for library, name in names.items())
+
+
+def main(*ops):
+    cases, by_op, surprises = all_cases(), defaultdict(list), 0
+    numbers = [k for k, case in enumerate(cases) if not ops or case.op in ops]
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1 if ops else cores(), context) as pool:
+        for number, result in zip(numbers, pool.map(run_case, numbers), strict=True):
+            by_op[cases[number].op].append(result)
+            if result[-1]:
+                surprises += 1
+                print(
+                    f"FAIL {cases[number].name}: {' '.join(result[-1].split())[:900]}", flush=True
+                )
+    rows, counts = zip(*(row(op, by_op[op]) for op in sorted(by_op)), strict=True)
+    if ops:
+        print(*rows, sep="\n")
+    else:
+        head = HEAD.format(versions=library_versions(), ops=len(rows), **sum(counts, Counter()))
+        PAGE.write_text(head + "\n".join(rows) + "\n")
+    return bool(surprises)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
