@@ -28,13 +28,13 @@ from opdiff.targets import Target
 from opdiff.zoo import orders
 from opdiff.zoo.config import Share
 from opdiff.zoo.members import Member
-from opdiff.zoo.night import Done
 from opdiff.zoo.plan import Plan
 from opdiff.zoo.results import remove_stale, result_of_check
+from opdiff.zoo.sweep_run import Done
 
 if TYPE_CHECKING:
     from opdiff.flows.cluster import Cluster
-    from opdiff.flows.zoo.farm import Farm
+    from opdiff.flows.zoo.dask_workers import DaskWorkers
     from opdiff.flows.zoo.worker import Reply
 
 _log = logging.getLogger(__name__).error
@@ -58,22 +58,26 @@ class Models:
         self._targets: dict[tuple[str, bool], Target] = {}
         self._flow = contextvars.copy_context()
         self._threads = ThreadPoolExecutor(resources.host.workers)
-        self._farm: Farm | None = None
+        self._dask: DaskWorkers | None = None
         if cluster:
-            from opdiff.flows.zoo import farm, worker
+            from opdiff.flows.zoo import dask_workers, worker
 
             children = 1 if cluster.local and "cuda" not in plan.providers else None
-            shift = worker.Shift(run.id, serialize_context(), children, plan.memory_budget)
-            self._farm = farm.Farm(cluster, resources.store, shift, plan.config.max_store)
+            settings = worker.SweepSettings(
+                run.id, serialize_context(), children, plan.memory_budget
+            )
+            self._dask = dask_workers.DaskWorkers(
+                cluster, resources.store, settings, plan.config.max_store
+            )
 
     @property
     def warnings(self) -> list[str]:
-        return [*self._warnings, *(self._farm.warnings if self._farm else ())]
+        return [*self._warnings, *(self._dask.warnings if self._dask else ())]
 
     def target(self, options: Options) -> Target:
         if (which := (options.provider, options.tf32)) not in self._targets:
-            if self._farm and options.provider == "cuda":
-                self._targets[which] = self._farm.target(options)
+            if self._dask and options.provider == "cuda":
+                self._targets[which] = self._dask.target(options)
             else:
                 with self.resources.engine() as engine:
                     self._targets[which] = find_target(engine, options)
@@ -86,8 +90,8 @@ class Models:
         return self._recomputed.copy()
 
     def stop(self) -> None:
-        if self._farm:
-            self._farm.stop()
+        if self._dask:
+            self._dask.stop()
         self.resources.host.close()
         self._threads.shutdown(cancel_futures=True)
 
@@ -102,10 +106,10 @@ class Models:
         if report := unchanged.recall(store, request):
             result, _ = result_of_check(member, out, lambda: finish(store, request, report), _log)
             done(self._show(result, known, "Cached"))
-        elif self._farm and request.files:
+        elif self._dask and request.files:
             parts = store, self.resources.fetch, member, request, known, self._share
             gpu = member.options.provider == "cuda"
-            sent = self._farm.submit(member.name, gpu, lambda: orders.make_order(*parts))
+            sent = self._dask.submit(member.name, gpu, lambda: orders.make_order(*parts))
             sent.add_done_callback(
                 lambda reply: self._later(done, self._take, member, known, request, reply)
             )
@@ -142,7 +146,7 @@ class Models:
     def _take(
         self, member: Member, known: list[Fault], request: Request, sent: "Future[Reply]"
     ) -> ModelResult:
-        from opdiff.flows.zoo.farm import NoWorkerError
+        from opdiff.flows.zoo.dask_workers import NoWorkerError
 
         error = sent.exception()
         if isinstance(error, NoWorkerError):

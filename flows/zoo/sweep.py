@@ -30,8 +30,8 @@ from opdiff.report.sweep import ModelResult, Sweep
 from opdiff.report.zoo_files import marked_unfinished, summary_markdown
 from opdiff.store.remote import Remote
 from opdiff.store.store import Store
-from opdiff.zoo.night import Night
 from opdiff.zoo.plan import Plan, make_plan
+from opdiff.zoo.sweep_run import SweepRun
 
 if TYPE_CHECKING:
     from opdiff.flows.cluster import Cluster
@@ -109,11 +109,11 @@ def _sweep(
     if remote:
         remote.connect()
         resources.fetch = remote.fetch
-    night, progress = (
-        Night(plan, store, remote or None, models, out, run),
+    sweep_run, progress = (
+        SweepRun(plan, store, remote or None, models, out, run),
         _Progress(plan, monitor, quiet),
     )
-    sweep = night.sweep(progress)
+    sweep = sweep_run.sweep(progress)
     progress.show(len(sweep.models))
     if cluster or sweep.unfinished:
         monitor.attempt(lambda: close_subflows(UUID(run.id)))
@@ -121,8 +121,8 @@ def _sweep(
     monitor.attempt(lambda: create_markdown_artifact(summary, key=label))
     if monitor.failures or not monitor.attempt(lambda: await_history(resources.task_runs)):
         late = "The Prefect server has not recorded every task run."
-        night.warnings.append(LOST if monitor.failures else late)
-        sweep = night.write()
+        sweep_run.warnings.append(LOST if monitor.failures else late)
+        sweep = sweep_run.write()
     for warning in sweep.warnings:
         get_run_logger().warning("%s", warning)
     return sweep

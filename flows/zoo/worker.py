@@ -23,15 +23,15 @@ from opdiff.store.parcels import Part, Span
 from opdiff.store.prune import prune_store
 from opdiff.store.store import Store
 from opdiff.targets import Target
+from opdiff.zoo.order_folder import OrderFolder
 from opdiff.zoo.orders import Delivery, Order
-from opdiff.zoo.workshop import Workshop
 
 _hosts: dict[str, Host] = {}
 _guard = threading.Lock()
 
 
 @dataclass(frozen=True)
-class Shift:
+class SweepSettings:
     """What holds for all orders of a sweep. ``context`` is its flow run's, as Prefect sends it."""
 
     run: str
@@ -53,9 +53,9 @@ def _store() -> Store:
     return Store.open(defaults.store())
 
 
-def _host(shift: Shift) -> Host:
+def _host(settings: SweepSettings) -> Host:
     with _guard:
-        return _hosts.setdefault(shift.run, Host(shift.children, shift.memory_budget))
+        return _hosts.setdefault(settings.run, Host(settings.children, settings.memory_budget))
 
 
 def lacking(parts: list[Part]) -> list[Part]:
@@ -70,26 +70,26 @@ def hand_over(parcel: list[Span]) -> list[bytes]:
     return parcels.read(_store(), parcel, {})
 
 
-def target(shift: Shift, options: Options) -> Target:
-    with Engine(_store(), _host(shift)) as engine:
+def target(settings: SweepSettings, options: Options) -> Target:
+    with Engine(_store(), _host(settings)) as engine:
         return find_target(engine, options)
 
 
-def carry_out(shift: Shift, order: Order) -> Reply:
-    monitor = Monitor(lost=shift.context is None)
+def carry_out(settings: SweepSettings, order: Order) -> Reply:
+    monitor = Monitor(lost=settings.context is None)
     with (
-        Workshop.open(store := _store(), order) as workshop,
-        hydrated_context(shift.context) if shift.context else contextlib.nullcontext(),
+        OrderFolder.open(store := _store(), order) as folder,
+        hydrated_context(settings.context) if settings.context else contextlib.nullcontext(),
         impatient(),
     ):
-        resources = Resources(store, _host(shift), after=workshop.note_engine)
-        watched = functools.partial(workshop.check, resources.check)
-        plain = functools.partial(workshop.check, resources.check_plainly)
-        result = check_member(monitor, order.member, workshop.out, order.known, watched, plain)
-        return Reply(workshop.delivery(result), not monitor.failures, resources.task_runs)
+        resources = Resources(store, _host(settings), after=folder.note_engine)
+        watched = functools.partial(folder.check, resources.check)
+        plain = functools.partial(folder.check, resources.check_plainly)
+        result = check_member(monitor, order.member, folder.out, order.known, watched, plain)
+        return Reply(folder.delivery(result), not monitor.failures, resources.task_runs)
 
 
-def end_shift(run: str, max_store: int | None) -> None:
+def end_sweep(run: str, max_store: int | None) -> None:
     """End the sweep's children, also those that are busy, and keep the store within its cap."""
     with _guard:
         host = _hosts.pop(run, None)

@@ -12,9 +12,9 @@ from opdiff.report.sweep import Fault, ModelResult
 from opdiff.report.zoo_files import marked_unfinished
 from opdiff.store.remote import Remote
 from opdiff.store.store import Store
-from opdiff.zoo import night as module
-from opdiff.zoo.night import Night
+from opdiff.zoo import sweep_run as module
 from opdiff.zoo.plan import make_plan
+from opdiff.zoo.sweep_run import SweepRun
 
 
 class Scripted:
@@ -48,8 +48,8 @@ def sweep(tmp_path):
             remote = plan.remote and Remote(store, plan.remote, weights=True, values=False)
             if remote:
                 remote.connect()
-            night = Night(plan, store, remote, Scripted(during), tmp_path / "out", started)
-            return night.sweep(lambda number, result: None)
+            sweep_run = SweepRun(plan, store, remote, Scripted(during), tmp_path / "out", started)
+            return sweep_run.sweep(lambda number, result: None)
 
     return run
 
@@ -74,7 +74,7 @@ def test_reports_are_dated_and_a_sweep_in_progress_says_so(sweep, tmp_path):
     assert read_json(out / "last-finished.json")["run"]["id"] == first.run.id
 
 
-def test_a_failed_night_replaces_the_last_ones_reports(sweep, tmp_path):
+def test_a_failed_sweep_replaces_the_last_ones_reports(sweep, tmp_path):
     def fail(checker):
         raise StoreError("The disk is full.")
 

@@ -64,7 +64,7 @@ def _every(seconds: float, action: Callable[[], None]) -> Iterator[None]:
     thread.join()
 
 
-class Night:
+class SweepRun:
     def __init__(
         self, plan: Plan, store: Store, remote: Remote | None, checker: Checker, out: Path, run: Run
     ) -> None:

@@ -22,7 +22,7 @@ from opdiff.zoo.orders import Delivery, Order, parts_of
 _LOG_CHARACTERS = 2**20
 
 
-class Workshop:
+class OrderFolder:
     """The coordinator's paths are repeated under a scratch folder, whose name no result shows."""
 
     def __init__(self, store: Store, order: Order, root: Path) -> None:
@@ -43,14 +43,14 @@ class Workshop:
 
     @classmethod
     @contextlib.contextmanager
-    def open(cls, store: Store, order: Order) -> Iterator["Workshop"]:
+    def open(cls, store: Store, order: Order) -> Iterator["OrderFolder"]:
         """Raises LostError if a file of the order has not arrived whole."""
         with tempfile.TemporaryDirectory(prefix="order-", dir=store.root / "tmp") as root:
             try:
-                workshop = cls(store, order, Path(root))
+                folder = cls(store, order, Path(root))
             except OSError as error:
                 raise LostError(str(error)) from None
-            yield workshop
+            yield folder
 
     def _here(self, path: object) -> Path:
         return Path(f"{self.root}{path}")

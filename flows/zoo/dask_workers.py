@@ -13,7 +13,7 @@ from typing import ParamSpec, TypeVar
 from opdiff.errors import LostError, StoreError
 from opdiff.flows.cluster import WORKER_TIMEOUT_S, Cluster, Worker, WorkerLostError
 from opdiff.flows.zoo import worker as remote
-from opdiff.flows.zoo.worker import Reply, Shift
+from opdiff.flows.zoo.worker import Reply, SweepSettings
 from opdiff.options import Options
 from opdiff.store import parcels
 from opdiff.store.keys import key
@@ -49,11 +49,14 @@ class _Waiting:
     attempts: int = 0
 
 
-class Farm:
+class DaskWorkers:
     """A thread for each of a worker's threads feeds it, and one more looks for new workers."""
 
-    def __init__(self, cluster: Cluster, store: Store, shift: Shift, max_store: int | None) -> None:
-        self.cluster, self.store, self.shift, self.max_store = cluster, store, shift, max_store
+    def __init__(
+        self, cluster: Cluster, store: Store, settings: SweepSettings, max_store: int | None
+    ) -> None:
+        self.cluster, self.store = cluster, store
+        self.settings, self.max_store = settings, max_store
         self._troubles: dict[str, None] = {}
         self._waiting: list[_Waiting] = []
         self._present: dict[str, Worker] = {}
@@ -72,7 +75,7 @@ class Farm:
 
     def target(self, options: Options) -> Target:
         worker = self.cluster.require_workers(gpu=True)[0]
-        return self.cluster.call(worker, remote.target, self.shift, options)
+        return self.cluster.call(worker, remote.target, self.settings, options)
 
     def submit(self, name: str, gpu: bool, order: Callable[[], Order]) -> Future[Reply]:
         """The future fails with NoWorkerError, with WorkerLostError, or as the worker did."""
@@ -88,9 +91,9 @@ class Farm:
             self._changed.notify_all()
         if not self.cluster.lost and self._present:
             with contextlib.suppress(OSError):
-                arguments = self.shift.run, None if self.cluster.local else self.max_store
+                arguments = self.settings.run, None if self.cluster.local else self.max_store
                 where = {"workers": list(self._present), "on_error": "ignore"}
-                self.cluster.client.run(remote.end_shift, *arguments, **where)
+                self.cluster.client.run(remote.end_sweep, *arguments, **where)
 
     def _keep_looking(self) -> None:
         while not self._stopped.wait(_LOOK_EVERY_S):
@@ -174,8 +177,8 @@ class Farm:
             contents = parcels.read(store, parcel, order.user_files)
             call(worker, remote.receive, parcel, contents, transfer)
         watched = worker.watched and worker.address not in self._unwatched
-        shift = self.shift if watched else replace(self.shift, context=None)
-        reply = call(worker, remote.carry_out, shift, replace(order, parts=[]))
+        settings = self.settings if watched else replace(self.settings, context=None)
+        reply = call(worker, remote.carry_out, settings, replace(order, parts=[]))
         if not reply.watched:
             self._unwatched.add(worker.address)
             text = "cannot reach Prefect, so its models show there without their stages."
