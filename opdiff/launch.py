@@ -2,7 +2,6 @@
 
 import os
 import sys
-from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -56,20 +55,14 @@ def run_check(
     prefect: bool | None = None,
     dask: str | None = None,
     progress: Progress | None = None,
-    after: Callable[[Store, Request], None] = lambda store, request: None,
 ) -> Report:
-    """``prefect`` of None uses Prefect if an API is configured. Dask implies Prefect.
-
-    ``after`` is given the keyed request of a check that ran without Prefect.
-    """
+    """``prefect`` of None uses Prefect if an API is configured. Dask implies Prefect."""
     opened = Store.open(store)
     if not (dask or prefect or (prefect is None and prefect_is_configured())):
         with Engine(opened, host, progress=progress) as engine:
             request = unchanged.keyed(request, find_target(engine, request.options), request.run)
             known = unchanged.recall(opened, request)
-            report = finish(opened, request, known) if known else check_model(engine, request)
-        after(opened, request)
-        return report
+            return finish(opened, request, known) if known else check_model(engine, request)
     with prefect_api():
         from opdiff.flows.check import check_in_flow
         from opdiff.flows.resources import Resources, open_cluster

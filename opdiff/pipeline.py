@@ -49,14 +49,10 @@ def finish(store: Store, request: Request, report: Report) -> Report:
     """Date a report, and write it if the request names a folder."""
     report = report.model_copy(update={"run": request.run.ending()})
     if request.out:
-        write_files(request.out, report_files(store, request, report))
+        places = {"store": store.root, "model": request.model.absolute(), "cwd": Path.cwd()}
+        run = {"format": FORMAT, **{name: str(path) for name, path in places.items()}}
+        write_files(request.out, {RUN_FILE: json.dumps(run), **documents(report)})
     return report
-
-
-def report_files(store: Store, request: Request, report: Report) -> dict[str, str]:
-    places = {"store": store.root, "model": request.model.absolute(), "cwd": Path.cwd()}
-    run = {"format": FORMAT, **{name: str(path) for name, path in places.items()}}
-    return {RUN_FILE: json.dumps(run), **documents(report)}
 
 
 def _check(engine: Engine, request: Request, stages: Stages, repair: RepairStage) -> Report:

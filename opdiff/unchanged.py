@@ -121,12 +121,6 @@ def remember(store: Store, request: Request, report: Report, records: Iterable[s
         store.put("private", _slot(request), entry)
 
 
-def entry_for(store: Store, request: Request) -> Json | None:
-    """What was kept of the last check, if it had this request's key."""
-    entry = store.get("private", _slot(request)) if request.key else None
-    return entry if entry and entry["key"] == request.key else None
-
-
 def _without_work(entry: Json) -> Report:
     """An entry's report, with none of its work counted as run."""
     counts = dict(entry["report"]["counts"])
@@ -138,7 +132,8 @@ def _without_work(entry: Json) -> Report:
 
 def recall(store: Store, request: Request) -> Report | None:
     """The last report, if all that it rests on is as it was."""
-    if request.redo or (entry := entry_for(store, request)) is None:
+    entry = store.get("private", _slot(request)) if request.key and not request.redo else None
+    if entry is None or entry["key"] != request.key:
         return None
     try:
         intact = evidence.contents(store, entry["records"]) == entry["contents"]

@@ -8,10 +8,6 @@ from opdiff.cli import shell
 def _answer() -> None:
     words = sys.argv[1:]
     if words[:1] in (["check"], ["fix"]) and not {"--help", "-h"} & set(words):
-        from opdiff.cli.replay import replay
-
-        if (code := replay(words)) is not None:
-            sys.exit(code)
         from opdiff.engine.pool import start_early
 
         start_early()

@@ -1,8 +1,6 @@
 """The commands about one model."""
 
 import contextlib
-import functools
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn
@@ -144,7 +142,6 @@ def _run(
 
     store = store or defaults.store()
     with Host(workers, options.memory_budget) as host, shell.progress(quiet) as progress:
-        from opdiff.cli.recording import record_answer
         from opdiff.diagnose.request import Request
         from opdiff.launch import localised, run_check
         from opdiff.report.documents import warm_up
@@ -154,12 +151,8 @@ def _run(
         warm_up()  # The runtimes are still loading.
         places = localised(store, request["model"], request["inputs"], request.get("onnx"))
         asked = Request(options=options, **{**request, **places})
-        show = show_fix if asked.output else show_report
-        record = functools.partial(record_answer, sys.argv[1:], show=show)
-        report = run_check(
-            asked, store, host, prefect=prefect, dask=dask, progress=progress, after=record
-        )
-    show(report, asked.out)
+        report = run_check(asked, store, host, prefect=prefect, dask=dask, progress=progress)
+    (show_fix if asked.output else show_report)(report, asked.out)
     raise typer.Exit(report.exit_code)
 
 

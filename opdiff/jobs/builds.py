@@ -9,7 +9,6 @@ import functools
 import hashlib
 import importlib.util
 import re
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib import metadata
@@ -129,16 +128,6 @@ def conflicts() -> Iterator[str]:
                 f"{names} are both installed, and own the same files. Those on disk are of "
                 f"{library} {build(library).version}. Uninstall both, then install one."
             )
-
-
-def installed_files() -> list[str]:
-    """The paths of which one changes when a library is installed, removed or rebuilt."""
-    found = list(sys.path)
-    for library in (*REQUIRED, *filter(importlib.util.find_spec, _EXTRAS)):
-        package = _package(library)
-        listed = [row[0] for owner in _owners(package) for row in owner.witnesses(package)]
-        found += [str(package.parent / name) for name in listed] or _own_files(package)
-    return found
 
 
 def target_key(target: Target) -> dict[str, object]:

@@ -1,6 +1,5 @@
 """What a kept answer rests on, in a form that is quick to confirm."""
 
-import os
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -18,11 +17,6 @@ def stamps(paths: Iterable[str]) -> str:
         except OSError:
             found.append((-1, -1, -1))
     return digest(repr(found).encode())
-
-
-def listings(folders: Iterable[str]) -> str:
-    """Changes when a name appears in one of these folders, or leaves it. Raises OSError."""
-    return digest(ascii([sorted(os.listdir(folder)) for folder in folders]).encode())  # noqa: PTH208
 
 
 def contents(store: Store, records: Iterable[str]) -> str:
