@@ -1,8 +1,15 @@
 """The table of targets: where an ONNX file can run, and what each of those accepts."""
 
 import platform
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Literal, Self
+
+# Faults of a runtime that ordinary samples do not show. A lowering asks with `Builder.has_quirk`.
+Quirk = Literal[
+    "int64_compared_by_low_bits",  # Max, Min, Clip and Sign read only 32 bits.
+    "integers_reduced_as_doubles",  # ReduceSum and ReduceProd lose low bits, and do not wrap.
+]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,6 +24,7 @@ class Target:
     gpu: bool = False
     opsets: tuple[int, int] = (7, 23)  # The lowest and the highest.
     lacks: frozenset[str] = frozenset()  # ONNX op types and dtypes that it cannot run.
+    quirks: tuple[Quirk, ...] = ()
     needs_ranks: bool = False  # It runs only graphs in which every value's rank is known.
     always_rewrites: bool = False  # It optimises a graph whatever `rewrite_graph` says.
 
@@ -24,9 +32,9 @@ class Target:
     tf32: bool = False
     rewrite_graph: bool = True  # Lets the runtime optimise what it loads.
 
-    def accepts(self, opset: int, uses: frozenset[str]) -> bool:
+    def accepts(self, opset: int, uses: Iterable[str]) -> bool:
         """Whether the table allows a graph of this opset that uses these op types and dtypes."""
-        return self.opsets[0] <= opset <= self.opsets[1] and not uses & self.lacks
+        return self.opsets[0] <= opset <= self.opsets[1] and self.lacks.isdisjoint(uses)
 
     def on(self, device: str, tf32: bool = False) -> Self:
         return replace(self, device=device, tf32=tf32)
@@ -37,6 +45,7 @@ CPU = Target(
     runtime="ONNX Runtime",
     library="onnxruntime",
     runner="onnx_runtime.OnnxRuntimeRunner",
+    quirks=("int64_compared_by_low_bits", "integers_reduced_as_doubles"),
 )
 CUDA = replace(CPU, provider="cuda", gpu=True)
 OPENVINO = Target(

@@ -75,6 +75,8 @@ class Export(Result, frozen=True):
     values: list[str]
     float16: bool
     inferred: dict[str, list[int]]
+    uses: tuple[str, ...] = ()  # Its ONNX op types and dtypes, for `Target.accepts`.
+    nodes: int = 0  # Subgraphs count too. Constant and Identity nodes, which cost nothing, do not.
     unread: list[str] | None = None
     optimized: bool | None = None
     warnings: list[tuple[str, str]] = []

@@ -4,7 +4,7 @@ A fragment is an ONNX graph for one op's cut. opdiff's own code shapes these res
 cover its build.
 """
 
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 
@@ -15,9 +15,10 @@ from opdiff.jobs.job import Job, Result
 from opdiff.jobs.load import Weight
 from opdiff.jobs.own_build import own_build
 from opdiff.judge.measure import Difference
-from opdiff.program.cut import Port
+from opdiff.program.cut import Cut, Port
 from opdiff.program.model import Json, Type
 from opdiff.store.keys import digest
+from opdiff.targets import CPU, Target
 
 
 class _Making(Job[Export], frozen=True):
@@ -33,7 +34,8 @@ class _Making(Job[Export], frozen=True):
 class Lower(_Making, frozen=True):
     """Lower a cut. ``constants`` gives some of its inputs a stored value for good.
 
-    The opset is raised where a lowering needs that.
+    ``index`` picks one of the op's lowerings, the plainest first. Past the last one, the result is
+    a failure of the kind ``unsupported``. The opset is raised where a lowering needs that.
     """
 
     KIND = "lower"
@@ -41,12 +43,16 @@ class Lower(_Making, frozen=True):
     text: str
     constants: dict[str, str]
     opset: int
+    targets: tuple[Target, ...] = (CPU,)
+    index: int = 0
 
     def own_key_parts(self) -> Json:
         return {
             "text": digest(self.text.encode()),
             "constants": self.constants,
             "opset": self.opset,
+            "targets": sorted({target.provider for target in self.targets}),
+            "index": self.index,
         }
 
     @property
@@ -112,7 +118,8 @@ class Halve(_Making, frozen=True):
 class Fragment(msgspec.Struct, frozen=True):
     """The stored graph that stands for an op, and the leaves at its inputs and outputs.
 
-    A ``half`` one takes and gives float16 where the op has float32.
+    A ``half`` one takes and gives float16 where the op has float32. ``uses`` and ``nodes`` are
+    those of its `Export`.
     """
 
     op: int
@@ -120,6 +127,12 @@ class Fragment(msgspec.Struct, frozen=True):
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     half: bool = False
+    uses: tuple[str, ...] = ()
+    nodes: int = 0
+
+    @classmethod
+    def of(cls, op: int, export: Export, cut: Cut, half: bool = False) -> Self:
+        return cls(op, export.objects[0], cut.inputs, cut.outputs, half, export.uses, export.nodes)
 
 
 class Quantiser(msgspec.Struct, frozen=True):

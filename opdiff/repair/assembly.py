@@ -48,7 +48,7 @@ def _fragment(prober: Prober, plan: Blueprint, op: int) -> Fragment:
     alone = trial.cut if trial.op == op else None
     alone = alone or cut_for(prober.recording, plain(prober, op), None, prober.index)
     export = plan.halves.get(op, trial.export)
-    return Fragment(op, export.objects[0], alone.inputs, alone.outputs, op in plan.halves)
+    return Fragment.of(op, export, alone, op in plan.halves)
 
 
 def stitch(prober: Prober, plan: Blueprint) -> Whole | Failure:

@@ -5,8 +5,9 @@ from typing import Any
 
 from opdiff.jobs import export, infer_onnx, infer_paddle, load, repair
 from opdiff.jobs.job import Job
+from opdiff.onnx_writer import fragments
 from opdiff.onnx_writer.stitch import save
-from opdiff.runtimes.onnx import align, converter, fragments, halves, runs, steps
+from opdiff.runtimes.onnx import adapt, align, converter, halves, runs, steps
 from opdiff.runtimes.paddle import demo_models, legacy, record, replay, whole
 from opdiff.runtimes.runners import gpu
 from opdiff.runtimes.workspace import Workspace
@@ -33,7 +34,7 @@ _PAIRS: list[tuple[type[Job[Any]], Callable[[Workspace, Any], Any]]] = [
     infer_onnx.FindGpu.performed_by(gpu.find_gpu),
     repair.Lower.performed_by(fragments.lower_cut),
     repair.Fold.performed_by(fragments.fold),
-    repair.Adapt.performed_by(fragments.adapt),
+    repair.Adapt.performed_by(adapt.adapt),
     repair.Stitch.performed_by(save.stitch),
     repair.RenameData.performed_by(save.rename_data),
     repair.CountDiffering.performed_by(runs.count_differing),

@@ -55,26 +55,34 @@ def lerp(b: Builder, x: Value, y: Value, weight: Value) -> Value:
     return x + weight * (y - x)
 
 
-# ONNX Runtime's Max, Min, Clip and Sign compare the low 32 bits of an int64 as if signed.
+def compares_rightly(b: Builder, x: Value) -> bool:
+    """Whether the targets' own Max, Min, Clip and Sign can be used for this dtype."""
+    if x.dtype == "int64":
+        return not b.has_quirk("int64_compared_by_low_bits")
+    return is_float(x) or x.dtype == "int32"
+
+
 @lowers("maximum")
 def maximum(b: Builder, x: Value, y: Value) -> Value:
-    return b.Max(x, y) if is_float(x) else where(b, widened(x) > widened(y), x, y)
+    return b.Max(x, y) if compares_rightly(b, x) else where(b, widened(x) > widened(y), x, y)
 
 
 @lowers("minimum")
 def minimum(b: Builder, x: Value, y: Value) -> Value:
-    return b.Min(x, y) if is_float(x) else where(b, widened(x) < widened(y), x, y)
+    return b.Min(x, y) if compares_rightly(b, x) else where(b, widened(x) < widened(y), x, y)
 
 
 @lowers("clip")
 def clip(b: Builder, x: Value, low: Value, high: Value) -> Value:
     low, high = scalar(b, low, x.dtype), scalar(b, high, x.dtype)
-    return b.Clip(x, low, high) if is_float(x) else minimum(b, maximum(b, x, low), high)
+    if compares_rightly(b, x):
+        return b.Clip(x, low, high)
+    return minimum(b, maximum(b, x, low), high)
 
 
 @lowers("sign")
 def sign(b: Builder, x: Value) -> Value:
-    if is_float(x):
+    if compares_rightly(b, x):
         return b.Sign(x)
     return ((x > 0).to("int32") - (x < 0).to("int32")).to(x.dtype)
 

@@ -12,6 +12,7 @@ from onnx import GraphProto, NodeProto, ValueInfoProto, helper, numpy_helper
 
 from opdiff.program.dtypes import numpy_type
 from opdiff.program.weights import Array
+from opdiff.targets import CPU, Quirk, Target
 
 # From these opsets on, a reduction takes its axes as an input and not as an attribute.
 _AXES_AS_INPUT = {"ReduceSum": 13}
@@ -129,8 +130,8 @@ class Builder:
     leaves an input or an attribute out.
     """
 
-    def __init__(self, opset: int) -> None:
-        self.opset = opset
+    def __init__(self, opset: int, targets: Sequence[Target] = (CPU,)) -> None:
+        self.opset, self.targets = opset, targets
         self.nodes: list[NodeProto] = []
         self._numbers: Iterator[int] = itertools.count()
 
@@ -138,6 +139,10 @@ class Builder:
         if not op_type[0].isupper():
             raise AttributeError(op_type)
         return lambda *inputs, **attributes: self.node(op_type, *inputs, **attributes)[0]
+
+    def has_quirk(self, quirk: Quirk) -> bool:
+        """Whether any of the targets has it."""
+        return any(quirk in target.quirks for target in self.targets)
 
     def require(self, opset: int) -> None:
         """For an attribute that came later than its op. A later op needs no such call."""

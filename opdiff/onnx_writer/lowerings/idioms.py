@@ -125,8 +125,8 @@ def true_at(b: Builder, mask: Value) -> list[Value]:
 
 
 def exact_sum(b: Builder, x: Value, axes: Sequence[int], keepdims: bool = False) -> Value:
-    """ONNX Runtime adds integers as doubles, which lose low bits and do not wrap."""
-    if is_float(x):
+    """Integers keep their low bits, and wrap as they do in Paddle."""
+    if is_float(x) or not b.has_quirk("integers_reduced_as_doubles"):
         return b.reduce("Sum", widened(x), axes, keepdims).to(x.dtype)
     if x.dtype != "int64":
         return b.reduce("Sum", x.to("int64"), axes, keepdims).to(x.dtype)

@@ -1,7 +1,7 @@
 """Turn a probe into ONNX with lowerings alone."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,13 +9,18 @@ import onnx
 from onnx import ValueInfoProto, helper
 
 from opdiff.onnx_writer.lowerings.builder import Builder, DeclinedError, Value, declare
-from opdiff.onnx_writer.lowerings.registry import Complex, Lowering, lowering_for
+from opdiff.onnx_writer.lowerings.registry import Complex, Lowering, lowerings_for
 from opdiff.program.graph import Graph
 from opdiff.program.literals import literal_value, number
 from opdiff.program.model import FETCH, INPUTS, LIST_OPS, Op, Type
 from opdiff.program.weights import Array
+from opdiff.targets import CPU, Target
 
 _PARTS = {"complex64": "float32", "complex128": "float64"}
+
+
+class NoLoweringError(DeclinedError):
+    """The op has no lowering of that index."""
 
 
 def as_real(declared: Type) -> Type:
@@ -30,9 +35,9 @@ def as_pairs(array: Array) -> Array:
     return np.stack([array.real, array.imag], -1) if array.dtype.kind == "c" else array
 
 
-def lowering_of(graph: Graph, op: Op) -> Lowering | None:
-    """The lowering that suits the types of this op's tensors."""
-    return lowering_for(op.name, _is_complex(graph, op))
+def lowerings_of(graph: Graph, op: Op) -> list[Lowering]:
+    """The lowerings that suit the types of this op's tensors."""
+    return lowerings_for(op.name, _is_complex(graph, op))
 
 
 def _is_complex(graph: Graph, op: Op) -> bool:
@@ -40,10 +45,14 @@ def _is_complex(graph: Graph, op: Op) -> bool:
 
 
 def lower(
-    graph: Graph, opset: int, constants: Mapping[str, Array] | None = None
+    graph: Graph,
+    opset: int,
+    constants: Mapping[str, Array] | None = None,
+    targets: Sequence[Target] = (CPU,),
+    index: int = 0,
 ) -> onnx.ModelProto:
     """A cut's ONNX form, with ``constants`` for some inputs. Raises DeclinedError or OpsetError."""
-    b, values = Builder(opset), dict[int, Value]()
+    b, values = Builder(opset, targets), dict[int, Value]()
     inputs, outputs = [], []
     for op in graph.program.body.ops:
         if op.name in INPUTS and constants and op.attributes["name"] in constants:
@@ -61,7 +70,7 @@ def lower(
         elif graph.is_literal(op):
             values[op.results[0]] = b.constant(as_pairs(literal_value(op)))
         elif op.name not in LIST_OPS:
-            values |= _apply(b, graph, op, values)
+            values |= _apply(b, graph, op, values, index)
     return model_of(b, inputs, outputs)
 
 
@@ -82,11 +91,14 @@ def _operand(value: Value, declared: Type) -> Value:
     return Complex(value.builder, value.name, value.dtype, value.declared, value.constant)
 
 
-def _apply(b: Builder, graph: Graph, op: Op, values: dict[int, Value]) -> dict[int, Value]:
-    function = lowering_of(graph, op)
-    if function is None:
+def _apply(
+    b: Builder, graph: Graph, op: Op, values: dict[int, Value], index: int
+) -> dict[int, Value]:
+    functions = lowerings_of(graph, op)
+    if index >= len(functions):
         kind = " for complex tensors" if _is_complex(graph, op) else ""
-        raise DeclinedError(f"opdiff has no lowering of {op.name}{kind}.")
+        raise NoLoweringError(f"opdiff has no {'other ' * bool(index)}lowering of {op.name}{kind}.")
+    function = functions[index]
     parameters = list(inspect.signature(function).parameters.values())[1:]
     operands: list[Any] = []
     for operand in op.operands:

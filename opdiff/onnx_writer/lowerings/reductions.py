@@ -86,9 +86,8 @@ def std(b: Builder, x: Value, *, axis: list[int], keepdim: bool, correction: flo
 @lowers("prod")
 def prod(b: Builder, x: Value, axis: Integers, *, keepdim: bool, reduce_all: bool) -> Value:
     axes = reduced_axes(b, x, axis, reduce_all)
-    if is_float(x):
+    if is_float(x) or not b.has_quirk("integers_reduced_as_doubles"):
         return b.reduce("Prod", x, axes, keepdim)
-    # ONNX Runtime's ReduceProd multiplies integers as doubles.
     rows, sizes = as_rows(b, x, axes), [x.shape[k] for k in axes]
     if min(sizes, default=1) > 0 and math.prod(sizes) <= _MOST_FACTORS_UNROLLED:
         y = functools.reduce(b.Mul, [b.Gather(rows, k, axis=-1) for k in range(math.prod(sizes))])
@@ -99,8 +98,8 @@ def prod(b: Builder, x: Value, axis: Integers, *, keepdim: bool, reduce_all: boo
 
 
 def _extreme(b: Builder, kind: str, x: Value, axes: list[int], keepdim: bool) -> Value:
-    if x.dtype == "int64":
-        # By halves, since ONNX Runtime compares the low 32 bits of an int64 as if signed.
+    if x.dtype == "int64" and b.has_quirk("int64_compared_by_low_bits"):
+        # The high and the low 32 bits are compared apart.
         high = x / WORD
         best = b.reduce(kind, high.to("float64"), axes, True).to("int64")
         low = b.Where(b.Equal(high, best), x - high * WORD, -WORD if kind == "Max" else WORD)

@@ -5,6 +5,10 @@ names as keywords. An absent operand is None and a list of tensors is a list; op
 that it names must be absent. A keyword ``results`` receives the declared types of the op's results.
 It returns the op's results in order, with None for one that it does not compute.
 
+An op may have several lowerings, which are tried in the order of their file: write the plain one
+first. A later one suits a case that the op's probe shows. For a runtime's fault that samples
+seldom show, ask ``b.has_quirk`` instead.
+
 A complex tensor travels as a real one with a last axis of 2. An op with a complex operand or result
 takes its lowering from a registry of its own, and those operands arrive as ``Complex``.
 """
@@ -21,19 +25,20 @@ from opdiff.onnx_writer.lowerings.builder import Value
 Lowering = Callable[..., Any]
 F = TypeVar("F", bound=Lowering)
 
-_LOWERINGS: dict[str, Lowering] = {}
-_COMPLEX_LOWERINGS: dict[str, Lowering] = {}
+_LOWERINGS: dict[str, list[Lowering]] = {}
+_COMPLEX_LOWERINGS: dict[str, list[Lowering]] = {}
 
 
 class Complex(Value):
     """A complex operand. Its dtype is that of its parts, and its shape ends in their axis."""
 
 
-def _register(registry: dict[str, Lowering], names: tuple[str, ...]) -> Callable[[F], F]:
+def _register(registry: dict[str, list[Lowering]], names: tuple[str, ...]) -> Callable[[F], F]:
     def register(function: F) -> F:
         for name in names:
-            assert name not in registry, f"{name} has two lowerings"
-            registry[name] = function
+            found = registry.setdefault(name, [])
+            found.append(function)
+            assert found[0].__module__ == function.__module__, f"{name} is lowered in two files"
         return function
 
     return register
@@ -50,15 +55,14 @@ def lowers_complex(*names: str) -> Callable[[F], F]:
 
 
 @functools.cache
-def lowerings() -> dict[str, Lowering]:
+def _import_families() -> None:
     """Every module of this package is imported, so that a new family needs no entry anywhere."""
     for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
         importlib.import_module(f"{__package__}.{module.name}")
-    return _LOWERINGS
 
 
-def lowering_for(op_name: str, is_complex: bool | None = None) -> Lowering | None:
-    """The lowering for real tensors or for complex ones. By default, either."""
+def lowerings_for(op_name: str, is_complex: bool = False) -> list[Lowering]:
+    """An op's lowerings for real tensors or for complex ones, in the order to try."""
+    _import_families()
     name = op_name.removeprefix("pd_op.").removesuffix("_")
-    real, other = lowerings().get(name), _COMPLEX_LOWERINGS.get(name)
-    return {False: real, True: other, None: real or other}[is_complex]
+    return (_COMPLEX_LOWERINGS if is_complex else _LOWERINGS).get(name, [])

@@ -28,6 +28,7 @@ def computed_in(least: str) -> Callable[[Function], Function]:
     """Widen the operand to this type at least. Integers give float32, as in Paddle."""
 
     def wrap(function: Function) -> Function:
+        @functools.wraps(function)
         def widening(b: Builder, x: Value) -> Value:
             y = function(b, x if x.dtype == "float64" else x.to(least))
             return y.to(x.dtype if is_float(x) else "float32")

@@ -16,6 +16,8 @@ from opdiff.program.weights import Array
 Feed = Array | list[Array]
 
 TRIPS = "opdiff.trips"
+_DTYPES = {kind: name.lower() for name, kind in TensorProto.DataType.items() if kind}
+_DTYPES |= {TensorProto.FLOAT: "float32", TensorProto.DOUBLE: "float64"}
 _PARTS: dict[int, int] = {
     TensorProto.COMPLEX64: TensorProto.FLOAT,
     TensorProto.COMPLEX128: TensorProto.DOUBLE,
@@ -55,6 +57,13 @@ def tensors_of(graph: GraphProto) -> Iterator[TensorProto]:
     yield from (a.t for node in graph.node for a in node.attribute if a.HasField("t"))
 
 
+def _element_types(graph: GraphProto) -> Iterator[int]:
+    """Those of its inputs, outputs, tensors and casts."""
+    yield from (value.type.tensor_type.elem_type for value in (*graph.input, *graph.output))
+    yield from (tensor.data_type for tensor in tensors_of(graph))
+    yield from (a.i for node in graph.node for a in node.attribute if a.name == "to")
+
+
 def has_float16(model: ModelProto) -> bool:
     casts = (a.i for node in model.graph.node for a in node.attribute if a.name == "to")
     return TensorProto.FLOAT16 in (*casts, *(t.data_type for t in tensors_of(model.graph)))
@@ -64,6 +73,9 @@ def describe(model: ModelProto, objects: Sequence[str], holds_weights: bool) -> 
     """The record of a model that is stored as these objects."""
     graph = model.graph
     stored = {tensor.name for tensor in graph.initializer}
+    nodes = (node.op_type for inner in all_graphs(graph) for node in inner.node)
+    op_types = [op_type for op_type in nodes if op_type not in ("Constant", "Identity")]
+    dtypes = {kind for inner in all_graphs(graph) for kind in _element_types(inner)}
     return Export(
         objects=tuple(objects),
         holds_weights=holds_weights,
@@ -73,6 +85,8 @@ def describe(model: ModelProto, objects: Sequence[str], holds_weights: bool) -> 
         values=[name for node in graph.node for name in node.output],
         float16=has_float16(model),
         inferred={} if holds_weights else dict(_inferred_shapes(model)),
+        uses=tuple(sorted({*op_types, *(_DTYPES[kind] for kind in dtypes if kind in _DTYPES)})),
+        nodes=len(op_types),
         unread=unread_inputs(graph),
     )
 

@@ -18,7 +18,7 @@ from cases import all_cases
 
 from opdiff.judge.measure import measure
 from opdiff.onnx_writer.lowerings.builder import DeclinedError, OpsetError
-from opdiff.onnx_writer.lowerings.lower import as_pairs, as_real, lower, lowering_of
+from opdiff.onnx_writer.lowerings.lower import as_pairs, as_real, lower, lowerings_of
 from opdiff.program.cut import cut
 from opdiff.program.graph import parse_graph
 from opdiff.program.model import Type
@@ -95,7 +95,7 @@ def attempt(case, folder):
     graph, workspace = save(case, folder), Workspace(folder, lambda op: None)
     ops = [op for op in graph.ops if op.name.rstrip("_") == f"pd_op.{case.op}"]
     assert ops, f"the call makes no such op, only {[op.name for op in graph.ops]}"
-    for op in (op for op in ops if lowering_of(graph, op)):
+    for op in (op for op in ops if lowerings_of(graph, op)):
         probe, samples = cut(graph, [op], graph.used(op)), []
         for size in range(2):
             rng = np.random.default_rng(size)
