@@ -94,7 +94,7 @@ def keyed(request: Request, target: Target, run: Run) -> Request:
     places = [
         str(p) for p in (Path.cwd(), request.model, request.onnx, request.out, request.output)
     ]
-    tools = builds(), Recipe(options.opset, options.optimize).key, own_build(everything=True)
+    tools = builds(), Recipe(options.opset, options.optimize).key, own_build()
     whole = key(
         "check", files, sources, settings, target_key(target), places, request.origins, tools
     )

@@ -22,7 +22,7 @@ def remarks(
         )
     if isinstance(whole, Failure):
         return
-    if whole.objects[1:] and whole.attached is not False:
+    if whole.objects[1:] and whole.attached:
         yield (
             "paddle2onnx needs five times the weights in memory, and cannot write over 2 GB. So "
             "the large weights were exported as inputs, and attached as ONNX external data."

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
+from opdiff import __version__
 from opdiff.jobs.builds import builds
 from opdiff.jobs.job import Job
 from opdiff.probe.prober import Prober
@@ -35,7 +36,8 @@ def _snapshot(prober: Prober) -> Json:
     parts = {name: list(build) for name, build in builds(target.library).items()}
     parts |= {name: [str(value)] for name, value in settings.items()}
     values = {ref.key[:_SHORT] for trace in recording.traces for ref in trace.refs}
-    return {"parts": parts, "program": recording.model.program, "values": sorted(values)}
+    program = recording.model.program
+    return {"opdiff": __version__, "parts": parts, "program": program, "values": sorted(values)}
 
 
 def _changes(names: tuple[str, ...], old: Json, new: Json) -> Iterator[str]:
@@ -75,6 +77,8 @@ def _causes(recording: Recording, known: set[str]) -> dict[int, _Cause]:
 def _reason(job: Job[Any], old: Json | None, new: Json, causes: Mapping[int, _Cause]) -> str:
     if old is None:
         return "first check of this model in this store"
+    if old.get("opdiff") != new["opdiff"]:
+        return f"first check of this model with opdiff {new['opdiff']}"
     exporting = job.COUNTED_AS == "export"
     if changes := list(_changes(_OF_EXPORTS if exporting else _OF_PROBES, old, new)):
         return ", ".join(changes)

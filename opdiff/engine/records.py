@@ -13,7 +13,7 @@ def recall(store: Store, job: Job[Any]) -> Json | None:
     """A job's stored record, marked as used."""
     area = job.area
     record = store.get(area, job.key) if area else None
-    if record is None or area is None or job.is_outdated(record):
+    if record is None or area is None:
         return None
     store.touch(area, job.key)
     for name in record.get("objects", ()):

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -45,17 +45,8 @@ class Recipe:
 
     @functools.cached_property
     def key(self) -> str:
-        parts = {
-            "opset": self.opset,
-            "optimize": self.optimizer,
-            "fp16": self.fp16,
-            "narrowed": self.narrowed,
-            "inline_bytes": self.inline_bytes,
-        }
-        later = {"filler": self.filler != FILLERS[0] and self.filler, "paired": self.paired}
-        parts |= {name: value for name, value in later.items() if value}
         libraries = ["paddle2onnx", "paddle", "onnx", *_OPTIMIZER_LIBRARIES.get(self.optimizer, ())]
-        return key(parts, [build(library) for library in libraries])
+        return key(asdict(self), [build(library) for library in libraries])
 
 
 class Export(Result, frozen=True):
@@ -64,7 +55,7 @@ class Export(Result, frozen=True):
     ``values`` are the names that its nodes give, and ``inferred`` ONNX's own idea of the outputs'
     shapes. ``unread`` are the inputs that no node reads, ``optimized`` says whether the optimiser's
     result was kept, ``warnings`` pairs op types with the converter's words, and ``attached`` says
-    that some weights were kept from the converter. Release 0.1.0 recorded none of these four.
+    that some weights were kept from the converter.
     """
 
     objects: tuple[str, ...]
@@ -77,10 +68,10 @@ class Export(Result, frozen=True):
     inferred: dict[str, list[int]]
     uses: tuple[str, ...] = ()  # Its ONNX op types and dtypes, for `Target.accepts`.
     nodes: int = 0  # Subgraphs count too. Constant and Identity nodes, which cost nothing, do not.
-    unread: list[str] | None = None
+    unread: list[str] = []
     optimized: bool | None = None
     warnings: list[tuple[str, str]] = []
-    attached: bool | None = None
+    attached: bool = False
 
 
 class Conversion(Job[Export], frozen=True, kw_only=True):
@@ -93,10 +84,6 @@ class Conversion(Job[Export], frozen=True, kw_only=True):
     converted_bytes: int | None = msgspec.field(
         default_factory=lambda: limits.MAX_CONVERTED_WEIGHT_BYTES
     )
-
-    @property
-    def _later_parts(self) -> tuple[str, ...]:
-        return ("every weight",) if self.converted_bytes is None else ()
 
     def with_output(self, record: Json, output: str) -> Json:
         if "failure" in record:
@@ -123,7 +110,7 @@ class ExportCut(Conversion, frozen=True):
     recipe: Recipe
 
     def key_parts(self) -> tuple[Any, ...]:
-        return digest(self.text.encode()), self.weights, self.recipe.key, *self._later_parts
+        return digest(self.text.encode()), self.weights, self.recipe.key, self.converted_bytes
 
     @property
     def values(self) -> tuple[str, ...]:
@@ -149,11 +136,7 @@ class ExportModel(Conversion, frozen=True):
     recipe: Recipe
 
     def key_parts(self) -> tuple[Any, ...]:
-        return self.program, self.weights_digest, self.recipe.key, *self._later_parts
-
-    def is_outdated(self, record: Json) -> bool:
-        unknown = self.recipe.optimizer != "none" and not {"failure", "optimized"} & set(record)
-        return unknown or super().is_outdated(record)
+        return self.program, self.weights_digest, self.recipe.key, self.converted_bytes
 
     @property
     def objects(self) -> tuple[str, ...]:
@@ -183,25 +166,6 @@ class ExportFiles(Job[Written], frozen=True):
     @property
     def whole(self) -> bool:
         return True
-
-
-class Unread(Result, frozen=True):
-    names: list[str]
-
-
-class FindUnread(Job[Unread], frozen=True):
-    """The inputs that no node reads, for an export whose record does not list them."""
-
-    KIND, RESULT = "unread", Unread
-
-    export: str
-
-    def key_parts(self) -> tuple[Any, ...]:
-        return (self.export,)
-
-    @property
-    def objects(self) -> tuple[str, ...]:
-        return (self.export,)
 
 
 class Joined(Result, frozen=True):

@@ -7,6 +7,7 @@ cover the converter, so a new converter that emits the same bytes reruns nothing
 from typing import Any, Literal
 
 import msgspec
+from msgspec import structs
 
 from opdiff.jobs.builds import target_key
 from opdiff.jobs.infer_paddle import Differences, PaddleRun
@@ -40,18 +41,7 @@ class OnnxRun(msgspec.Struct, frozen=True):
     any_rank: bool = False
 
     def key_parts(self) -> Json:
-        later = {"floored": self.floored, "any_rank": self.any_rank}
-        return {
-            "export": self.export,
-            "feeds": self.feeds,
-            "expect": self.expect,
-            "runtime": target_key(self.target),
-            "loose": self.loose,
-            "carve": self.carve,
-            "whole": self.whole,
-            "bound": self.bound,
-            "trips": self.count_trips,
-        } | {name: True for name, given in later.items() if given}
+        return structs.asdict(self) | {"target": target_key(self.target)}
 
 
 class OnnxJob(Job[R], frozen=True):
@@ -62,7 +52,7 @@ class OnnxJob(Job[R], frozen=True):
     onnx: OnnxRun
 
     def key_parts(self) -> tuple[Any, ...]:
-        return self.onnx.key_parts(), None, self.own_key_parts()
+        return self.onnx.key_parts(), self.own_key_parts()
 
     def own_key_parts(self) -> Json:
         return {}
@@ -108,7 +98,7 @@ class _ReplayJob(OnnxJob[R], frozen=True):
 class Measured(Result, frozen=True):
     """``private`` is stored apart: each output's worst elements, or its map of differences.
 
-    Only the outputs of a whole export have ``meanings`` and maps, and none from release 0.1.0.
+    Only the outputs of a whole export have ``meanings`` and maps.
     """
 
     differences: dict[str, Difference]
@@ -133,7 +123,7 @@ class Measure(OnnxJob[Measured], frozen=True):
     For ``one_of_many`` runs of a whole export, the child keeps it loaded.
     """
 
-    KIND, RESULT = "trials.run", Measured
+    KIND, RESULT = "measure", Measured
 
     detail: bool = False
     one_of_many: bool = False
@@ -145,7 +135,7 @@ class Measure(OnnxJob[Measured], frozen=True):
 class Tap(OnnxJob[Differences], frozen=True):
     """Measure every expected value of a whole model, holding ``budget`` bytes at a time."""
 
-    KIND, RESULT = "trials.taps", Differences
+    KIND, RESULT = "tap", Differences
 
     sizes: dict[str, int]
     budget: int
@@ -162,7 +152,7 @@ class Refereed(Result, frozen=True):
 class Referee(_ReplayJob[Refereed], frozen=True):
     """Measure both sides against the same ops run in float64."""
 
-    KIND, RESULT = "replay.referee", Refereed
+    KIND, RESULT = "referee", Refereed
 
 
 class Override(msgspec.Struct, frozen=True):
@@ -174,8 +164,7 @@ class Override(msgspec.Struct, frozen=True):
     outputs: dict[str, int]
 
     def key_parts(self) -> Json:
-        ports = {"inputs": self.inputs, "outputs": self.outputs}
-        return {"op": self.op, "trial": self.onnx.key_parts(), **ports}
+        return structs.asdict(self) | {"onnx": self.onnx.key_parts()}
 
 
 class Alter(_ReplayJob[Differences], frozen=True):
@@ -185,7 +174,7 @@ class Alter(_ReplayJob[Differences], frozen=True):
     ``onnx_operands`` give them the values of ONNX's outputs.
     """
 
-    KIND, RESULT = "replay.altered", Differences
+    KIND, RESULT = "alter", Differences
 
     against_onnx: bool
     overrides: tuple[Override, ...] = ()
@@ -218,7 +207,7 @@ class Variation(Result, frozen=True):
 
 
 class Repeat(_ReplayJob[Variation], frozen=True):
-    KIND, RESULT = "replay.repeat", Variation
+    KIND, RESULT = "repeat", Variation
 
     times: int
 
@@ -236,7 +225,7 @@ class Align(OnnxJob[Aligned], frozen=True):
     ``hints`` maps ONNX names to leaves; those of the run's inputs and outputs are binding.
     """
 
-    KIND, RESULT = "align.align", Aligned
+    KIND, RESULT = "align", Aligned
 
     program: str
     known: dict[int, Ref]

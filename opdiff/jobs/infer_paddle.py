@@ -8,7 +8,6 @@ from opdiff.jobs.builds import build
 from opdiff.jobs.job import Job, LocalJob, R, Result
 from opdiff.jobs.load import Weight
 from opdiff.judge.measure import Difference, overflows_float16
-from opdiff.program.model import Json
 from opdiff.program.trace import Ref, RefRow, Stop, TraceRecord
 from opdiff.store.keys import key
 from opdiff.store.store import Store
@@ -34,14 +33,6 @@ class Differences(Result, frozen=True):
     differences: dict[str, Difference]
 
 
-def value_salt(dequantises: bool = False) -> str:
-    """What the key of every value that Paddle computes covers, beside its op and operands.
-
-    For a model that dequantises, release 0.1.0 stored wrong values under the plain salt.
-    """
-    return key(build("paddle"), *["dequantises"] * dequantises)
-
-
 class _RunSample(Job[R], frozen=True):
     """Run a stored program on one sample. ``inputs`` gives each input's key."""
 
@@ -49,11 +40,10 @@ class _RunSample(Job[R], frozen=True):
     weights_file: str | None
     weights: dict[str, Weight]
     inputs: dict[str, str]
-    salt: str
 
     def key_parts(self) -> tuple[Any, ...]:
         weights = {name: weight.key for name, weight in self.weights.items()}
-        return self.program, weights, self.inputs, self.salt
+        return self.program, weights, self.inputs, build("paddle")
 
     @property
     def values(self) -> tuple[str, ...]:
@@ -68,29 +58,23 @@ class RecordTrace(_RunSample[TraceRecord], frozen=True):
     """Run one sample, and store every op's operands and results.
 
     ``stop`` names an op that killed an earlier attempt; the run ends before it, and is not stored.
-    ``blank_inputs`` says that some input holds nothing but zeros, or is not finite.
     Without ``reuse``, values that the store holds are computed anyway.
     ``forced`` are blocks, by op and branch, to run once on the side where they are not taken.
+    ``computed_by`` is part of the key of every value that the run computes.
     """
 
     KIND, RESULT = "trace", TraceRecord
 
     iterations: int
     stop: Stop | None = None
-    blank_inputs: bool = False
     reuse: bool = True
     forced: tuple[tuple[int, int], ...] = ()
+    computed_by: str = msgspec.field(
+        default_factory=lambda: key(RecordTrace.REVISION, build("paddle"))
+    )
 
     def key_parts(self) -> tuple[Any, ...]:
-        stop = self.stop and {"op": self.stop.op, "message": self.stop.message, "incapable": True}
-        parts = *super().key_parts(), self.iterations, stop
-        return (*parts, self.forced) if self.forced else parts
-
-    def is_outdated(self, record: Json) -> bool:
-        """Release 0.1.0 noted no blank values, and may have stopped for lack of memory."""
-        if "failure" in record or "blank" in record:
-            return super().is_outdated(record)
-        return self.blank_inputs or record["stopped"] is not None
+        return *super().key_parts(), self.iterations, msgspec.to_builtins(self.stop), self.forced
 
     @property
     def area(self) -> Literal["records"] | None:

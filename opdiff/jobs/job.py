@@ -18,7 +18,7 @@ Counted = Literal["export", "probe"]
 
 
 class Result(msgspec.Struct, frozen=True, omit_defaults=True):
-    """What a job gives. Stores keep it under its fields' names, so those never change."""
+    """What a job gives. Stores keep it under its fields' names."""
 
 
 class Job(msgspec.Struct, Generic[R], frozen=True, kw_only=True, eq=False, dict=True):
@@ -27,9 +27,13 @@ class Job(msgspec.Struct, Generic[R], frozen=True, kw_only=True, eq=False, dict=
     ``ops`` are the ops that it is about. ``patience`` caps the time of an experiment that decides
     no verdict; having given up on it is a result like any other. A ``repetition`` is never stored,
     and a ``fresh`` one gets a new child. None of these is part of the content.
+
+    Raise a kind's ``REVISION`` when the same job could give another result, or when the fields of
+    its result change. Its older records are then never looked up.
     """
 
     KIND: ClassVar[str]
+    REVISION: ClassVar[int] = 1
     RESULT: ClassVar[type]
     AREA: ClassVar[Literal["records", "private"] | None] = "records"
     COUNTED_AS: ClassVar[Counted | None] = None
@@ -40,15 +44,12 @@ class Job(msgspec.Struct, Generic[R], frozen=True, kw_only=True, eq=False, dict=
     fresh: bool = False
 
     def key_parts(self) -> tuple[Any, ...]:
-        """All that the result depends on. Users' stores are keyed by KIND and these.
-
-        So neither may change, and a new field stays out while it is at its default.
-        """
+        """All that the result depends on."""
         raise NotImplementedError
 
     @functools.cached_property
     def key(self) -> str:
-        name = key(self.KIND, *self.key_parts())
+        name = key(self.KIND, self.REVISION, *self.key_parts())
         return name if self.repetition is None else f"{name}.{self.repetition}"
 
     @property
@@ -90,16 +91,6 @@ class Job(msgspec.Struct, Generic[R], frozen=True, kw_only=True, eq=False, dict=
     def with_output(self, record: Json, output: str) -> Json:
         """Add to a new record whatever only the libraries' printed output tells."""
         return record
-
-    def is_outdated(self, record: Json) -> bool:
-        """Whether a record of an earlier release must be made again.
-
-        Release 0.1.0, whose failures have no ``logged``, stored failures of the machine too. Only
-        a missing converter cannot have been one.
-        """
-        if "failure" not in record or "logged" in record["failure"]:
-            return False
-        return self.interpret(Failure(**record["failure"])).kind != "unsupported"
 
     def interpret(self, failure: Failure) -> Failure:
         """Give a failure the kind that it has for this sort of job."""

@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from opdiff.jobs.export import FILLERS, FindUnread, Unread
+from opdiff.jobs.export import FILLERS
 from opdiff.jobs.infer_onnx import Alter
 from opdiff.jobs.infer_paddle import Differences
 from opdiff.probe.prober import Prober, all_pass
 from opdiff.probe.probes import Probe
-from opdiff.probe.trial import Outcome, Trial
-from opdiff.program.cut import Port
+from opdiff.probe.trial import Outcome
 from opdiff.program.narrow import has_doubles
 
 _UNINITIALISED = "paddle2onnx builds it from uninitialised memory, so any export may be wrong."
@@ -63,21 +62,14 @@ def _uninitialised(first: Sequence[Outcome], again: Sequence[Outcome]) -> Outcom
     return None
 
 
-def _unread(prober: Prober, trial: Trial) -> list[Port]:
-    names = trial.export.unread
-    if names is None and len(trial.inputs) > 1:
-        found = prober.engine.one(FindUnread(trial.export.objects[0]), "reading exports")
-        names = found.names if isinstance(found, Unread) else []
-    return [port for port in trial.inputs if port.name in (names or ()) and port.item is None]
-
-
 def _ignored_operand(prober: Prober, outcome: Outcome) -> Outcome | None:
     """Paddle's result depends on an operand if some other value of it gives another result."""
     trial, graph, recording = outcome.trial, prober.graph, prober.recording
     if trial is None or trial.loose or trial.op is None:
         return None
-    for port in _unread(prober, trial):
-        if graph.is_static_size(port.leaf):
+    for port in trial.inputs:
+        unread = port.name in trial.export.unread and port.item is None
+        if not unread or graph.is_static_size(port.leaf):
             continue
         runs = recording.onnx_run(trial), recording.paddle_run(trial)
         jobs = [

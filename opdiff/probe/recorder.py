@@ -5,14 +5,12 @@ import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-import numpy as np
 from msgspec import structs
 
 from opdiff.engine.engine import Engine
 from opdiff.errors import MachineError, OpdiffError
 from opdiff.jobs.failure import Failure
-from opdiff.jobs.infer_paddle import RecordTrace, value_salt
-from opdiff.judge.measure import is_blank, is_float
+from opdiff.jobs.infer_paddle import RecordTrace
 from opdiff.limits import MAX_CONVERTED_WEIGHT_BYTES
 from opdiff.options import Options
 from opdiff.probe import refusals
@@ -22,9 +20,7 @@ from opdiff.probe.refusals import Refusal
 from opdiff.program import generate
 from opdiff.program.images.steps import Preparation
 from opdiff.program.inputs import Sample
-from opdiff.program.model import DEQUANTIZE
 from opdiff.program.trace import Stop, Trace, TraceRecord
-from opdiff.program.weights import Array
 from opdiff.store.keys import array_key
 
 
@@ -108,14 +104,6 @@ def add_sample(
     return replace(recording, samples=samples, traces=traces, doubts=doubts)
 
 
-def _may_leave_idle(array: Array) -> bool:
-    return is_float(array) and (is_blank(array) or not np.isfinite(array).all())
-
-
-def salt_for(model: Model) -> str:
-    return value_salt(any(op.name == DEQUANTIZE for op in model.graph.ops))
-
-
 def supply_inputs(engine: Engine, sample: Sample) -> dict[str, str]:
     """Each input's key. Its array is stored when a job needs it."""
     keys = {name: array_key(array) for name, array in sample.arrays.items()}
@@ -127,8 +115,7 @@ def supply_inputs(engine: Engine, sample: Sample) -> dict[str, str]:
 def _job(engine: Engine, model: Model, sample: Sample, iterations: int) -> RecordTrace:
     keys = supply_inputs(engine, sample)
     return RecordTrace(
-        model.program, model.weights_file, model.weights, keys, salt_for(model), iterations,
-        blank_inputs=any(map(_may_leave_idle, sample.arrays.values())), reuse=not engine.redo,
+        model.program, model.weights_file, model.weights, keys, iterations, reuse=not engine.redo,
         fresh=sample.doubtful,  # Paddle may write out of bounds on it, and spoil its process.
     )  # fmt: skip
 

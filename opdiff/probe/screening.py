@@ -18,7 +18,7 @@ from opdiff.judge.meaning import Meaning
 from opdiff.judge.measure import Difference
 from opdiff.probe.model import Model
 from opdiff.probe.prober import Prober
-from opdiff.probe.recorder import add_sample, salt_for, supply_inputs
+from opdiff.probe.recorder import add_sample, supply_inputs
 from opdiff.probe.recording import Answer, Recording
 from opdiff.probe.refusals import Refusal
 from opdiff.probe.trial import Outcome
@@ -95,7 +95,7 @@ def run_paddle(
         chunk, jobs = [(read, read()) for read in readers[start : start + _CHUNK]], []
         for _, sample in chunk:
             keys = supply_inputs(engine, sample)
-            job = RunModel(model.program, model.weights_file, model.weights, keys, salt_for(model))
+            job = RunModel(model.program, model.weights_file, model.weights, keys)
             jobs.append(job)
         results = engine.run(jobs, "running Paddle on every sample")
         for (read, sample), job, result in zip(chunk, jobs, results, strict=True):

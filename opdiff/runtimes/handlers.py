@@ -19,7 +19,6 @@ _PAIRS: list[tuple[type[Job[Any]], Callable[[Workspace, Any], Any]]] = [
     export.ExportModel.performed_by(converter.export_model),
     export.ExportFiles.performed_by(converter.export_files),
     export.JoinWeights.performed_by(converter.join_weights),
-    export.FindUnread.performed_by(converter.find_unread),
     infer_paddle.RecordTrace.performed_by(record.trace),
     infer_paddle.RunModel.performed_by(whole.run_model),
     infer_paddle.InferShapes.performed_by(record.symbolic_shapes),

@@ -9,9 +9,6 @@ from blake3 import blake3
 if TYPE_CHECKING:
     from opdiff.program.weights import Array
 
-# Raise this whenever the same job could give another result, so that old records are not reused.
-METHOD = 1
-
 DIGEST_BYTES = 20
 _CHUNK = 2**22
 
@@ -32,8 +29,11 @@ def digest_file(path: Path) -> str:
 
 
 def key(*parts: Any) -> str:
-    """The key of JSON-like parts. Tuples and lists are alike, and so are orders of a dict."""
-    return digest(json.dumps([METHOD, *parts], sort_keys=True, separators=(",", ":")).encode())
+    """The key of JSON-like parts. Tuples and lists are alike, and so are orders of a dict.
+
+    Stores keep their history under such keys, so the encoding never changes.
+    """
+    return digest(json.dumps([1, *parts], sort_keys=True, separators=(",", ":")).encode())
 
 
 def array_key(array: "Array") -> str:

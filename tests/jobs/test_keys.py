@@ -1,34 +1,36 @@
 """Stores and remotes are keyed by these. A key that changes makes every user redo that work."""
 
 import os
+import shutil
 
-from opdiff.jobs import builds, export, infer_onnx, infer_paddle, load, repair
+import pytest
+
+from opdiff.jobs import builds, export, infer_onnx, infer_paddle, load, own_build, repair
 from opdiff.jobs.job import Job
 from opdiff.program.trace import Ref
 from opdiff.targets import CPU
 
 RELEASED = {
-    "load": "a381a30ecca81eb521bd928f96110d5b1f3e3377",
-    "translate": "be13f90fecd165dd9bfb1fde6a0830e38eda4f26",
-    "import": "19bc24fce71cf8667ab1842384e8d87e14d8f235",
-    "index": "8978b2b2d3b97c386c042055b9da5fa62da5ffc1",
-    "export": "5d4b33be4eb61d6b7c738259e6996388afb4186d",
-    "export model": "60dbd3bfa15f11c688ee42a60bc5cde6b2cb7891",
-    "trace": "720c26ca62a3120a421efcbbe722f035cb5ac486",
-    "symbolic": "d9572f5b5358c759c434263bfca9c5b32188b8fc",
-    "native": "3565b723861d87082b8a7f13f152130d46c9aaf2",
-    "trials.run": "5dc7b46fb937e35b071343ce8cc9cb794e12ed98",
-    "trials.taps": "c47a4b4b273f9f0b384924076baf47d46be82521",
-    "replay.referee": "6a80d80c4558fdb0d0475770a64994004bd475f6",
-    "replay.altered": "9e34d8727a41accfae285fa96a7dccce98907416",
-    "replay.repeat": "cbce2ee78c9555ace961851804442d96a6547ce2",
-    "align.align": "943d26acd73eccbc60b9336ba3b36625c14f282e",
-    "gpu": "51462ab2809ecb4ee6548a3e3d6571a94e8d69ac",
-    "export files": "4510bbc46ce7ec4fc2c5fd4dca238df57ad9ed59",
-    "unread": "d0d3dae5fb5553b9dd6db2c622988a2792867572",
-    "overflows": "dad9cc8f479a2352ef2ce74661ab248f69165905",
-    "join": "4465caddb8e17792abd76adcd7a19003fa96459a",
-    "outputs": "08f85665ed3b0f6e02fedbecce74dca91ca76da2",
+    "load": "b70f6931a55da8e6b863e002c7c1f847ba0fda24",
+    "translate": "de19ae7a5771b7a01986df1fa28c47d606db94a3",
+    "import": "4b9aefffe17b59a8f51617e561deed59b5e5523f",
+    "index": "7596263ce672ffe339984e47d25ad617e39df409",
+    "export": "6c557dec5cf7eaad800fe8bbb2aef4eb39a254de",
+    "export model": "54947bb18227da1607a4d97ac7e7045ad0c84cfe",
+    "trace": "55deb22272bd9036472c679449f70e59de27041b",
+    "symbolic": "eb8927eb2c872f46b6cfc0a8d72fd23f7b543f1a",
+    "native": "88186265d5d34134f765953eac442a92033d195b",
+    "measure": "a53054db19fc1ee59fa9f959a6664de77923526c",
+    "tap": "edd784189f01448852e445fca18cde5c1eead4cd",
+    "referee": "fcd1784d7e1cfffc35a4e8a59ad4d6915b5c072e",
+    "alter": "e5b75b96a749b71b413c0d8cf0067a20951c44ee",
+    "repeat": "d771f8e7440755492f8a9127ee7c35042a66aaf2",
+    "align": "bd329fe45a2500a0e27559bc5aa936b97bd948d3",
+    "gpu": "e36ee8c2f7b6c4a69345a72e1acc60224af3692c",
+    "export files": "a98f2141ad313e2c35ebca53478ddc3cbae56154",
+    "overflows": "e43b2f2d8ab14c65f7d18a4633a67e6ed034a71f",
+    "join": "d0c382d6370ad884fb42e9380453123f6397b43d",
+    "outputs": "13f25c6939b90ec7a8639c6f80069502b78c2625",
 }
 
 
@@ -41,7 +43,7 @@ def examples(file):
     paddle = infer_paddle.PaddleRun("p", (1,), {1: ref}, {"y0": (2, None)})
     override = infer_onnx.Override(1, onnx, {"x0": 1}, {"y0": 2})
     recipe = export.Recipe(17, "polygraphy", False, ("pd_op.pad",))
-    weights, salt = {"w": load.Weight("k", None)}, infer_paddle.value_salt()
+    weights = {"w": load.Weight("k", None)}
     return [
         load.Load(file, file, file),
         load.Translate(path, path),
@@ -49,7 +51,7 @@ def examples(file):
         load.Index("p", None),
         export.ExportCut("text", ("w",), recipe, ops=(1,)),
         export.ExportModel("p", path, "d", recipe),
-        infer_paddle.RecordTrace("p", path, weights, {"x": "a"}, salt, 100),
+        infer_paddle.RecordTrace("p", path, weights, {"x": "a"}, 100),
         infer_paddle.InferShapes("p"),
         infer_paddle.RunNatively(paddle, {"y0": "b"}),
         infer_onnx.Measure(onnx),
@@ -62,10 +64,9 @@ def examples(file):
         infer_onnx.Align(onnx, "p", {1: ref}, {"x": 1}, 1e-4),
         infer_onnx.FindGpu(),
         export.ExportFiles("a/__model__", None, "d"),
-        export.FindUnread("e"),
         infer_paddle.FindOverflows(("a",)),
         export.JoinWeights(("e", "w")),
-        infer_paddle.RunModel("p", path, weights, {"x": "a"}, salt),
+        infer_paddle.RunModel("p", path, weights, {"x": "a"}),
     ]
 
 
@@ -82,3 +83,28 @@ def test_every_kind_of_job_has_the_key_that_it_was_released_with(tmp_path, monke
     os.utime(file, ns=(1, 1))
     assert {job.KIND: job.key for job in examples(file)} == RELEASED
     assert stored_kinds() <= RELEASED.keys()
+
+
+def test_a_revision_changes_the_keys_of_its_own_kind_alone(tmp_path, monkeypatch):
+    (file := tmp_path / "file").write_bytes(b"content")
+    for kind in map(type, examples(file)):
+        before = {type(job): job.key for job in examples(file)}
+        monkeypatch.setattr(kind, "REVISION", kind.REVISION + 1)
+        assert [type(job) for job in examples(file) if job.key != before[type(job)]] == [kind]
+
+
+def test_a_revision_of_the_trace_changes_the_keys_of_its_values(monkeypatch):
+    before = infer_paddle.RecordTrace("p", None, {}, {}, 1).computed_by
+    monkeypatch.setattr(infer_paddle.RecordTrace, "REVISION", 99)
+    assert infer_paddle.RecordTrace("p", None, {}, {}, 1).computed_by != before
+
+
+@pytest.mark.parametrize("edited", ["onnx_writer/lowerings/activations.py", "targets.py"])
+def test_an_edit_of_opdiff_changes_the_key_of_what_it_writes(edited, tmp_path, monkeypatch):
+    root = shutil.copytree(own_build._ROOT, tmp_path / "opdiff")
+    monkeypatch.setattr(own_build, "_ROOT", root)
+    monkeypatch.setattr(repair, "own_build", own_build.own_build.__wrapped__)
+    before = repair.Fold({}, 17).key
+    assert repair.Fold({}, 17).key == before
+    (root / edited).write_text((root / edited).read_text() + "# edited")
+    assert repair.Fold({}, 17).key != before

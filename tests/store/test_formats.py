@@ -6,7 +6,6 @@ import shutil
 import pytest
 from helpers import ROOT, read_json
 
-from opdiff.engine import records
 from opdiff.errors import OpdiffError
 from opdiff.jobs import builds
 from opdiff.report.changes import diff_runs
@@ -62,29 +61,20 @@ def released_work(folder, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("place", ["store", "remote"])
 @pytest.mark.parametrize("folder", RELEASED, ids=lambda folder: folder.name)
-def test_released_work_is_not_done_again(check, released_work, place, monkeypatch):
-    """Later rules may ask for more. Failures are doubted, as the machine may have caused them."""
-    old, found, recall = Store(released_work / "store"), set(), records.recall
-    released = {key for key in old.entries("records") if "failure" not in old.get("records", key)}
-
-    def noting(store, job):
-        if record := recall(store, job):
-            found.add(job.key)
-        return record
-
-    monkeypatch.setattr(records, "recall", noting)
+def test_a_check_goes_on_beside_released_work(check, released_work, place):
+    """Its records are of kinds and revisions that are no longer looked up, and they are kept."""
+    old = Store(released_work / "store")
+    released = {key: old.get("records", key) for key in old.entries("records")}
     models, store, remote = released_work / "models", released_work / "store", None
     if place == "remote":
         store = released_work / "empty"
         settings = resolve_remote("remote", {}, released_work, store)
         remote = Remote(Store.open(store), settings, weights=True, values=False)
         remote.connect()
-    runs = [(model, None) for model in sorted(models.glob("*/"))]
-    for model, onnx in [*runs, (models / "two_faults", models / "two_faults.onnx")]:
-        report = check(model, store=store, remote=remote, onnx=onnx)
-        assert report.culprits
-    # The one exception is a culprit's share of outputs that agree, which is no longer asked for.
-    assert len(released - found) == 1
+    report = check(models / "two_faults", store=store, remote=remote)
+    assert len(report.culprits) == 2
+    assert [r.reason.startswith("first check of this model") for r in report.reruns] == [True]
+    assert {key: old.get("records", key) for key in released} == released
 
 
 def test_a_newer_report_is_refused(tmp_path):

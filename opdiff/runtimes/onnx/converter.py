@@ -16,11 +16,9 @@ from opdiff.jobs.export import (
     ExportCut,
     ExportFiles,
     ExportModel,
-    FindUnread,
     Joined,
     JoinWeights,
     Recipe,
-    Unread,
     Written,
 )
 from opdiff.jobs.failure import FailedError
@@ -133,11 +131,6 @@ def _convert(
 def export_files(workspace: Workspace, job: ExportFiles) -> Written:
     weights = Path(job.weights) if job.weights else None
     return Written(len(_convert(workspace, Path(job.program), weights, Recipe(_ANY_OPSET))[0]))
-
-
-def find_unread(workspace: Workspace, job: FindUnread) -> Unread:
-    model = onnx.load_from_string(workspace.store.get_object(job.export))
-    return Unread(graphs.unread_inputs(model.graph))
 
 
 def _to_float16(workspace: Workspace, content: bytes) -> bytes:

@@ -77,11 +77,12 @@ class Interpreter:
         workspace: Workspace,
         graph: Graph,
         *,
-        salt: str = "",
+        computed_by: str = "",
         exact: bool = False,
         edits: Mapping[int, Json] | None = None,
     ) -> None:
-        self.workspace, self.graph, self.salt, self.exact = workspace, graph, salt, exact
+        self.workspace, self.graph, self.exact = workspace, graph, exact
+        self.computed_by = computed_by
         self.kernels = Kernels(workspace, graph, edits or {})
         self.values: Values = {}
         self.iteration: tuple[int, ...] = ()
@@ -134,8 +135,8 @@ class Interpreter:
         graph = self.graph
         if op.id not in self._signatures:
             types = [str(graph.types[value]) for value in (*op.operands, *op.results)]
-            parts = self.salt, graph.program.header["version"], op.name, op.attributes, types
-            self._signatures[op.id] = key(*parts)
+            parts = graph.program.header["version"], op.name, op.attributes, types
+            self._signatures[op.id] = key(self.computed_by, *parts)
         operands = [self.values[graph.home(leaf)].key for leaf in graph.flat(op.operands)]
         # Two draws of a random op differ although their operands do not.
         draw = [op.occurrence, self.iteration] if op.id in self.random else None

@@ -35,7 +35,7 @@ def is_sampled(execution: int, first: int) -> bool:
 
 class _Recorder(Interpreter):
     def __init__(self, workspace: Workspace, graph: Graph, job: RecordTrace) -> None:
-        super().__init__(workspace, graph, salt=job.salt)
+        super().__init__(workspace, graph, computed_by=job.computed_by)
         self.job = job
         self.steps: list[StepRow] = []
         self.refs: list[RefRow] = []
