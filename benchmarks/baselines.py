@@ -1,8 +1,11 @@
 """What people do without opdiff: python baselines.py floor|dump|exports MODEL_DIR SCRATCH."""
 
+import os
 import sys
 import time
 from pathlib import Path
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import numpy as np
 import onnxruntime

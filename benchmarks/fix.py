@@ -4,6 +4,7 @@ Each folder holds inference.json, inference.pdiparams and inputs.npz.
 """
 
 import json
+import os
 import re
 import shutil
 import statistics
@@ -12,6 +13,8 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import numpy as np
 import onnxruntime

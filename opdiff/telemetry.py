@@ -1,4 +1,4 @@
-"""Turn off the telemetry of Prefect and DVC. Call this before either is imported."""
+"""Turn off the telemetry of Prefect, DVC and ONNX Runtime. Call this before they are imported."""
 
 import os
 
@@ -7,6 +7,7 @@ OFF = {
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
     "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
     "DVC_NO_ANALYTICS": "1",
+    "ORT_DISABLE_TELEMETRY": "1",
 }
 
 

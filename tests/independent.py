@@ -5,8 +5,11 @@ Prints a line for each file that differs.
 """
 
 import contextlib
+import os
 import sys
 from pathlib import Path
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import numpy as np
 import onnx

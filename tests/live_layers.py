@@ -1,7 +1,10 @@
 """Check and mend live Layers: python live_layers.py DIR. It fails on the first surprise."""
 
+import os
 import sys
 from pathlib import Path
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import numpy as np
 import onnxruntime

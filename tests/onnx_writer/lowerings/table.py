@@ -5,10 +5,13 @@ ONNX Runtime against Paddle, at two sizes of the dynamic axes. TEXT picks cases 
 --part takes a seeded third of them.
 """
 
+import os
 import random
 import sys
 import tempfile
 from pathlib import Path
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import numpy as np
 import onnx
