@@ -6,18 +6,16 @@ from dataclasses import dataclass, replace
 from typing import Concatenate, ParamSpec, TypeVar
 
 from opdiff.jobs.failure import NO_EVIDENCE
-from opdiff.judge.measure import NEGLIGIBLE, Difference
-from opdiff.limits import MAX_ARRAY_ELEMENTS
+from opdiff.judge.measure import Difference
 from opdiff.probe.prober import Prober
-from opdiff.probe.probes import Probe
+from opdiff.probe.probes import NO_CASES, Probe
 from opdiff.probe.recording import Recording
-from opdiff.probe.trial import Flaw, Outcome, Trial
+from opdiff.probe.trial import Flaw, Outcome, Trial, largest_error, worst_of
 from opdiff.program.graph import Graph
 from opdiff.report.schema import CulpritKind, FindingStatus, Notice, WarningKind
 
 P = ParamSpec("P")
 T = TypeVar("T")
-_NEGLIGIBLE = f"Only elements below {NEGLIGIBLE:.0e} differ."
 
 
 @dataclass(frozen=True)
@@ -57,16 +55,11 @@ class Finding:
         return self.outcome.flaw if self.outcome else None
 
     def converter_warnings(self, op_name: str) -> list[str]:
-        warnings = self.trial.export.warnings if self.trial else []
-        return [text for name, text in warnings if name.rstrip("_") == op_name.rstrip("_")]
+        return self.trial.converter_warnings(op_name) if self.trial else []
 
     @property
     def only_values_differ(self) -> bool:
         return self.kind == "mismatch" and not self.misshapen
-
-
-def _severity(outcome: Outcome) -> int:
-    return 3 if outcome.bad else 2 if outcome.status == "unknown" else int(outcome.excusable)
 
 
 def kind_of(outcome: Outcome) -> CulpritKind:
@@ -84,17 +77,9 @@ def kind_of(outcome: Outcome) -> CulpritKind:
 def summarise(recording: Recording, op: int, outcomes: Sequence[Outcome]) -> Finding:
     """One finding from all of an op's steps. The first of the worst outcomes speaks for it."""
     if not outcomes:
-        note = f"It reads a tensor array of over {MAX_ARRAY_ELEMENTS:,} elements."
-        return Finding(op, "unchecked", note=note)
-    outcome = max(outcomes, key=_severity)
-    errors = [
-        difference.error
-        for o in outcomes
-        for name, difference in o.differences.items()
-        if o.trial and name not in o.trial.loose
-        if difference.issue != "shape" or difference.cosmetic
-    ]
-    passed = Finding(op, "passed", outcome, max(errors, default=None), note=outcome.note)
+        return Finding(op, "unchecked", note=NO_CASES)
+    outcome = worst_of(outcomes)
+    passed = Finding(op, "passed", outcome, largest_error(outcomes), note=outcome.note)
     if outcome.flaw:
         passed = replace(passed, note="")
     if outcome.bad:
@@ -102,8 +87,7 @@ def summarise(recording: Recording, op: int, outcomes: Sequence[Outcome]) -> Fin
     if outcome.status == "unknown":
         return replace(passed, status="unchecked", note=outcome.problem)
     if outcome.status == "cosmetic" or outcome.status == "approximation":
-        message = _NEGLIGIBLE if outcome.negligible else outcome.problem
-        return replace(passed, status="warning", excuse=outcome.status, message=message)
+        return replace(passed, status="warning", excuse=outcome.status, message=outcome.problem)
     if not recording.steps(op):
         return replace(passed, status="not_executed")
     if outcome.trial and outcome.trial.loose:

@@ -141,6 +141,31 @@ class RunNatively(Job[Differences], frozen=True):
         return True
 
 
+class Computed(Result, frozen=True):
+    """The key, dtype and shape of each result."""
+
+    results: dict[str, tuple[str, str, tuple[int, ...]]]
+
+
+class RunOps(Job[Computed], frozen=True):
+    """Run ops on stored operands, and store their results."""
+
+    KIND, RESULT = "run ops", Computed
+
+    paddle: PaddleRun
+
+    def key_parts(self) -> tuple[Any, ...]:
+        return msgspec.to_builtins(self.paddle), build("paddle")
+
+    @property
+    def values(self) -> tuple[str, ...]:
+        return self.paddle.values
+
+    @property
+    def objects(self) -> tuple[str, ...]:
+        return (self.paddle.program,)
+
+
 class Overflows(Result, frozen=True):
     values: list[str]
 

@@ -14,6 +14,7 @@ from opdiff.jobs.job import Job
 from opdiff.judge import rules
 from opdiff.options import Options
 from opdiff.probe import probes
+from opdiff.probe.cases import OpCase
 from opdiff.probe.probes import Probe
 from opdiff.probe.recorder import trace_sample
 from opdiff.probe.recording import Recording
@@ -21,7 +22,6 @@ from opdiff.probe.referees import Referees
 from opdiff.probe.trial import Outcome, Trial
 from opdiff.program.cut import Cut
 from opdiff.program.graph import Graph
-from opdiff.program.trace import Step
 from opdiff.targets import Target
 
 
@@ -67,23 +67,24 @@ class Prober:
         return dict(zip(ops, self.try_probes([Probe(op) for op in ops]), strict=True))
 
     def try_probes(self, wanted: Sequence[Probe]) -> list[list[Outcome]]:
-        """For each probe, an outcome for each of its steps."""
-        exported = self._export(wanted)
+        """For each probe, an outcome for each of its recorded steps."""
+        return self.try_cases(
+            [(probe, probes.recorded_cases(self.recording, probe, self.index)) for probe in wanted]
+        )
+
+    def try_cases(self, wanted: Sequence[tuple[Probe, Sequence[OpCase]]]) -> list[list[Outcome]]:
+        """For each probe, an outcome for each of the cases beside it."""
+        exports = self._export(wanted)
         trials = [
-            probes.trial_for(
-                self.recording, probe, step, alone, export, probe.target or self.target
-            )
-            for probe, steps in zip(wanted, exported, strict=True)
-            for step, alone, export in steps
+            probes.trial_for(self.graph, probe, case, export, probe.target or self.target)
+            for (probe, cases), own in zip(wanted, exports, strict=True)
+            for case, export in zip(cases, own, strict=True)
             if isinstance(export, Export)
         ]
         outcomes = iter(self.assess(trials, "running probes"))
         return [
-            [
-                next(outcomes) if isinstance(e, Export) else Outcome.of_failure(e)
-                for _, _, e in steps
-            ]
-            for steps in exported
+            [next(outcomes) if isinstance(e, Export) else Outcome.of_failure(e) for e in own]
+            for own in exports
         ]
 
     def export_job(
@@ -107,29 +108,21 @@ class Prober:
         return replace(self, recording=replace(self.recording, traces=traces))
 
     def _export(
-        self, wanted: Sequence[Probe]
-    ) -> list[list[tuple[Step | None, Cut, Export | Failure]]]:
-        cuts = [
-            [
-                (step, probes.cut_for(self.recording, probe, step, self.index))
-                for step in probes.steps_for(self.recording, probe)
-            ]
-            for probe in wanted
-        ]
+        self, wanted: Sequence[tuple[Probe, Sequence[OpCase]]]
+    ) -> list[list[Export | Failure]]:
+        """The export of each case's cut. Most cases of one probe share theirs."""
         jobs: dict[tuple[int, str], Job[Export]] = {}
-        for number, (probe, steps) in enumerate(zip(wanted, cuts, strict=True)):
+        for number, (probe, cases) in enumerate(wanted):
             recipe = probe.recipe or self.recipe
             recipe = replace(recipe, paired=True) if probe.paired else recipe
-            for _, alone in steps:
-                if (number, alone.text) not in jobs:
-                    job = self.export_job(alone, (probe.op,), recipe)
-                    jobs[number, alone.text] = probe.job(alone, job) if probe.job else job
+            for case in (case for case in cases if (number, case.cut.text) not in jobs):
+                weights = (case.operands.get(port.name) for port in case.cut.weights)
+                keys = tuple(ref.key for ref in weights if ref)
+                job = ExportCut(case.cut.text, keys, recipe, ops=(probe.op,))
+                jobs[number, case.cut.text] = probe.job(case.cut, job) if probe.job else job
         results = self.engine.run(list(jobs.values()), "exporting probes")
         exports = dict(zip(jobs, results, strict=True))
-        return [
-            [(step, alone, exports[number, alone.text]) for step, alone in steps]
-            for number, steps in enumerate(cuts)
-        ]
+        return [[exports[k, case.cut.text] for case in own] for k, (_, own) in enumerate(wanted)]
 
 
 def all_pass(result: Differences | Failure, tolerance: float) -> bool:

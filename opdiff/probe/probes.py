@@ -1,4 +1,4 @@
-"""Probes: an op cut out alone, and tried on Paddle's operands at each recorded step."""
+"""Probes: an op cut out alone, exported, and tried on op cases."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,6 +8,7 @@ from opdiff.jobs.export import Export, ExportCut, Recipe
 from opdiff.jobs.job import Job
 from opdiff.judge.shapes import contradicted
 from opdiff.limits import MAX_ARRAY_ELEMENTS, MAX_ARRAY_LENGTHS
+from opdiff.probe.cases import OpCase
 from opdiff.probe.recording import Recording
 from opdiff.probe.trial import Trial
 from opdiff.program.cut import Cut, Facts, cut
@@ -15,6 +16,9 @@ from opdiff.program.graph import Graph
 from opdiff.program.model import Type
 from opdiff.program.trace import ARRAY, Ref, Step
 from opdiff.targets import Target
+
+# The one reason for which a probe may have no case, and so no outcome.
+NO_CASES = f"It reads a tensor array of over {MAX_ARRAY_ELEMENTS:,} elements."
 
 
 @dataclass(frozen=True)
@@ -104,7 +108,7 @@ def cut_for(
     return cut(graph, ops, graph.used(graph.ops[probe.op]), bake=probe.bake, facts=facts)
 
 
-def steps_for(recording: Recording, probe: Probe) -> Sequence[Step | None]:
+def _steps_for(recording: Recording, probe: Probe) -> Sequence[Step | None]:
     """The steps to try, or one None for an op that never ran."""
     steps, lengths = [], set[tuple[int, ...]]()
     for step in [probe.only] if probe.only else recording.steps(probe.op):
@@ -117,30 +121,38 @@ def steps_for(recording: Recording, probe: Probe) -> Sequence[Step | None]:
     return steps if recording.steps(probe.op) else [None]
 
 
-def trial_for(
-    recording: Recording,
-    probe: Probe,
-    step: Step | None,
-    alone: Cut,
-    export: Export,
-    target: Target,
-) -> Trial:
-    """The trial of one step. An op that never ran is only loaded."""
-    trial = Trial(probe.op, probe.ops, 0, (), export, (), (), {}, {}, target, cut=alone)
-    if step is None:
+def recorded_cases(recording: Recording, probe: Probe, index: Mapping[int, Cut]) -> list[OpCase]:
+    """A case for each of the probe's steps."""
+    cases = []
+    for step in _steps_for(recording, probe):
+        alone = cut_for(recording, probe, step, index)
+        weights = ((name, recording.first_value(leaf)) for name, leaf, _ in alone.weights)
+        operands, results = {name: ref for name, ref in weights if ref}, {}
+        if step:
+            known = recording.sources(probe.ops, step.sample, step.iteration)
+            first = recording.traces[step.sample].first
+            for name, leaf, item in alone.inputs:
+                operands[name] = (known.get(recording.graph.home(leaf)) or first[leaf]).pick(item)
+            results = {name: step.writes[leaf].pick(item) for name, leaf, item in alone.outputs}
+        cases.append(OpCase(alone, operands, results, step))
+    return cases
+
+
+def trial_for(graph: Graph, probe: Probe, case: OpCase, export: Export, target: Target) -> Trial:
+    """The trial of one case. An op that never ran is only loaded."""
+    trial = Trial(probe.op, probe.ops, 0, (), export, (), (), {}, {}, target, case=case)
+    if case.origin is None:
         return trial
-    known = recording.sources(probe.ops, step.sample, step.iteration)
-    first = recording.traces[step.sample].first
-    feeds = {
-        name: (known.get(recording.graph.home(leaf)) or first[leaf]).pick(item)
-        for name, leaf, item in alone.inputs
-    }
-    expect = {name: step.writes[leaf].pick(item) for name, leaf, item in alone.outputs}
-    ranks = {
-        len(feeds[p.name].shape) - len(recording.graph.types[p.leaf].shape) for p in alone.inputs
-    }
-    return replace(
-        trial, sample=step.sample, iteration=step.iteration, inputs=alone.inputs,
-        outputs=alone.outputs, feeds=feeds, expect=expect, trips=step.trips,
-        loose=tuple(expect) if step.random else (), any_rank=probe.any_rank and any(ranks),
+    inputs = case.cut.inputs
+    feeds = {port.name: case.operands[port.name] for port in inputs}
+    reranked = any(len(feeds[p.name].shape) != len(graph.types[p.leaf].shape) for p in inputs)
+    trial = replace(
+        trial, inputs=inputs, outputs=case.cut.outputs, feeds=feeds, expect=case.results,
+        any_rank=probe.any_rank and reranked,
     )  # fmt: skip
+    if not isinstance(step := case.origin, Step):
+        return trial
+    loose = tuple(case.results) if step.random else ()
+    return replace(
+        trial, sample=step.sample, iteration=step.iteration, trips=step.trips, loose=loose
+    )

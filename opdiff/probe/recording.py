@@ -113,6 +113,8 @@ class Recording:
         )
 
     def paddle_run(self, trial: Trial) -> PaddleRun:
+        if trial.case and isinstance(trial.case.origin, PaddleRun):
+            return trial.case.origin
         return self.replay(trial.ops, trial.outputs, trial.sample, trial.iteration)
 
     def onnx_run(self, trial: Trial) -> OnnxRun:

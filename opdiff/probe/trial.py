@@ -1,5 +1,6 @@
 """A trial, and how it turned out."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -7,7 +8,8 @@ from opdiff.jobs.export import Export
 from opdiff.jobs.failure import NO_EVIDENCE, Failure
 from opdiff.judge import rules
 from opdiff.judge.meaning import Meaning, sentence
-from opdiff.judge.measure import Difference
+from opdiff.judge.measure import NEGLIGIBLE, Difference
+from opdiff.probe.cases import OpCase
 from opdiff.program.cut import Cut, Port
 from opdiff.program.trace import Ref
 from opdiff.targets import Target
@@ -18,7 +20,7 @@ class Trial:
     """One run of an export, or of part of one, that should compute what these ops did in Paddle.
 
     ``op`` is the op whose tolerance applies, or None for a whole model or a tap. ``trips`` is
-    Paddle's count for a loop.
+    Paddle's count for a loop. The trial of a probe has a ``case``.
     """
 
     op: int | None
@@ -34,13 +36,21 @@ class Trial:
     carve: bool = False
     loose: tuple[str, ...] = ()
     trips: int | None = None
-    cut: Cut | None = None
+    case: OpCase | None = None
     floored: bool = False
     any_rank: bool = False
 
     @property
+    def cut(self) -> Cut | None:
+        return self.case.cut if self.case else None
+
+    @property
     def about(self) -> tuple[int, ...]:
         return () if self.op is None else (self.op,)
+
+    def converter_warnings(self, op_name: str) -> list[str]:
+        warnings = self.export.warnings
+        return [text for name, text in warnings if name.rstrip("_") == op_name.rstrip("_")]
 
 
 Flaw = Literal["uninitialised_memory", "ignored_operand"]
@@ -109,6 +119,8 @@ class Outcome:
         """One sentence on what went wrong."""
         if self.flaw or self.failure:
             return self.failure.message if self.failure and not self.flaw else self.note
+        if self.negligible:
+            return f"Only elements below {NEGLIGIBLE:.0e} differ."
         parts, trial = [], self.trial
         if trial and any(port.item == 0 and port.name in self.beyond for port in trial.outputs):
             parts.append("the tensor array ends up with another length than in Paddle")
@@ -120,3 +132,20 @@ class Outcome:
             parts.append(f"the loop makes {trial.trips} trips in Paddle, {self.trips} in ONNX")
         text = "; ".join(parts)
         return f"{text[:1].upper()}{text[1:]}." if text else ""
+
+
+def worst_of(outcomes: Sequence[Outcome]) -> Outcome:
+    """The first of the worst outcomes, which speaks for them all."""
+    return max(outcomes, key=lambda o: (o.bad, o.status == "unknown", o.excusable))
+
+
+def largest_error(outcomes: Sequence[Outcome]) -> float | None:
+    """None where no values were compared."""
+    errors = (
+        difference.error
+        for outcome in outcomes
+        for name, difference in outcome.differences.items()
+        if outcome.trial and name not in outcome.trial.loose
+        if difference.issue != "shape" or difference.cosmetic
+    )
+    return max(errors, default=None)

@@ -1,22 +1,44 @@
 """Cut a culprit of an earlier check out of its model, with the operands that it failed on."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from opdiff.diagnose.explain.changes import probe_of
 from opdiff.diagnose.findings import Finding
+from opdiff.diagnose.stages import find_target
 from opdiff.engine.engine import Engine
 from opdiff.errors import LostError, OpdiffError
+from opdiff.jobs.export import Recipe
 from opdiff.options import Options
+from opdiff.probe.cases import OpCase, store_operands
 from opdiff.probe.model import Model, load_model
-from opdiff.probe.probes import cut_for
+from opdiff.probe.prober import Prober
+from opdiff.probe.probes import Probe, recorded_cases
 from opdiff.probe.recorder import record
 from opdiff.program import generate, synthetic
 from opdiff.program.given import read_given
 from opdiff.program.inputs import Sample
+from opdiff.program.trace import Ref
+from opdiff.program.weights import Array
 from opdiff.report.schema import Culprit, Report
-from opdiff.repro.candidate import Candidate
 from opdiff.store.keys import array_key
 from opdiff.store.store import Store
+
+
+@dataclass(frozen=True)
+class Isolated:
+    """A culprit's probe, and its real case. ``sizes`` are the operands that describe shapes."""
+
+    prober: Prober
+    probe: Probe
+    case: OpCase
+    sizes: dict[str, Array]
+
+
+def arrays_of(engine: Engine, operands: Mapping[str, Ref]) -> dict[str, Array]:
+    engine.provide("values", [ref.key for ref in operands.values()])
+    return {name: engine.store.get_value(ref.key)[0] for name, ref in operands.items()}
 
 
 def _sample(store: Store, model: Model, report: Report, number: int, cwd: Path) -> Sample:
@@ -43,9 +65,9 @@ def _sample(store: Store, model: Model, report: Report, number: int, cwd: Path) 
 
 
 def isolate(
-    engine: Engine, report: Report, culprit: Culprit, path: Path, cwd: Path
-) -> tuple[Candidate, set[str]]:
-    """The culprit with its real operands, and the names of those that only describe shapes."""
+    engine: Engine, report: Report, culprit: Culprit, path: Path, cwd: Path, options: Options
+) -> Isolated:
+    """``options`` are those under which the culprit is to be tried."""
     checked, iteration = Options(**report.options), tuple(culprit.iteration)
     engine.timeout = checked.timeout
     model = load_model(engine, path)
@@ -59,21 +81,21 @@ def isolate(
         baked=culprit.constants_baked,
     )  # fmt: skip
     probe, trace = probe_of(recording, finding), recording.traces[0]
-    step = trace.step(probe.op, iteration)
-    alone = cut_for(recording, probe, step)
-    known = recording.sources(probe.ops, 0, iteration) if step else {}
-    arrays, shapes_only = {}, set()
-    for name, leaf, item in (*alone.inputs, *alone.weights):
-        if ref := known.get(graph.home(leaf)) or trace.first.get(leaf):
-            engine.provide("values", [ref.pick(item).key])
-            arrays[name] = engine.store.get_value(ref.pick(item).key)[0]
-        else:
-            declared = graph.types[leaf]
-            shape = tuple(n if n >= 0 else 2 for n in declared.shape)
-            arrays[name] = synthetic.draw(1, declared.dtype, shape, 0)
-        if graph.definer.get(leaf) in graph.from_shapes:
-            shapes_only.add(name)
-    inputs, weights = (
-        {port.name: arrays[port.name] for port in ports} for ports in (alone.inputs, alone.weights)
-    )
-    return Candidate(alone.text, inputs, weights), shapes_only
+    probe = replace(probe, only=trace.step(probe.op, iteration) or probe.only)
+    (case,) = recorded_cases(recording, probe, {})
+    ports = (*case.cut.inputs, *case.cut.weights)
+    # An op that never ran has no real operands.
+    missing = {
+        name: synthetic.draw(1, t.dtype, tuple(n if n >= 0 else 2 for n in t.shape), 0)
+        for name, t in ((port.name, graph.types[port.leaf]) for port in ports)
+        if name not in case.operands
+    }
+    case = replace(case, operands=case.operands | store_operands(engine, missing))
+    sizes = {
+        p.name: case.operands[p.name]
+        for p in ports
+        if graph.definer.get(p.leaf) in graph.from_shapes
+    }
+    recipe = Recipe(options.opset, options.optimize, options.fp16)
+    prober = Prober(engine, recording, {}, recipe, find_target(engine, options), options)
+    return Isolated(prober, probe, case, arrays_of(engine, sizes))

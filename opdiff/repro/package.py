@@ -6,29 +6,32 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
+
+from opdiff.diagnose.request import Request
+from opdiff.diagnose.stages import diagnose
+from opdiff.diagnose.work import report_of
 from opdiff.engine.engine import Engine
 from opdiff.engine.host import Host
 from opdiff.errors import OpdiffError
 from opdiff.jobs.export import Export, Recipe
 from opdiff.judge.rules import tolerance_for
 from opdiff.options import Options
+from opdiff.probe.cases import OpCase
 from opdiff.probe.exports import export_model, save_exports
 from opdiff.probe.model import load_model
-from opdiff.program import synthetic
+from opdiff.program.weights import write_weights
 from opdiff.report import bug_report
 from opdiff.report.documents import read_report
 from opdiff.report.files import RUN_FILE, write_files, writing_to
-from opdiff.repro.candidate import Candidate, synthesise
-from opdiff.repro.isolate import isolate
-from opdiff.repro.shrink import Bench
+from opdiff.report.schema import Culprit
+from opdiff.repro.isolate import arrays_of, isolate
+from opdiff.repro.shrink import PATIENCE_S, synthetic_cases
 from opdiff.store.store import Store
 
 _CARRIED_OVER = {"optimize", "fp16", "provider", "tf32", "tolerance", "op_tolerances"}
-# A synthetic operand may keep a loop from ending.
-_TIMEOUT_S = 10
 
 
 def _places(out_dir: Path) -> dict[str, Path]:
@@ -41,25 +44,29 @@ def _places(out_dir: Path) -> dict[str, Path]:
         ) from None
 
 
-def _candidates(
-    bench: Bench, real: Candidate, kept: set[str], real_data: bool
-) -> Iterator[Candidate]:
-    if real_data:
-        yield real
-        return
-    for style in range(synthetic.STYLES):
-        if bench.fails(candidate := synthesise(real, style, kept)):
-            yield bench.shrink(candidate, style, kept)
-            yield candidate
+def _save(engine: Engine, case: OpCase, folder: Path) -> None:
+    arrays = arrays_of(engine, case.operands)
+    with writing_to(folder):
+        (folder / "model.json").write_text(case.cut.text)
+        if case.cut.weights:
+            write_weights(folder / "model.pdiparams", [arrays[p.name] for p in case.cut.weights])
+        inputs = {port.name: arrays[port.name] for port in case.cut.inputs}
+        np.savez(folder / "inputs.npz", allow_pickle=False, **inputs)
 
 
-def _package(bench: Bench, candidate: Candidate, folder: Path, real_data: bool) -> bool:
-    """Write the reproducer, and say whether its own script finds the fault."""
-    report = bench.fails(candidate, remedies=True)
-    if report is None or (twin := bench.twin(report)) is None:
+def _package(
+    engine: Engine, options: Options, culprit: Culprit, folder: Path, real_data: bool
+) -> bool:
+    """Check the saved model, and complete the folder. Says whether its script finds the fault."""
+    request = Request(folder / "model.json", options, [dict(np.load(folder / "inputs.npz"))])
+    try:
+        report = engine.retrying(lambda: report_of(diagnose(engine, request)))
+    except OpdiffError:
         return False
-    candidate.save(folder)
-    options = bench.options
+    twin = next((c for c in report.culprits if (c.op, c.kind) == (culprit.op, culprit.kind)), None)
+    # The script sees outputs only, so the fault must show there.
+    if twin is None or (report.verdict == "mismatch" and all(o.agrees for o in report.outputs)):
+        return False
     settings = {
         "opset": report.export.opset, "optimize": options.optimize, "fp16": options.fp16,
         "provider": options.provider, "tf32": options.tf32, "timeout": 120,
@@ -75,11 +82,10 @@ def _package(bench: Bench, candidate: Candidate, folder: Path, real_data: bool) 
     # Python too exits with 1 for an exception, but then prints to stderr.
     if done.returncode != 1 or not done.stdout:
         return False
-    with Engine(bench.store, bench.host) as engine:
-        recipe = Recipe(options.opset, options.optimize, options.fp16)
-        export = export_model(engine, load_model(engine, folder / "model.json"), recipe)
-        if isinstance(export, Export):
-            save_exports(engine, {"model": export}, folder)
+    recipe = Recipe(options.opset, options.optimize, options.fp16)
+    export = export_model(engine, load_model(engine, folder / "model.json"), recipe)
+    if isinstance(export, Export):
+        save_exports(engine, {"model": export}, folder)
     write_files(folder, {"README.md": bug_report.bug_report(report, twin, real_data, done.stdout)})
     return True
 
@@ -103,20 +109,30 @@ def write_repro(
     checked = Options(**report.options)
     options = Options(
         **checked.model_dump(include=_CARRIED_OVER),
-        opset=min(max(report.export.opset, 7), 23), timeout=min(checked.timeout, _TIMEOUT_S),
+        opset=min(max(report.export.opset, 7), 23), timeout=min(checked.timeout, PATIENCE_S),
     )  # fmt: skip
-    with Host() as host, tempfile.TemporaryDirectory(prefix="opdiff-repro-") as scratch:
-        with Engine(Store.open(store or places["store"]), host) as engine:
-            engine.restart()
-            real, kept = isolate(engine, report, culprit, places["model"], places["cwd"])
-        bench = Bench(host, Path(scratch), options, culprit)
-        for number, candidate in enumerate(_candidates(bench, real, kept, real_data)):
-            if _package(bench, candidate, folder := Path(scratch, str(number)), real_data):
-                with writing_to(out):
-                    shutil.copytree(folder, out, dirs_exist_ok=True)
-                data = "YOUR REAL operands and weights" if real_data else "synthetic data only"
-                return f"Wrote {out}, with {data}. Its repro.py fails while the fault exists."
-        if not real_data and bench.fails(real):
+    with (
+        Host() as host,
+        tempfile.TemporaryDirectory(prefix="opdiff-repro-") as scratch,
+        Engine(Store.open(store or places["store"]), host) as engine,
+    ):
+        engine.restart()
+        isolated = isolate(engine, report, culprit, places["model"], places["cwd"], options)
+        engine.timeout = options.timeout
+
+        def packaged(case: OpCase) -> Path | None:
+            _save(engine, case, folder := Path(tempfile.mkdtemp(dir=scratch), "model"))
+            # A check leaves history behind, so it gets a store that is thrown away.
+            with Engine(Store.open(Path(scratch, "store")), host) as apart:
+                return folder if _package(apart, options, culprit, folder, real_data) else None
+
+        cases = [isolated.case] if real_data else synthetic_cases(isolated)
+        if folder := next(filter(None, map(packaged, cases)), None):
+            with writing_to(out):
+                shutil.copytree(folder, out, dirs_exist_ok=True)
+            data = "YOUR REAL operands and weights" if real_data else "synthetic data only"
+            return f"Wrote {out}, with {data}. Its repro.py fails while the fault exists."
+        if not real_data and packaged(isolated.case):
             raise OpdiffError(
                 f"Only your real data makes op {op_id} fail; no synthetic data did. "
                 "Add --real-data to put its operands and weights in the reproducer."

@@ -1,120 +1,96 @@
-"""Make a reproducer as small as it can be while it still shows the fault."""
+"""Find synthetic operands on which a culprit still fails, and make them as small as they can be."""
 
+from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 
-from opdiff.diagnose.request import Request
-from opdiff.diagnose.stages import diagnose
-from opdiff.diagnose.work import report_of
-from opdiff.engine.engine import Engine
-from opdiff.engine.host import Host
-from opdiff.errors import OpdiffError
-from opdiff.options import Options
-from opdiff.probe.model import load_model
-from opdiff.probe.recorder import record
+from opdiff.diagnose.findings import kind_of
+from opdiff.probe.cases import OpCase, store_operands, synthetic_case
 from opdiff.program import synthetic
-from opdiff.program.cut import Facts, cut
-from opdiff.program.graph import parse_graph
-from opdiff.program.inputs import Sample
+from opdiff.program.cut import Cut, Facts, cut
 from opdiff.program.model import Type
-from opdiff.report.schema import Culprit, Report
-from opdiff.repro.candidate import Candidate, synthesise
-from opdiff.store.store import Store
+from opdiff.program.weights import Array
+from opdiff.report.schema import CulpritKind
+from opdiff.repro.isolate import Isolated
 
 _SHRINK_ATTEMPTS = 40
+# A synthetic operand may keep a loop from ending.
+PATIENCE_S = 10
 
 
-class Bench:
-    """Checks candidates, with opdiff's own referees, in a store that is thrown away."""
+def _fault(culprit: Isolated, case: OpCase) -> CulpritKind | None:
+    ((outcome,),) = culprit.prober.try_cases([(culprit.probe, [case])])
+    return kind_of(outcome) if outcome.bad else None
 
-    def __init__(self, host: Host, scratch: Path, options: Options, culprit: Culprit) -> None:
-        self.host, self.folder, self.culprit = host, scratch / "model", culprit
-        self.store, self.options = Store.open(scratch / "store"), options
 
-    def fails(self, candidate: Candidate, remedies: bool = False) -> Report | None:
-        """The candidate's report, if it shows the same fault."""
-        candidate.save(self.folder)
-        options = self.options.model_copy(update={"remedies": remedies})
-        request = Request(self.folder / "model.json", options, [candidate.inputs])
-        try:
-            with Engine(self.store, self.host) as engine:
-                report = engine.retrying(lambda: report_of(diagnose(engine, request)))
-        except OpdiffError:
-            return None
-        # The script sees outputs only, so the fault must show there.
-        visible = report.verdict != "mismatch" or not all(
-            output.agrees for output in report.outputs
-        )
-        return report if visible and self.twin(report) else None
+def _drawn(culprit: Isolated, case: OpCase, style: int, sizes: dict[int, int]) -> dict[str, Array]:
+    """Operands like those of the case, with each of these sizes replaced."""
+    return culprit.sizes | {
+        name: synthetic.draw(style, ref.dtype, tuple(sizes.get(n, n) for n in ref.shape), number)
+        for number, (name, ref) in enumerate(sorted(case.operands.items()))
+        if name not in culprit.sizes
+    }
 
-    def twin(self, report: Report) -> Culprit | None:
-        return next(
-            (c for c in report.culprits if (c.op, c.kind) == (self.culprit.op, self.culprit.kind)),
-            None,
-        )
 
-    def resized(
-        self, candidate: Candidate, sizes: dict[int, int], style: int, kept: set[str]
-    ) -> Candidate | None:
-        """The candidate with other sizes. Paddle is run to learn the new types of its results."""
-        graph = parse_graph(candidate.text)
+def _resized(culprit: Isolated, case: OpCase, style: int, sizes: dict[int, int]) -> OpCase | None:
+    """The case at other sizes. Paddle is run first, to learn the new types of all results."""
+    engine, graph, probe = culprit.prober.engine, culprit.prober.graph, culprit.probe
+    ops, arrays = [graph.ops[k] for k in probe.ops], _drawn(culprit, case, style, sizes)
+    types: dict[int, Type] = {}
 
-        def shrink(shape: tuple[int, ...]) -> tuple[int, ...]:
-            return tuple(sizes.get(size, size) for size in shape)
-
-        shapes = {name: shrink(array.shape) for name, array in candidate.arrays.items()}
-        fresh = synthesise(candidate, style, kept, shapes)
-        ops = [op for op in graph.program.body.ops if graph.is_computation(op)]
-        outputs = [leaf for fetch in graph.program.outputs for leaf in graph.reads[fetch.id]]
-
-        def rebuilt(types: dict[int, Type]) -> Candidate:
-            return replace(
-                fresh, text=cut(graph, ops, outputs, bake="weights", facts=Facts(types)).text
+    def declare(leaf: int, shape: tuple[int, ...]) -> None:
+        declared = graph.types[leaf]
+        if len(declared.shape) == len(shape):
+            shape = tuple(
+                -1 if n < 0 else new for n, new in zip(declared.shape, shape, strict=True)
             )
+        types[leaf] = replace(declared, shape=shape)
 
-        types = {
-            leaf: replace(declared, shape=shrink(declared.shape))
-            for leaf, declared in graph.types.items()
-            if declared.kind == "tensor" and leaf in graph.definer
-            if not graph.is_literal(graph.ops[graph.definer[leaf]])
-        }
-        rebuilt(types).save(self.folder)
-        try:
-            with Engine(self.store, self.host) as engine:
-                engine.timeout = self.options.timeout
-                model = load_model(engine, self.folder / "model.json")
-                (trace,) = record(engine, model, [Sample("", fresh.inputs)], self.options).traces
-        except OpdiffError:
-            return None
-        ran = [op for op in model.graph.program.body.ops if model.graph.is_computation(op)]
-        for op, twin in zip(ops, ran, strict=True):
-            for leaf, new in zip(graph.writes[op.id], model.graph.writes[twin.id], strict=True):
-                ref, declared = trace.first.get(new), types.get(leaf)
-                if ref and declared and len(ref.shape) == len(declared.shape):
-                    shape = (
-                        -1 if n < 0 else size
-                        for n, size in zip(declared.shape, ref.shape, strict=True)
-                    )
-                    types[leaf] = replace(declared, shape=tuple(shape))
-        return rebuilt(types)
+    def fetching(leaves: list[int]) -> Cut:
+        return cut(graph, ops, leaves, bake=probe.bake, facts=Facts(types))
 
-    def shrink(self, candidate: Candidate, style: int, kept: set[str]) -> Candidate:
-        """Sizes stay as they are where they are also given by values, or inside a block."""
-        graph = parse_graph(candidate.text)
-        if (
-            kept
-            or any(op.blocks for op in graph.ops)
-            or any(t.kind == "array" for t in graph.types.values())
-        ):
-            return candidate
-        tried: list[dict[int, int]] = []
-        while len(tried) < _SHRINK_ATTEMPTS:
-            shapes = [array.shape for array in candidate.arrays.values()]
-            sizes = next((s for s in synthetic.shrinkings(shapes) if s not in tried), None)
-            if sizes is None:
-                break
-            tried.append(sizes)
-            smaller = self.resized(candidate, sizes, style, kept)
-            if smaller and self.fails(smaller):
-                candidate = smaller
-        return candidate
+    for name, leaf, _ in (*case.cut.inputs, *case.cut.weights):
+        declare(leaf, arrays[name].shape)
+    all_results = fetching([leaf for op in ops for leaf in graph.used(op)])
+    if not isinstance(ran := synthetic_case(engine, all_results, arrays, PATIENCE_S), OpCase):
+        return None
+    for name, leaf, _ in all_results.outputs:
+        declare(leaf, ran.results[name].shape)
+    found = synthetic_case(engine, fetching(graph.used(graph.ops[probe.op])), arrays, PATIENCE_S)
+    return found if isinstance(found, OpCase) else None
+
+
+def _shrunk(culprit: Isolated, case: OpCase, style: int, fault: CulpritKind) -> OpCase:
+    """Sizes stay as they are where they are also given by values, or inside a block."""
+    graph, ports = culprit.prober.graph, (*case.cut.inputs, *case.cut.outputs)
+    nested = any(graph.ops[op].blocks for op in culprit.probe.ops)
+    if culprit.sizes or nested or any(port.item is not None for port in ports):
+        return case
+    tried: list[dict[int, int]] = []
+    while len(tried) < _SHRINK_ATTEMPTS:
+        shapes = [ref.shape for ref in case.operands.values()]
+        if not (sizes := next((s for s in synthetic.shrinkings(shapes) if s not in tried), None)):
+            break
+        tried.append(sizes)
+        smaller = _resized(culprit, case, style, sizes)
+        if smaller and _fault(culprit, smaller) == fault:
+            case = smaller
+    return case
+
+
+def synthetic_cases(culprit: Isolated) -> Iterator[OpCase]:
+    """The cases that fail as the real one does: of each style, a small one, then the full size.
+
+    Where the real case passes its probe, the fault needs more than that to show, so all are given.
+    """
+    engine, real = culprit.prober.engine, culprit.case
+    fault = _fault(culprit, real)
+    for style in range(synthetic.STYLES):
+        arrays = _drawn(culprit, real, style, {})
+        case = synthetic_case(engine, real.cut, arrays, PATIENCE_S)
+        if not isinstance(case, OpCase):
+            # An export can fail without being run.
+            case = OpCase(real.cut, store_operands(engine, arrays), {}, None)
+        if fault is None:
+            yield case
+        elif _fault(culprit, case) == fault:
+            yield from dict.fromkeys([_shrunk(culprit, case, style, fault), case])

@@ -8,7 +8,7 @@ import numpy as np
 
 from opdiff.jobs.failure import FailedError
 from opdiff.jobs.infer_onnx import Alter, Referee, Refereed, Repeat, Variation
-from opdiff.jobs.infer_paddle import Differences, PaddleRun, RunNatively
+from opdiff.jobs.infer_paddle import Computed, Differences, PaddleRun, RunNatively, RunOps
 from opdiff.jobs.messages import paddle_message
 from opdiff.judge.measure import Ruling, is_float, magnitude, measure
 from opdiff.program.cut import cut
@@ -20,6 +20,7 @@ from opdiff.runtimes.onnx import runs
 from opdiff.runtimes.paddle.interpreter import Interpreter, KeyedValue, Values
 from opdiff.runtimes.paddle.kernels import Executor, PaddleError
 from opdiff.runtimes.workspace import Workspace
+from opdiff.store.keys import array_key
 
 _JITTERS = 6
 _JITTER_BYTES = 2**24
@@ -52,6 +53,14 @@ def _play(
         return {name: values[leaf].pick(item) for name, (leaf, item) in run.outputs.items()}
     except (PaddleError, IndexError) as error:
         raise FailedError("paddle", str(error)) from None
+
+
+def run_ops(workspace: Workspace, job: RunOps) -> Computed:
+    results = _play(Interpreter(workspace, workspace.graph(job.paddle.program)), job.paddle)
+    rows = {name: (array_key(a), a.dtype.name, a.shape) for name, a in results.items()}
+    for name, (key, _, _) in rows.items():
+        workspace.store.put_value(key, results[name])
+    return Computed(rows)
 
 
 def _error(exact: Array, got: Any, floored: bool = False) -> float | None:
