@@ -1,8 +1,13 @@
 """The errors that opdiff raises on purpose."""
 
+from opdiff.urls import without_credentials
+
 
 class OpdiffError(Exception):
     """Bad usage, input or environment. The message names the cause and the next step."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(without_credentials(message))
 
 
 class StoreError(OpdiffError):

@@ -21,6 +21,7 @@ from opdiff.program.locate import locate
 from opdiff.report.schema import Report
 from opdiff.store import fetch, unpack
 from opdiff.store.store import Store
+from opdiff.urls import without_credentials
 
 
 def localised(store: Path, model: object, inputs: Any, onnx: object = None) -> dict[str, Any]:
@@ -34,7 +35,7 @@ def localised(store: Path, model: object, inputs: Any, onnx: object = None) -> d
         if not (fetch.is_url(text) or text.lower().endswith(unpack.SUFFIXES)):
             return Path(text)
         path = fetch.localise(Store.open(store), text, lambda said: print(said, file=sys.stderr))
-        origins[str(path)] = fetch.public(text)
+        origins[str(path)] = without_credentials(text)
         return path
 
     if not isinstance(model, str | PathLike):

@@ -2,13 +2,13 @@
 
 import difflib
 import re
-import reprlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from opdiff.errors import OpdiffError
+from opdiff.urls import without_credentials
 
 M = TypeVar("M", bound=BaseModel)
 OPSETS = range(7, 24)
@@ -148,7 +148,7 @@ def describe(error: ValidationError, keys_at: Callable[[Any], Iterable[str]]) ->
         else:
             text = item["msg"].removeprefix("Value error, ")
             if item["type"] not in ("missing", "value_error"):
-                text += f" (got {reprlib.repr(item['input'])})"
+                text += f" (got {without_credentials(repr(item['input'])):.60})"
         lines.append(f"{key}: {text}" if key else text)
     return "\n".join(lines)
 

@@ -4,9 +4,7 @@ Each model has one entry in the store, which holds its last report and the key o
 """
 
 import contextlib
-import mmap
 import os
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -18,6 +16,7 @@ from opdiff.errors import OpdiffError
 from opdiff.jobs.builds import builds, target_key
 from opdiff.jobs.export import Recipe
 from opdiff.jobs.own_build import own_build
+from opdiff.program.external_data import external_files
 from opdiff.program.folders import files_in
 from opdiff.program.images.toolkits import config_in
 from opdiff.program.locate import locate
@@ -31,24 +30,16 @@ from opdiff.targets import Target
 
 # The folders of the output in which a printed command expects a program.
 SIDE_FOLDERS = ("remedy", "translated")
-# In protobuf: the key of a tensor's external file, then the tag and length of its value.
-_LOCATION = re.compile(rb"\x0a\x08location\x12([\x80-\xff]?[\x00-\x7f])")
 
 
 def _files_at(path: Path) -> list[Path]:
     return list(filter(Path.is_file, files_in(path))) if path.is_dir() else [path]
 
 
-def _length(varint: bytes) -> int:
-    return sum((byte & 0x7F) << 7 * k for k, byte in enumerate(varint))
-
-
 def _with_external_data(onnx: Path) -> Iterator[Path]:
-    """The file, and those that it names as external data. It is not parsed for that."""
+    """The file, and those that it names as external data."""
     yield onnx
-    with onnx.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        names = {content[m.end() : m.end() + _length(m[1])] for m in _LOCATION.finditer(content)}
-    beside = (onnx.parent / os.fsdecode(name) for name in sorted(names))
+    beside = (onnx.parent / name for name in external_files(onnx))
     yield from (
         path
         for path in beside

@@ -20,8 +20,8 @@ from opdiff.options import Options
 from opdiff.report import changes
 from opdiff.report.schema import Report
 from opdiff.report.sweep import Fault, ModelResult
-from opdiff.store import fetch
 from opdiff.tasks.stage import SETTINGS
+from opdiff.urls import without_credentials
 from opdiff.zoo.members import Member
 from opdiff.zoo.results import result_of_check
 
@@ -98,7 +98,7 @@ def check_member(
     plain: Callable[[], Report],
 ) -> ModelResult:
     """Check a model in a subflow or, if the server is lost, plainly."""
-    arguments = member.name, fetch.public(member.path), member.options, out, known
+    arguments = member.name, without_credentials(member.path), member.options, out, known
     seen = monitor.attempt(
         lambda: result_of(
             model_flow(*arguments, Local(member), Local(watched), return_state=True), ModelResult

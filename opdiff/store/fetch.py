@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 from opdiff.errors import OpdiffError
 from opdiff.program.images import pixels, toolkits
@@ -20,6 +20,7 @@ from opdiff.store import network, unpack
 from opdiff.store.keys import digest_file, key
 from opdiff.store.network import RequestError
 from opdiff.store.store import DOWNLOADS, Store
+from opdiff.urls import without_credentials
 
 _PROGRAMS = (".json", ".pdmodel")
 _WANTED: tuple[str, ...] = (
@@ -41,20 +42,12 @@ def is_url(source: str) -> bool:
     return "://" in source
 
 
-def public(source: str) -> str:
-    """A URL without its password or signed query, for messages."""
-    if not source.startswith(("http://", "https://")):
-        return source
-    parts = urlsplit(source)
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
-
-
 def _filesystem(url: str) -> tuple[Any, str]:
     try:
         return network.open_url(url)
     except (ImportError, ValueError) as error:
         raise OpdiffError(
-            f"Cannot open {public(url)}: {error}. s3:// needs the extra opdiff[s3], and hf:// "
+            f"Cannot open {url}: {error}. s3:// needs the extra opdiff[s3], and hf:// "
             "the extra opdiff[hf]."
         ) from None
 
@@ -64,7 +57,7 @@ def glob_urls(pattern: str) -> list[str]:
     try:
         found = network.retrying(pattern, lambda: fs.glob(path))
     except RequestError as error:
-        raise OpdiffError(f"Cannot list {public(pattern)}: {error}. {error.advice}") from None
+        raise OpdiffError(f"Cannot list {pattern}: {error}. {error.advice}") from None
     return sorted(map(fs.unstrip_protocol, found))
 
 
@@ -146,7 +139,7 @@ def _list(fs: Any, path: str, name: str) -> _Listing:
 
 def _download_once(store: Store, url: str) -> Path:
     fs, path = _filesystem(url)
-    name = PurePosixPath(public(url)).name
+    name = PurePosixPath(without_credentials(url)).name
     listing = _list(fs, path, name)
     stamps = {
         local: [info.get("size"), [str(info[s]) for s in _STAMPS if s in info] or uuid.uuid4().hex]
@@ -155,12 +148,12 @@ def _download_once(store: Store, url: str) -> Path:
 
     def fill(folder: Path) -> None:
         for local, info in listing.files.items():
-            target = unpack.inside(folder, local, public(url))
+            target = unpack.inside(folder, local, without_credentials(url))
             target.parent.mkdir(parents=True, exist_ok=True)
             with network.classifying():
                 fs.get_file(info["name"], str(target))
 
-    folder = _once(store, key(public(url), stamps), fill)
+    folder = _once(store, key(without_credentials(url), stamps), fill)
     if listing.weights_denied:
         # A bucket that may not be listed answers 403 for a file that it does not have.
         program = folder / next(iter(listing.files))
@@ -180,15 +173,15 @@ def _download(store: Store, url: str, warn: Callable[[str], None] | None) -> Pat
         )
     except RequestError as error:
         if error.kind != "transient" or not (last and stored and stored.exists()):
-            raise OpdiffError(f"Cannot download {public(url)}: {error}. {error.advice}") from None
+            raise OpdiffError(f"Cannot download {url}: {error}. {error.advice}") from None
         with contextlib.suppress(OSError):
             os.utime(store.root / DOWNLOADS / PurePosixPath(last["path"]).parts[0])
         store.touch("private", slot)
         if warn:
             when = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(last["time"]))
             warn(
-                f"Could not download {public(url)}: {error}. The stored copy was used, which was "
-                f"current on {when}."
+                f"Could not download {without_credentials(url)}: {error}. The stored copy was "
+                f"used, which was current on {when}."
             )
         return stored
     relative = path.relative_to(store.root / DOWNLOADS).as_posix()
@@ -205,7 +198,7 @@ def localise(store: Store, source: str, warn: Callable[[str], None] | None = Non
     if not (path.name.lower().endswith(unpack.SUFFIXES) and path.is_file()):
         return path
     head(path, "the archive")
-    folder = _once(store, digest_file(path), lambda to: unpack.unpack(path, to, public(source)))
+    folder = _once(store, digest_file(path), lambda to: unpack.unpack(path, to, source))
     # Zoos wrap a model in a folder or two, and macOS adds files of its own.
     while not models_in(folder):
         entries = [e for e in folder.iterdir() if not e.name.startswith((".", "__MACOSX"))]

@@ -4,7 +4,6 @@ import contextlib
 import errno
 import functools
 import http
-import re
 import ssl
 import time
 from collections.abc import Callable, Iterator
@@ -12,6 +11,7 @@ from typing import Any, Literal, TypeVar
 from urllib.parse import urlsplit
 
 from opdiff.errors import OpdiffError
+from opdiff.urls import without_credentials
 
 # A download may take any time, but not this long without a byte.
 STALL_S = 60.0
@@ -85,9 +85,9 @@ def _status(error: BaseException) -> int | None:
     return status if isinstance(status, int) and status >= 400 else None
 
 
-def _describe(error: BaseException) -> str:
-    text = re.sub(r"(?<=//)[^/@\s]*@|\?[^\s'\"]+", "", " ".join(str(error).split()))
-    return text[:200].rstrip(".") or type(error).__name__
+def describe(error: BaseException) -> str:
+    text = " ".join(without_credentials(str(error)).split())
+    return text[:300].rstrip(".") or type(error).__name__
 
 
 def classify(error: BaseException) -> RequestError:
@@ -106,18 +106,18 @@ def classify(error: BaseException) -> RequestError:
         transient = status in _TRANSIENT_STATUSES or (status >= 500 and status not in (501, 505))
         return RequestError("transient" if transient else "other", answer)
     if untrusted := [link for link in chain if isinstance(link, ssl.SSLCertVerificationError)]:
-        return RequestError("other", f"its certificate is not trusted: {_describe(untrusted[-1])}")
+        return RequestError("other", f"its certificate is not trusted: {describe(untrusted[-1])}")
     for link in chain:
         names = {kind.__name__ for kind in type(link).__mro__}
         if names & _TIMEOUTS:
             return RequestError("transient", "the server stopped answering")
         if names & _DISCONNECTIONS:
-            return RequestError("transient", f"the connection failed: {_describe(link)}")
+            return RequestError("transient", f"the connection failed: {describe(link)}")
     if isinstance(chain[-1], FileNotFoundError):
         return RequestError("missing", "it is not there")
     if isinstance(chain[-1], PermissionError):
-        return RequestError("denied", f"access was denied: {_describe(chain[-1])}")
-    return RequestError("other", f"{type(chain[-1]).__name__}: {_describe(chain[-1])}")
+        return RequestError("denied", f"access was denied: {describe(chain[-1])}")
+    return RequestError("other", f"{type(chain[-1]).__name__}: {describe(chain[-1])}")
 
 
 @contextlib.contextmanager

@@ -13,9 +13,10 @@ from opdiff.store.compaction import compact
 from opdiff.store.dvc_repo import DvcRepo
 from opdiff.store.keys import is_key
 from opdiff.store.manifest import REDONE_FILE, Manifest
+from opdiff.store.network import describe
 from opdiff.store.publisher import Publisher
-from opdiff.store.remote_settings import without_password
 from opdiff.store.store import REDONE, Area, Store
+from opdiff.urls import without_credentials
 
 _READ, _PUSH, _COMPACT = "read", "push to", "compact"
 _CONSEQUENCES = {
@@ -44,7 +45,7 @@ class Remote:
 
     def __init__(self, store: Store, settings: Json, *, weights: bool, values: bool) -> None:
         self.store, self.repo = store, DvcRepo(store, settings)
-        self.url = without_password(settings["url"])
+        self.url = without_credentials(settings["url"])
         self.transfer = Transfer()
         self._catalogue = Catalogue(self.repo)
         self._publisher = Publisher(self._catalogue, weights=weights, values=values)
@@ -64,7 +65,7 @@ class Remote:
                 self._catalogue.online = False
             if doing not in self._warned:
                 self._warned.add(doing)
-                cause = " ".join(str(error).split())[:300].rstrip(".") or type(error).__name__
+                cause = describe(error)
                 self.transfer.warnings.append(
                     f"Could not {doing} the remote {self.url}: {cause}. {_CONSEQUENCES[doing]}."
                 )

@@ -1,7 +1,6 @@
 """Turn what the user gave as a remote into DVC's settings, and refuse those that cannot work."""
 
 import logging
-import re
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +8,7 @@ from opdiff import telemetry
 from opdiff.errors import OpdiffError
 from opdiff.options import suggest
 from opdiff.program.model import Json
+from opdiff.urls import without_credentials
 
 REMOTE_NAME = "opdiff"
 DEFAULT_REMOTE = "remote"
@@ -23,10 +23,6 @@ def quieten_dvc() -> None:
 
     for name in ("dvc", "dvc_data", "dvc_objects"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
-
-
-def without_password(url: str) -> str:
-    return re.sub(r"//[^/@]*@", "//", url)
 
 
 def open_filesystem(settings: Json) -> tuple[Any, str]:
@@ -94,12 +90,12 @@ def _usable(settings: Json) -> Json:
     from dvc.config_schema import REMOTE_SCHEMAS, ByUrl
     from dvc.fs import RemoteMissingDepsError
 
-    url = without_password(str(settings["url"]))
+    url = without_credentials(str(settings["url"]))
     scheme = url.partition("://")[0].lower() if "://" in url else ""
     instead = "Give a folder or a URL such as s3://bucket/folder, or `none`."
     if scheme in ("http", "https"):
         raise OpdiffError(
-            f"remote: {url.partition('?')[0]} cannot be used, as opdiff must list a remote and "
+            f"remote: {url} cannot be used, as opdiff must list a remote and "
             f"HTTP has no listing. {instead}"
         )
     if scheme not in REMOTE_SCHEMAS or scheme == "remote":

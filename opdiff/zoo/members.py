@@ -17,6 +17,7 @@ from opdiff.options import FIX_OPSET, FixOptions, Options, make_options
 from opdiff.report.sweep import MODEL_FILE, OWN_FILES, Fault
 from opdiff.store import fetch, unpack
 from opdiff.store.store import Store
+from opdiff.urls import without_credentials
 from opdiff.zoo.config import Accepted, Config, Entry
 
 _GENERIC = ("inference", "model", "__model__")
@@ -61,7 +62,7 @@ class Member:
 
     def without_secrets(self) -> "Member":
         """A URL may hold a password or a signature."""
-        return replace(self, path=fetch.public(self.path), inputs=(), onnx=None)
+        return replace(self, path=without_credentials(self.path), inputs=(), onnx=None)
 
     def is_covered_by(self, rule: Accepted) -> bool:
         return _fits((self.name, self.base_name), rule.model)
@@ -98,7 +99,7 @@ def _resolve(source: str, base: Path) -> str:
 
 
 def _stem(source: str) -> str:
-    path = PurePosixPath(fetch.public(source))
+    path = PurePosixPath(without_credentials(source))
     suffixes = (*unpack.SUFFIXES, ".json", ".pdmodel")
     stem = next(
         (path.name[: -len(s)] for s in suffixes if path.name.lower().endswith(s)), path.name
@@ -109,10 +110,11 @@ def _stem(source: str) -> str:
 def _matches(entry: Entry, base: Path) -> Iterator[tuple[str, str, str | None]]:
     """The name, the path and any problem of each model that an entry stands for."""
     source = _resolve(entry.path, base)
-    if not re.search(r"[*?\[]", fetch.public(entry.path)) or Path(source).exists():
+    shown = without_credentials(entry.path)
+    if not re.search(r"[*?\[]", shown) or Path(source).exists():
         yield entry.name or _stem(source), source, None
         return
-    problem: str | None = f"Nothing matches {entry.path}. Paths are relative to the config."
+    problem: str | None = f"Nothing matches {shown}. Paths are relative to the config."
     try:
         pattern = str(Path(entry.path).expanduser())
         found = (
@@ -131,7 +133,7 @@ def _matches(entry: Entry, base: Path) -> Iterator[tuple[str, str, str | None]]:
         problem = None if text == path else f"The name {text} is not in UTF-8. Rename it."
         yield template.replace("{name}", _stem(text)), text, problem
     if not found:
-        yield _UNSAFE.sub("_", entry.name or entry.path), source, problem
+        yield _UNSAFE.sub("_", entry.name or shown), source, problem
 
 
 def _members(config: Config, entry: Entry, base: Path, provider: str | None) -> Iterator[Member]:
