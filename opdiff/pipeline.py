@@ -13,13 +13,12 @@ from opdiff.diagnose.request import Request
 from opdiff.diagnose.stages import PLAIN_STAGES, Stages, diagnose
 from opdiff.diagnose.work import report_of
 from opdiff.engine.engine import Engine
-from opdiff.errors import OpdiffError
+from opdiff.output import deliver, require_destinations
 from opdiff.probe.exports import save_exports
-from opdiff.program.locate import locate
 from opdiff.repair import mend, outcome
 from opdiff.repair.mended import Mended
 from opdiff.report.documents import documents
-from opdiff.report.files import RUN_FILE, prepare_out, prepare_output, write_files
+from opdiff.report.files import RUN_FILE, prepare_out, write_files
 from opdiff.report.record import FORMAT
 from opdiff.report.schema import Report
 from opdiff.store.store import Store
@@ -34,8 +33,7 @@ def check_model(
     repair: RepairStage = mend.repair,
 ) -> Report:
     """Check a model. Mend it if the request has an output, and write reports if it has a folder."""
-    if request.output:
-        _require_output(request, request.output)
+    require_destinations(request)
     since = time.monotonic()
     with _logging(engine, request.out):
         report = engine.retrying(lambda: _check(engine, request, stages, repair))
@@ -62,20 +60,11 @@ def _check(engine: Engine, request: Request, stages: Stages, repair: RepairStage
     if request.output:
         mended = repair(engine, diagnosis)
         file = mended.whole and mended.whole.export
-        written = outcome.deliver(engine, file, request.output) if file else []
+        written = list(deliver(engine, file, request.output)) if file else []
         fields = outcome.fix_fields(mended, written, len(diagnosis.recording.samples))
     else:
         fields = outcome.dry_run(diagnosis)
     return report_of(diagnosis).model_copy(update=fields)
-
-
-def _require_output(request: Request, output: Path) -> None:
-    files = locate(request.model)
-    given = (path for path in request.sources if isinstance(path, str | Path))
-    read = [files.program, files.weights, *given]
-    if output.resolve() in (Path(path).resolve() for path in read if path):
-        raise OpdiffError(f"{output} is one of the files to read. Give another name to write to.")
-    prepare_output(output)
 
 
 @contextlib.contextmanager

@@ -21,6 +21,7 @@ from opdiff.program.folders import files_in
 from opdiff.program.images.toolkits import config_in
 from opdiff.program.locate import locate
 from opdiff.program.model import Json
+from opdiff.report.files import CHECK_FILES, PROGRAM_FOLDERS
 from opdiff.report.record import Run
 from opdiff.report.schema import Report
 from opdiff.store import evidence
@@ -28,12 +29,15 @@ from opdiff.store.keys import array_key, digest_file, key
 from opdiff.store.store import Store
 from opdiff.targets import Target
 
-# The folders of the output in which a printed command expects a program.
-SIDE_FOLDERS = ("remedy", "translated")
+
+def _may_be_read(path: Path) -> bool:
+    """opdiff's output may lie in a folder of inputs or weights, and is never read from there."""
+    is_output = path.name in CHECK_FILES or path.name.endswith((".onnx", ".onnx.data"))
+    return path.is_file() and not is_output
 
 
 def _files_at(path: Path) -> list[Path]:
-    return list(filter(Path.is_file, files_in(path))) if path.is_dir() else [path]
+    return list(filter(_may_be_read, files_in(path))) if path.is_dir() else [path]
 
 
 def _with_external_data(onnx: Path) -> Iterator[Path]:
@@ -47,11 +51,11 @@ def _with_external_data(onnx: Path) -> Iterator[Path]:
     )
 
 
-def _files_read(request: Request) -> Iterator[Path]:
+def files_read(request: Request) -> Iterator[Path]:
     files = locate(request.model)
     yield from filter(None, [files.program, files.weights, config_in(files.program.parent)])
     if files.legacy and files.weights is None:
-        yield from sorted(filter(Path.is_file, files.program.parent.iterdir()))
+        yield from sorted(filter(_may_be_read, files.program.parent.iterdir()))
     for source in request.sources:
         yield from _files_at(Path(source)) if isinstance(source, str | os.PathLike) else ()
     yield from _with_external_data(request.onnx) if request.onnx else ()
@@ -73,7 +77,7 @@ def keyed(request: Request, target: Target, run: Run) -> Request:
     """
     options, request = request.options, replace(request, run=run)
     try:
-        paths = list(dict.fromkeys(map(str, _files_read(request))))
+        paths = list(dict.fromkeys(map(str, files_read(request))))
         request = replace(request, stamps=evidence.stamps(paths))
         files = {path: digest_file(Path(path)) for path in paths}
         sources = list(map(_identify, request.sources))
@@ -101,7 +105,7 @@ def remember(store: Store, request: Request, report: Report, records: Iterable[s
     # A sweep hashes a model's files long before it checks them.
     if not request.key or evidence.stamps(request.files) != request.stamps:
         return
-    side = [path for f in SIDE_FOLDERS if request.out for path in (request.out / f).glob("*")]
+    side = [path for f in PROGRAM_FOLDERS if request.out for path in (request.out / f).glob("*")]
     files, records = [*map(str, side), *(report.fix.files if report.fix else ())], sorted(records)
     with contextlib.suppress(OSError):
         entry = {

@@ -146,13 +146,15 @@ def _run(
         from opdiff.launch import localised, run_check
         from opdiff.report.documents import warm_up
         from opdiff.report.fix_terminal import show_fix
-        from opdiff.report.terminal import show_report
+        from opdiff.report.terminal import say, show_report
 
         warm_up()  # The runtimes are still loading.
         places = localised(store, request["model"], request["inputs"], request.get("onnx"))
         asked = Request(options=options, **{**request, **places})
         report = run_check(asked, store, host, prefect=prefect, dask=dask, progress=progress)
     (show_fix if asked.output else show_report)(report, asked.out)
+    if asked.output and report.exit_code and asked.output.is_file():
+        say(("note: ", "yellow"), f"{asked.output} is not from this run. It was left as it was.")
     raise typer.Exit(report.exit_code)
 
 

@@ -1,4 +1,4 @@
-"""Put a repair, or the dry run of one, into the report, and hand over a proved file."""
+"""Put a repair, or the dry run of one, into the report."""
 
 import shlex
 from dataclasses import replace
@@ -8,11 +8,7 @@ from opdiff.diagnose import assemble
 from opdiff.diagnose.diagnosis import Diagnosis
 from opdiff.diagnose.effects import effects_of
 from opdiff.diagnose.request import Request
-from opdiff.engine.engine import Engine
-from opdiff.errors import OpdiffError
-from opdiff.jobs.export import Export, Recipe
-from opdiff.jobs.failure import Failure
-from opdiff.jobs.repair import RenameData
+from opdiff.jobs.export import Recipe
 from opdiff.options import FIX_OPSET, LOWEST_FIX_OPSET
 from opdiff.program.model import Json
 from opdiff.repair import describe, retype
@@ -20,7 +16,6 @@ from opdiff.repair.mend import obstacles, strict
 from opdiff.repair.mended import Mended
 from opdiff.repair.search import needing_fragments, search
 from opdiff.report import schema
-from opdiff.report.files import copy_files
 
 
 def _fix_command(request: Request) -> str:
@@ -55,21 +50,6 @@ def dry_run(diagnosis: Diagnosis) -> Json:
     ]
     repairs = [r for r in describe.repairs(diagnosis, choices) if all(r.id != s.id for s in stuck)]
     return fields | {"repairs": repairs, "unmended": stuck}
-
-
-def deliver(engine: Engine, file: Export, output: Path) -> list[Path]:
-    """Copy the file out of the store, after its external data, and give the paths written."""
-    model, *external = file.objects
-    engine.provide("objects", file.objects)
-    sources = {}
-    if external:
-        data = output.with_name(f"{output.name}.data")
-        renamed = engine.one(RenameData((model, external[0]), data.name), "naming the weights file")
-        if isinstance(renamed, Failure):
-            raise OpdiffError(f"Cannot write {output}: {renamed.message}")
-        model, sources[data] = renamed.objects[0], engine.store.object_path(external[0])
-    copy_files(sources | {output: engine.store.object_path(model)})
-    return [output, *sources]
 
 
 def fix_fields(mended: Mended, written: list[Path], given: int) -> Json:

@@ -10,13 +10,12 @@ from pathlib import Path
 from opdiff.diagnose.request import Request
 from opdiff.engine.engine import Engine
 from opdiff.errors import LostError, OpdiffError
-from opdiff.report.files import LOG
+from opdiff.report.files import LOG, PROGRAM_FOLDERS
 from opdiff.report.schema import Report
 from opdiff.report.sweep import ModelResult
 from opdiff.store import parcels
 from opdiff.store.dvc_repo import link
 from opdiff.store.store import Store
-from opdiff.unchanged import SIDE_FOLDERS
 from opdiff.zoo.orders import Delivery, Order, parts_of
 
 _LOG_CHARACTERS = 2**20
@@ -74,7 +73,7 @@ class OrderFolder:
             log = (self.out / LOG).read_text(encoding="utf-8", errors="replace")[-_LOG_CHARACTERS:]
         if (report := self._report) is None:
             return Delivery(result, log=log)
-        written = [path for folder in SIDE_FOLDERS for path in (self.out / folder).glob("*")]
+        written = [path for folder in PROGRAM_FOLDERS for path in (self.out / folder).glob("*")]
         written += map(self._here, report.fix.files if report.fix else ())
         files = {str(path.relative_to(self.out)): self.store.put_object(path) for path in written}
         records = self._engines[-1].records

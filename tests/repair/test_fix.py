@@ -196,13 +196,6 @@ def test_a_wrong_way_out_is_bad_usage(fix, hard, options, message):
         fix(hard / "pyramid", **options)
 
 
-def test_the_output_is_never_a_folder_or_a_file_that_is_read(fix, tmp_path):
-    folder = chain(tmp_path, ["dense"])
-    for output in (folder, folder / "inference.pdiparams", folder / "inputs.npz"):
-        with pytest.raises(OpdiffError, match=r"is a folder|one of the files to read"):
-            fix(folder, output)
-
-
 def test_a_fix_reuses_the_work_of_a_check_and_of_itself(fix, check, models, tmp_path):
     checked = check(models / "two_faults", store=tmp_path, remedies=True)
     assert repaired(checked) == [("roll", "opdiff's lowering"), ("gelu", "opdiff's lowering")]

@@ -7,7 +7,7 @@ from pathlib import Path
 from opdiff.jobs.export import Recipe
 from opdiff.probe.model import Model
 from opdiff.program.narrow import narrow
-from opdiff.report.files import writing_to
+from opdiff.report.files import REMEDY, TRANSLATED, writing_to
 from opdiff.store.store import Store
 
 _TO_FLOAT16 = (
@@ -20,7 +20,7 @@ def paddle2onnx_command(store: Store, model: Model, recipe: Recipe, out: Path | 
     """A program that had to be rewritten or translated is saved under out, for it to read."""
     program, weights = model.files.program, model.files.weights
     if out and (recipe.narrowed or not model.files.has_usual_name):
-        program = out / ("remedy" if recipe.narrowed else "translated") / "inference.json"
+        program = out / (REMEDY if recipe.narrowed else TRANSLATED) / "inference.json"
         weights = program.with_suffix(".pdiparams") if model.weights_file else None
         with writing_to(program.parent):
             program.write_text(narrow(store.get_object(model.program), recipe.narrowed))
