@@ -18,6 +18,7 @@ from pathlib import Path
 
 from opdiff.store.keys import key
 from opdiff.store.manifest import MANIFESTS
+from opdiff.store.publisher import Work
 from opdiff.store.remote import Remote
 from opdiff.store.remote_settings import resolve_remote
 from opdiff.store.store import Store
@@ -73,10 +74,11 @@ def simulate(scratch: Path, url: str, options: dict[str, str], given: argparse.N
 
     print(
         "| Nights | Records | Manifests | Connect, same store | Connect, new store | Then a fetch "
-        "| Push | Slowest push | Scan | First scan |\n" + "|---" * 10 + "|"
+        "| Push | Slowest push |\n" + "|---" * 8 + "|"
     )
     for model in range(MODELS):
         remote_of("own").store.put("latest", key(model), {"time": time.time()})
+    latest = set(map(key, range(MODELS)))
     everything: list[str] = []
     pushes: list[float] = []
     for night in range(1, given.nights + 1):
@@ -84,7 +86,7 @@ def simulate(scratch: Path, url: str, options: dict[str, str], given: argparse.N
         remote.connect()
         for _ in range(given.pushes):
             recomputed += compute(remote.store, given.records)
-            pushes.append(milliseconds(remote.publish, recomputed, scan=False))
+            pushes.append(milliseconds(remote.publish, Work(latest, recomputed=set(recomputed))))
         assert (remote.transfer.warnings, remote.transfer.pushed) == ([], len(recomputed))
         everything += recomputed
         if night in (*SHOWN_NIGHTS, given.nights):
@@ -93,8 +95,7 @@ def simulate(scratch: Path, url: str, options: dict[str, str], given: argparse.N
             (reader := new_store()).connect()
             fetch = milliseconds(reader.fetch, "records", everything[0])
             assert all(reader.fetch("records", name) for name in random.sample(everything, 20))
-            first, scan = milliseconds(remote.publish, []), milliseconds(remote.publish, [])
-            times = (same, new, fetch, statistics.median(pushes), max(pushes), scan, first)
+            times = (same, new, fetch, statistics.median(pushes), max(pushes))
             counts = (night, len(everything), len(remote.repo.list_files(MANIFESTS)))
             cells = [*(f"{n:,}" for n in counts), *(f"{t:,.0f} ms" for t in times)]
             print(f"| {' | '.join(cells)} |", flush=True)

@@ -116,6 +116,11 @@ def remember(store: Store, request: Request, report: Report, records: Iterable[s
         store.put("private", _slot(request), entry)
 
 
+def records_of(store: Store, request: Request) -> list[str]:
+    """The records that the last report rests on."""
+    return list((store.get("private", _slot(request)) or {}).get("records", ()))
+
+
 def _without_work(entry: Json) -> Report:
     """An entry's report, with none of its work counted as run."""
     counts = dict(entry["report"]["counts"])

@@ -18,6 +18,8 @@ from opdiff.engine.engine import Engine
 from opdiff.engine.host import Host
 from opdiff.options import FixOptions, make_fix_options, make_options
 from opdiff.pipeline import check_model
+from opdiff.store.keys import key
+from opdiff.store.publisher import Work
 from opdiff.store.store import Store
 
 telemetry.turn_off()
@@ -99,7 +101,7 @@ def check(host, tmp_path_factory):
         with Engine(store, host, fetch=remote and remote.fetch) as engine:
             report = check_model(engine, request)
             if remote:
-                remote.publish(engine.ran)
+                remote.publish(Work({key("model", "model")}, set(engine.records), set(engine.ran)))
         return report
 
     return run

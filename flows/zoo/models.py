@@ -3,7 +3,7 @@
 import contextvars
 import functools
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,7 +14,6 @@ from prefect.utilities.annotations import quote
 from opdiff import unchanged
 from opdiff.diagnose.request import Request
 from opdiff.diagnose.stages import find_target
-from opdiff.engine.engine import Engine
 from opdiff.errors import MachineError, OpdiffError
 from opdiff.flows.monitor import Monitor
 from opdiff.flows.resources import Resources
@@ -24,6 +23,7 @@ from opdiff.pipeline import finish
 from opdiff.report.record import Run
 from opdiff.report.schema import Report
 from opdiff.report.sweep import Fault, ModelResult
+from opdiff.store.publisher import Work
 from opdiff.targets import Target
 from opdiff.zoo import orders
 from opdiff.zoo.config import Share
@@ -54,7 +54,7 @@ class Models:
     ) -> None:
         self.resources, self.monitor, self.out, self.run = resources, monitor, out, run
         self._share = plan.config.share if plan.remote else Share(weights=False)
-        self._warnings, self._recomputed = list[str](), set[str]()
+        self.work, self._zoo, self._warnings = Work(), plan.name, list[str]()
         self._targets: dict[tuple[str, bool], Target] = {}
         self._flow = contextvars.copy_context()
         self._threads = ThreadPoolExecutor(resources.host.workers)
@@ -86,9 +86,6 @@ class Models:
     def start(self, member: Member, known: list[Fault], done: Done) -> None:
         self._flow.copy().run(self._start, member, known, done)
 
-    def recomputed(self) -> set[str]:
-        return self._recomputed.copy()
-
     def stop(self) -> None:
         if self._dask:
             self._dask.stop()
@@ -104,10 +101,11 @@ class Models:
             self._later(done, self._record_failure, member, known, error)
             return
         if report := unchanged.recall(store, request):
+            self._note(member, unchanged.records_of(store, request))
             result, _ = result_of_check(member, out, lambda: finish(store, request, report), _log)
             done(self._show(result, known, "Cached"))
         elif self._dask and request.files:
-            parts = store, self.resources.fetch, member, request, known, self._share
+            parts = store, self.resources.fetch, self._zoo, member, request, known, self._share
             gpu = member.options.provider == "cuda"
             sent = self._dask.submit(member.name, gpu, lambda: orders.make_order(*parts))
             sent.add_done_callback(
@@ -128,13 +126,13 @@ class Models:
         except RuntimeError:
             _log("A model came back after the sweep had stopped.")
 
-    def _check(self, member: Member, known: list[Fault], request: Request) -> ModelResult:
-        def note(engine: Engine) -> None:
-            self._recomputed.update(engine.ran)
-            if engine.records:
-                orders.note_work(engine.store, member.name, engine.records)
+    def _note(self, member: Member, records: Collection[str], ran: Collection[str] = ()) -> None:
+        self.work.recomputed.update(ran)
+        if records:
+            orders.note_work(self.resources.store, self._zoo, member.name, records, self.work)
 
-        resources = self.resources.with_after(note)
+    def _check(self, member: Member, known: list[Fault], request: Request) -> ModelResult:
+        resources = self.resources.with_after(lambda e: self._note(member, e.records, e.ran))
         watched = functools.partial(resources.check, request)
         plain = functools.partial(resources.check_plainly, request)
         return check_member(self.monitor, member, self.out / member.name, known, watched, plain)
@@ -158,7 +156,7 @@ class Models:
         reply, delivery = sent.result(), sent.result().delivery
         remove_stale(member, self.out / member.name, delivery.result, delivery.report is not None)
         orders.take_delivery(self.resources.store, request, delivery)
-        self._recomputed.update(delivery.ran)
+        self._note(member, delivery.records, delivery.ran)
         self.resources.task_runs.update(reply.task_runs)
         result = delivery.result
         return result if reply.watched else self._show(result, known, None)

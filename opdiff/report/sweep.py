@@ -5,6 +5,7 @@ from typing import Any, Literal
 from opdiff.report.facts import reasons
 from opdiff.report.record import Document, Record
 from opdiff.report.schema import EXIT_CODES, Counts, FixStatus, Report, Rerun, Verdict
+from opdiff.report.text import count
 
 SWEEP = "sweep.json"
 MODEL_FILE = "model.onnx"
@@ -79,11 +80,16 @@ class ModelResult(Record):
 
 
 class RemoteInfo(Record):
+    """``weights`` and ``values`` say what the ``files`` that this sweep pushed hold."""
+
     url: str
     fetched: int
     pushed: int
     failed: bool = False
     required: bool = False
+    files: int = 0
+    weights: bool = False
+    values: bool = False
 
 
 class Sweep(Document):
@@ -100,6 +106,18 @@ class Sweep(Document):
     warnings: list[str] = []
     unfinished: str | None = None
     pending: list[str] = []
+
+    @property
+    def sharing(self) -> str:
+        """What this sweep pushed, and where to."""
+        if (remote := self.remote) is None:
+            return "Nothing was pushed, as there is no remote."
+        if not remote.pushed:
+            return f"No measurements or files were pushed to {remote.url}."
+        held = "model weights" if remote.weights else "no model weights"
+        held += ", inputs and activations" if remote.values else ""
+        what = f"{count(remote.pushed, 'measurement')} and {count(remote.files, 'file')}"
+        return f"Pushed {what} to {remote.url}. They hold {held}."
 
     @property
     def exit_code(self) -> int:

@@ -108,6 +108,7 @@ def summary_markdown(sweep: Sweep) -> str:
     parts = [
         f"# Sweep of {markdown(sweep.name)}",
         f"Faults: {changes.tally}.",
+        markdown(sweep.sharing),
         markdown(sweep.unfinished or ""),
         *map(markdown, sweep.warnings),
         _table(["op", "kind", "new", "fixed", "unchanged", "models"], by_op) if by_op else "",

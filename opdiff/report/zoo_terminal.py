@@ -45,6 +45,7 @@ def show_sweep(sweep: Sweep, out: Path) -> None:
     ran = f"{text.count(counts.exports_run, 'export')} and {text.count(counts.probes_run, 'probe')}"
     why = f" Why: {reasons}." if reasons else ""
     say((f"Ran {ran}; {counts.probes_cached:,} probes came from the store.{why}", "dim"))
+    say(sweep.sharing)
     if sweep.unfinished:
         say(("unfinished: ", "red"), sweep.unfinished)
     for warning in sweep.warnings:

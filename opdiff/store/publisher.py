@@ -1,8 +1,8 @@
-"""Find what a remote lacks, and push it in batches."""
+"""Push what a remote lacks of one sweep's work, in batches. No other work leaves the store."""
 
 import contextlib
-import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 
 from opdiff.program.model import Json
 from opdiff.store.batch import Batch
@@ -15,12 +15,37 @@ from opdiff.store.store import REDONE, Area
 BATCH_RECORDS = 2_000
 
 
+@dataclass
+class Work:
+    """The keys of what may be pushed: entries of ``latest``, and records.
+
+    A record that was ``used`` goes if the remote lacks it, a ``recomputed`` one in any case.
+    """
+
+    latest: set[str] = field(default_factory=set)
+    used: set[str] = field(default_factory=set)
+    recomputed: set[str] = field(default_factory=set)
+
+
+@dataclass
+class Transfer:
+    """What a run exchanged with the remote. The last two say what its pushed files hold."""
+
+    fetched: int = 0
+    pushed: int = 0
+    warnings: list[str] = field(default_factory=list)
+    files: int = 0
+    weights: bool = False
+    values: bool = False
+
+
 class Publisher:
     """It remembers what it has dealt with, so that a call reads only what is new since the last."""
 
     def __init__(self, catalogue: Catalogue, *, weights: bool, values: bool) -> None:
         self.catalogue, self.store = catalogue, catalogue.store
         self.share_weights, self.share_values = weights, values
+        self.transfer = Transfer()
         # Keys that are known to be in the remote, and recomputed keys that have been dealt with.
         self._shared: set[str] = set()
         self._replaced: set[str] = set()
@@ -29,13 +54,17 @@ class Publisher:
         self._sent_files: set[str] = set()
         self._latest_stamps: dict[str, tuple[int, int]] = {}
 
-    def push(self, recomputed: set[str], scan: bool) -> Iterator[int]:
-        """Push what is new, and yield the number of records in each batch that has arrived."""
-        redone = set(filter(is_key, self._names(REDONE)))
+    def push(self, work: Work) -> None:
+        """Other threads may add to ``work`` meanwhile."""
+        latest, stamps = self._newer_latest(work.latest.copy())
+        recomputed = work.recomputed.copy()
+        own = work.used | recomputed
+        redone = own.intersection(self.store.entries(REDONE))
         replacing = set(filter(is_key, recomputed - self._replaced)) | redone
-        lacking = self._lacking() if scan else set()
+        unknown = set(filter(is_key, own - self._shared - replacing))
+        lacking = {key for key in unknown if not self.catalogue.places("records", key)}
+        self._shared |= unknown - lacking
         keys = sorted(replacing | lacking)
-        latest, stamps = self._newer_latest()
         for start in range(0, max(len(keys), 1), BATCH_RECORDS):
             chunk = keys[start : start + BATCH_RECORDS]
             records = {k: r for k in chunk if (r := self.store.get("records", k)) is not None}
@@ -52,25 +81,12 @@ class Publisher:
                 # A record that was redone once more meanwhile stays on the list.
                 if self.store.get("records", key) == records.get(key):
                     (self.store.root / REDONE / key).unlink(missing_ok=True)
-            yield len(new)
         self._latest_stamps |= stamps
 
-    def _names(self, folder: str) -> set[str]:
-        try:
-            return set(os.listdir(self.store.root / folder))  # noqa: PTH208
-        except FileNotFoundError:
-            return set()
-
-    def _lacking(self) -> set[str]:
-        unknown = set(filter(is_key, self._names("records") - self._shared))
-        lacking = {key for key in unknown if not self.catalogue.places("records", key)}
-        self._shared |= unknown - lacking
-        return lacking
-
-    def _newer_latest(self) -> tuple[Json, dict[str, tuple[int, int]]]:
+    def _newer_latest(self, keys: Iterable[str]) -> tuple[Json, dict[str, tuple[int, int]]]:
         """Those that are newer than the remote's, and a stamp for each file that was read."""
         newer, stamps = {}, {}
-        for key in self.store.entries("latest"):
+        for key in keys:
             with contextlib.suppress(FileNotFoundError):
                 status = self.store.path("latest", key).stat()
                 if (stamp := (status.st_ino, status.st_mtime_ns)) == self._latest_stamps.get(key):
@@ -106,3 +122,10 @@ class Publisher:
                 batch.take(area, name)
             batch.push(records, latest)
         self._sent_files.update(batch.files)
+        sent = {(area, name) for area, name in wanted if f"{area}/{name}" in batch.files}
+        weighty = (record for record in records.values() if record.get("holds_weights"))
+        weights = {("objects", name) for record in weighty for name in record.get("objects", ())}
+        self.transfer.pushed += len(records)
+        self.transfer.files += len(sent)
+        self.transfer.values |= any(area != "objects" for area, _ in sent)
+        self.transfer.weights |= self.transfer.values or not weights.isdisjoint(sent)

@@ -3,8 +3,7 @@
 import contextlib
 import os
 import threading
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
 
 from opdiff.errors import StoreError
 from opdiff.program.model import Json
@@ -14,7 +13,7 @@ from opdiff.store.dvc_repo import DvcRepo
 from opdiff.store.keys import is_key
 from opdiff.store.manifest import REDONE_FILE, Manifest
 from opdiff.store.network import describe
-from opdiff.store.publisher import Publisher
+from opdiff.store.publisher import Publisher, Work
 from opdiff.store.store import REDONE, Area, Store
 from opdiff.urls import without_credentials
 
@@ -28,15 +27,6 @@ _CONSEQUENCES = {
 _APPLIED = "redone-applied"
 
 
-@dataclass
-class Transfer:
-    """What a run exchanged with the remote."""
-
-    fetched: int = 0
-    pushed: int = 0
-    warnings: list[str] = field(default_factory=list)
-
-
 class Remote:
     """Nothing here fails a run: each kind of trouble with the remote becomes one warning.
 
@@ -46,9 +36,9 @@ class Remote:
     def __init__(self, store: Store, settings: Json, *, weights: bool, values: bool) -> None:
         self.store, self.repo = store, DvcRepo(store, settings)
         self.url = without_credentials(settings["url"])
-        self.transfer = Transfer()
         self._catalogue = Catalogue(self.repo)
         self._publisher = Publisher(self._catalogue, weights=weights, values=values)
+        self.transfer = self._publisher.transfer
         self._packs: dict[str, Json] = {}
         self._warned: set[str] = set()
         self._fetching, self._publishing = threading.Lock(), threading.Lock()
@@ -149,19 +139,16 @@ class Remote:
         self._catalogue.unsound.add(md5)
         return False
 
-    def publish(self, recomputed: Collection[str], *, scan: bool = True) -> None:
-        """Push every record that the remote lacks, and those that this run computed anew.
+    def publish(self, work: Work) -> None:
+        """Push this work, and nothing else that the store holds.
 
-        Call it as often as you like, with all keys recomputed so far: each is pushed once, and
-        what an outage held back goes with the next call. Without ``scan`` the store's records are
-        not listed, and only those that were recomputed or redone are pushed.
+        Call it as often as you like, with all the work so far: each part is pushed once, and
+        what an outage held back goes with the next call.
         """
-        keys = set(recomputed)
         with self._publishing, self.repo.unpruned():
             if not self._refresh():
                 return
             with self._tolerating(_PUSH):
-                for count in self._publisher.push(keys, scan):
-                    self.transfer.pushed += count
+                self._publisher.push(work)
                 with self._tolerating(_COMPACT):
                     compact(self._catalogue)

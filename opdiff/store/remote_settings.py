@@ -37,16 +37,15 @@ def open_filesystem(settings: Json) -> tuple[Any, str]:
 def resolve_remote(given: str | None, options: Json, base: Path, store: Path) -> Json:
     """DVC's settings for a remote given as a URL, a path, a name, or not at all.
 
-    A name, also in ``remote://name/folder``, is looked up in the DVC repository around base, whose
-    default remote serves when none is given. opdiff keeps to a folder of its own there, so that
+    With none given it is a folder in the store. A name, also in ``remote://name/folder``, is looked
+    up in the DVC repository around base. opdiff keeps to a folder of its own there, so that
     `dvc gc -c` on either side cannot delete the other's files.
     """
     quieten_dvc()
-    theirs = _config_around(base, store)
-    name = given or theirs.get("core", {}).get("remote", "")
+    name, theirs = given or "", _remotes_around(base, store) if given else {}
     settings: Json = {"url": str(store.absolute() / DEFAULT_REMOTE)}
-    if name.lower() in theirs["remote"] or name.startswith("remote://"):
-        settings = _follow(theirs["remote"].get(name.lower(), {"url": name}), theirs["remote"])
+    if name.lower() in theirs or name.startswith("remote://"):
+        settings = _follow(theirs.get(name.lower(), {"url": name}), theirs)
         settings["url"] = f"{settings['url'].rstrip('/')}/{REMOTE_NAME}"
     elif given:
         url = given.removeprefix("file://")
@@ -56,14 +55,14 @@ def resolve_remote(given: str | None, options: Json, base: Path, store: Path) ->
     return _usable(settings | options)
 
 
-def _config_around(base: Path, store: Path) -> Json:
+def _remotes_around(base: Path, store: Path) -> Json:
     from dvc.config import Config
 
     repository = next((p for p in (base, *base.parents) if (p / ".dvc" / "config").is_file()), None)
     if repository is None or repository == store.absolute():
-        return {"remote": {}}
+        return {}
     try:
-        return {"remote": {}, **Config(str(repository / ".dvc"))}
+        return dict(Config(str(repository / ".dvc")).get("remote", {}))
     except Exception as error:
         raise OpdiffError(f"Cannot read the DVC config in {repository}: {error}") from None
 

@@ -69,9 +69,9 @@ class Store:
             raise LostError(f"{key!r:.60} is not a key")
         return self.root / area / key
 
-    def entries(self, area: Area) -> list[str]:
+    def entries(self, folder: str) -> list[str]:
         try:
-            return list(filter(is_key, os.listdir(self.root / area)))  # noqa: PTH208
+            return list(filter(is_key, os.listdir(self.root / folder)))  # noqa: PTH208
         except FileNotFoundError:
             return []
 

@@ -20,6 +20,7 @@ from opdiff.report.sweep import Fault, ModelResult
 from opdiff.store import parcels
 from opdiff.store.keys import key
 from opdiff.store.parcels import Part
+from opdiff.store.publisher import Work
 from opdiff.store.store import REDONE, Area, Store
 from opdiff.zoo.config import Share
 from opdiff.zoo.members import Member
@@ -58,12 +59,15 @@ class Delivery:
     log: str = ""
 
 
-def note_work(store: Store, name: str, records: Iterable[str]) -> None:
-    """List a model's records where a remote shares them, so that any worker can be given them."""
-    listed, slot = sorted(records), key("work of", name)
-    store.put("records", listing := key("work", listed), {"keys": listed})
+def note_work(store: Store, zoo: str, name: str, records: Iterable[str], work: Work) -> None:
+    """Add a model's records to a sweep's work, with a list of them for its next worker."""
+    listed, slot = sorted(records), key("work of", zoo, name)
+    if store.get("records", listing := key("work", listed)) is None:
+        store.put("records", listing, {"keys": listed})
     if (store.get("latest", slot) or {}).get("listing") != listing:
         store.put("latest", slot, {"time": time.time(), "listing": listing})
+    work.used.update(listed, [listing])
+    work.latest.update([slot, key("model", name)])
 
 
 def parts_of(
@@ -98,12 +102,13 @@ def _absolute(path: Path) -> Path:
 def make_order(
     store: Store,
     fetch: Fetch | None,
+    zoo: str,
     member: Member,
     request: Request,
     known: list[Fault],
     share: Share,
 ) -> Order:
-    listing = (store.get("latest", key("work of", member.name)) or {}).get("listing")
+    listing = (store.get("latest", key("work of", zoo, member.name)) or {}).get("listing")
     if listing and fetch and not store.holds("records", listing):
         fetch("records", listing)
     records = (store.get("records", listing) or {}).get("keys", []) if listing else []
@@ -131,7 +136,7 @@ def make_order(
 
 def take_delivery(store: Store, request: Request, delivery: Delivery) -> None:
     """Write what a check here would have. The store must hold the delivery's parts."""
-    assert request.out is not None and request.name is not None
+    assert request.out is not None
     write_files(request.out, {LOG: delivery.log})
     if delivery.report is None:
         return
@@ -142,5 +147,4 @@ def take_delivery(store: Store, request: Request, delivery: Delivery) -> None:
     report = Report.model_validate_json(delivery.report)
     if delivery.settled:
         unchanged.remember(store, request, report, delivery.records)
-    note_work(store, request.name, delivery.records)
     finish(store, request, report)

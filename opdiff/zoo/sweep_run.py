@@ -6,7 +6,7 @@ import queue
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Protocol
 
@@ -18,6 +18,7 @@ from opdiff.report.text import count, some
 from opdiff.report.zoo_files import write_sweep
 from opdiff.store.keys import key
 from opdiff.store.prune import prune_store
+from opdiff.store.publisher import Work
 from opdiff.store.remote import Remote
 from opdiff.store.store import Store
 from opdiff.zoo.members import Member
@@ -29,7 +30,12 @@ Done = Callable[[ModelResult | Exception], None]
 
 
 class Checker(Protocol):
-    """Checks the models of a sweep. ``warnings`` are troubles that did not stop it."""
+    """Checks the models of a sweep. ``warnings`` are troubles that did not stop it.
+
+    ``work`` grows as models end, and is all that may be pushed.
+    """
+
+    work: Work
 
     @property
     def warnings(self) -> list[str]: ...
@@ -39,9 +45,6 @@ class Checker(Protocol):
 
         ``done`` is called from any thread, with its result or with an error that ends the sweep.
         """
-
-    def recomputed(self) -> Collection[str]:
-        """The keys of the jobs that were run so far."""
 
     def stop(self) -> None:
         """End the checks in progress, and begin no more."""
@@ -75,6 +78,12 @@ class SweepRun:
         self._slot, self._overdue = key("sweep", plan.name), False
         self._last = store.get("latest", self._slot)
         self._known = [Fault(**fault) for fault in self._last["faults"]] if self._last else []
+        # Two zoos may have one name. The faults of one must not reach the other's remote.
+        self._unshared_slot = key("faults that are not shared", plan.name)
+        self._shared_models = {fault.model for fault in self._known}
+        listed = {*self._shared_models, *(self._last or {}).get("models", ())}
+        unshared = (store.get("latest", self._unshared_slot) or {}).get("faults", ())
+        self._known += [Fault(**fault) for fault in unshared if fault["model"] not in listed]
 
     @property
     def results(self) -> list[ModelResult]:
@@ -96,7 +105,7 @@ class SweepRun:
         self.write()
         self._remember()
         if self.remote:
-            self.remote.publish(self.checker.recomputed())
+            self.remote.publish(self.checker.work)
         if (limit := self.plan.config.max_store) is not None:
             prune_store(self.store.root, limit, None)
         return self.write()
@@ -116,7 +125,8 @@ class SweepRun:
             moved, required = self.remote.transfer, self.plan.config.require_remote
             sweep.remote = RemoteInfo(
                 url=self.remote.url, fetched=moved.fetched, pushed=moved.pushed,
-                failed=bool(moved.warnings), required=required,
+                failed=bool(moved.warnings), required=required, files=moved.files,
+                weights=moved.weights, values=moved.values,
             )  # fmt: skip
             sweep.warnings += moved.warnings
         write_sweep(sweep, self.out)
@@ -160,7 +170,7 @@ class SweepRun:
         # A store that cannot be written ends the sweep through the checks themselves.
         with contextlib.suppress(StoreError):
             if self.remote:
-                self.remote.publish(self.checker.recomputed(), scan=False)
+                self.remote.publish(self.checker.work)
 
     def _unused(self) -> Iterator[str]:
         """Models that have gone, and rules that accept nothing."""
@@ -185,9 +195,15 @@ class SweepRun:
         checked = {result.name for result in self.results if result.conclusive}
         kept = [fault for fault in self._known if fault.model not in checked]
         faults = [*kept, *(fault for result in self.results for fault in result.faults)]
+        names = [member.name for member in self.plan.members]
+        last, remote = self._last or {}, key(self.remote and self.remote.url)
+        shared = {*names, *(self._shared_models if last.get("remote", remote) == remote else ())}
+        unshared = [fault.model_dump() for fault in faults if fault.model not in shared]
+        self.store.put("latest", self._unshared_slot, {"faults": unshared})
         now = {
-            "faults": [fault.model_dump() for fault in faults],
-            "models": [member.name for member in self.plan.members],
+            "faults": [fault.model_dump() for fault in faults if fault.model in shared],
+            "models": names,
         }
-        if self._last is None or any(self._last.get(part) != now[part] for part in now):
-            self.store.put("latest", self._slot, {"time": time.time(), **now})
+        if any(last.get(part) != now[part] for part in now):
+            self.store.put("latest", self._slot, {"time": time.time(), "remote": remote, **now})
+        self.checker.work.latest.add(self._slot)

@@ -149,6 +149,26 @@ def test_nights_in_the_life_of_a_zoo(zoo, prefect_api):
     assert read_json(zoo / "out/bad/report.json")["run"]["id"] == fourth["run"]["id"]
 
 
+def test_a_sweep_pushes_all_work_of_its_own_models_and_no_other(zoo, prefect_api, check):
+    def holds_weights(remote, model):
+        weight = (model / "inference.pdiparams").read_bytes()[-64:]
+        return any(weight in path.read_bytes() for path in zoo.glob(f"{remote}/files/md5/*/*"))
+
+    private = chain(zoo / "private", ["dense", "dense", "dense"])
+    check(private, store=zoo / "store", redo=True)
+    config = "{name: own, defaults: {remedies: false}, models: [{path: zoo/bad, name: own}], %s}"
+    (zoo / "zoo.yaml").write_text(config % "remote: first, share: {weights: false}")
+    done, _ = sweep(zoo, prefect_api)
+    assert "first. They hold no model weights." in " ".join(done.stdout.split())
+    assert not holds_weights("first", zoo / "zoo/bad")
+    # Like a sweep after a killed one, this finds work that was done and never pushed.
+    (zoo / "zoo.yaml").write_text(config % "remote: second")
+    done, found = sweep(zoo, prefect_api)
+    assert "second. They hold model weights." in " ".join(done.stdout.split())
+    assert (found["counts"]["probes_run"], found["remote"]["weights"]) == (0, True)
+    assert [holds_weights("second", model) for model in (zoo / "zoo/bad", private)] == [True, False]
+
+
 def test_a_killed_sweep_leaves_nothing_running_and_resumes_with_its_history_whole(zoo, check):
     env = {"OPDIFF_TEST_MARK": str(zoo), "PREFECT_HOME": str(zoo / "prefect")}
     command = ["sweep", zoo / "zoo.yaml", "--store", zoo / "store", "--out", zoo / "out"]

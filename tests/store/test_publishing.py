@@ -15,6 +15,7 @@ from opdiff.store import compaction, index, publisher
 from opdiff.store.dvc_repo import DvcRepo
 from opdiff.store.keys import key
 from opdiff.store.prune import prune_store
+from opdiff.store.publisher import Work
 from opdiff.store.remote import Remote
 from opdiff.store.remote_settings import resolve_remote
 from opdiff.store.store import REDONE, Store
@@ -74,7 +75,7 @@ def nights(remote, count):
     for night in range(count):
         keys += work(remote)
         remote.store.put("latest", key(night % 5), {"time": time.time(), "night": night})
-        remote.publish(keys)
+        remote.publish(Work({key(night % 5)}, recomputed=set(keys)))
     assert remote.transfer.warnings == []
     return keys
 
@@ -93,24 +94,31 @@ def test_a_push_costs_the_same_however_much_went_before(connect, calls, monkeypa
     for count in (2, 50, 2):
         keys += work(remote, count)
         calls.clear()
-        remote.publish(keys)
+        remote.publish(Work(recomputed=set(keys)))
         costs.append(dict(calls))
     assert (costs[0], remote.transfer.pushed) == (costs[2], 54)
     calls.clear()
-    remote.publish(keys)
+    remote.publish(Work(recomputed=set(keys)))
     assert calls == {"list_files": 1}
 
 
-def test_a_record_that_is_found_and_then_reported_goes_once(connect, monkeypatch):
+def test_a_record_that_is_used_and_then_recomputed_goes_once(connect, monkeypatch):
     monkeypatch.setattr(publisher, "BATCH_RECORDS", 2)
-    remote = connect()
-    reported, found = work(remote, 1), work(remote, 5)
-    remote.publish(reported, scan=False)
-    assert remote.transfer.pushed == 1
-    remote.publish(reported)
-    remote.publish(reported + found)
-    assert remote.transfer.pushed == 6
-    assert has_all(connect(), reported + found)
+    keys = work(remote := connect(), 5)
+    remote.publish(Work(used=set(keys)))
+    remote.publish(Work(recomputed=set(keys)))
+    assert remote.transfer.pushed == 5
+    assert has_all(connect(), keys)
+
+
+def test_other_work_in_the_store_stays_there(connect):
+    own, other, redone = work(remote := connect(), 3)
+    remote.store.write(remote.store.root / REDONE / redone)
+    remote.store.put("latest", other, {"time": time.time()})
+    remote.publish(Work(used={own}))
+    new = connect()
+    assert [has_all(new, [name]) for name in (own, other, redone)] == [True, False, False]
+    assert (new.store.entries("latest"), remote.store.entries(REDONE)) == ([], [redone])
 
 
 def test_an_old_remote_is_read_in_as_few_requests_as_a_young_one(connect, calls):
@@ -122,7 +130,7 @@ def test_an_old_remote_is_read_in_as_few_requests_as_a_young_one(connect, calls)
     assert calls["read_file"] + calls["download"] <= 8
     assert [new.store.get("latest", key(slot))["night"] for slot in range(5)] == [*range(55, 60)]
     assert has_all(new, keys)
-    new.publish([])
+    new.publish(Work(used=set(keys)))
     assert new.transfer.pushed == 0
 
 
@@ -156,6 +164,7 @@ def test_redone_work_replaces_copies_after_it_was_merged(connect):
     assert connect("second").fetch("records", name)
     first.store.put("records", name, redone := {REDONE: time.time()})
     first.store.write(first.store.root / REDONE / name)
+    first.publish(Work(used={name}))
     nights(first, 12)
     for other in (connect("second"), connect()):
         assert other.store.get("records", name) is None
@@ -189,7 +198,7 @@ def test_a_fetch_does_not_wait_for_a_push(connect, monkeypatch):
         upload(repo, objects)
 
     monkeypatch.setattr(DvcRepo, "upload", fetching_meanwhile)
-    remote.publish(work(remote))
+    remote.publish(Work(used=set(work(remote))))
     assert fetched == [True, True]
 
 
@@ -214,11 +223,11 @@ def test_pushes_resume_after_an_outage(connect, tmp_path, broken):
     path.touch()
     for _ in range(2):
         keys += work(remote)
-        remote.publish(keys, scan=False)
+        remote.publish(Work(recomputed=set(keys)))
     assert (len(remote.transfer.warnings), remote.transfer.pushed) == (1, 2)
     path.unlink()
     (tmp_path / "away").rename(path)
-    remote.publish(keys, scan=False)
+    remote.publish(Work(recomputed=set(keys)))
     assert (len(remote.transfer.warnings), remote.transfer.pushed) == (1, 6)
     assert has_all(connect(), keys)
 
@@ -241,7 +250,7 @@ def test_what_a_damaged_shard_named_is_pushed_again(connect, tmp_path):
         shard.write_bytes(b"damaged")
         (tmp_path / "remote/files/md5" / shard.name[:2] / shard.name[2:]).write_bytes(b"damaged")
     assert not connect().fetch("records", keys[0])
-    connect("first").publish([])
+    connect("first").publish(Work(used=set(keys)))
     assert has_all(connect(), keys)
 
 
@@ -251,7 +260,7 @@ def test_an_export_that_another_process_found_damaged_is_replaced(connect, tmp_p
         if path.read_bytes() == keys[0].encode():
             path.write_bytes(b"damaged")
     assert not has_all(connect(), keys)
-    connect("own").publish(keys[:1])
+    connect("own").publish(Work(recomputed={keys[0]}))
     assert has_all(connect(), keys)
 
 
@@ -260,5 +269,5 @@ def test_the_remote_inside_a_store_is_refilled_after_pruning(connect, tmp_path):
     assert {path.stat().st_nlink for path in own.store.root.glob("objects/*")} == {2}
     prune_store(own.store.root, prune_store(own.store.root, None, None)[1] - 1, None)
     assert not [*own.store.root.glob("manifests/*"), *own.store.root.glob("published/*")]
-    connect("own", url=None).publish([])
+    connect("own", url=None).publish(Work(used=set(keys)))
     assert has_all(connect(url="own/remote"), keys)

@@ -143,7 +143,7 @@ def test_a_pruned_store_refills_from_the_remote(machine, tmp_path):
     assert idle(machine("own")[0])
 
 
-def test_the_users_own_remote_is_used_in_a_folder_apart(machine, tmp_path):
+def test_the_users_own_remote_is_used_only_when_named_and_in_a_folder_apart(machine, tmp_path):
     (tmp_path / "data").write_text("theirs")
     for command in (
         ["init", "--no-scm"],
@@ -155,6 +155,9 @@ def test_the_users_own_remote_is_used_in_a_folder_apart(machine, tmp_path):
         assert run("dvc", *command, cwd=tmp_path).returncode == 0
     theirs = remote_files(tmp_path)
     machine("own", url=None)
+    assert not (tmp_path / "remote/opdiff").exists()
+    assert list(tmp_path.glob("own/remote/manifests/*"))
+    machine("own", url="team")
     for repository in (tmp_path, tmp_path / "own"):
         assert run("dvc", "gc", "--workspace", "--cloud", "--force", cwd=repository).returncode == 0
     assert remote_files(tmp_path) == theirs

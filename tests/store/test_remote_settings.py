@@ -7,6 +7,7 @@ from helpers import run
 
 from opdiff.errors import OpdiffError
 from opdiff.store.keys import key
+from opdiff.store.publisher import Work
 from opdiff.store.remote import Remote
 from opdiff.store.remote_settings import resolve_remote
 from opdiff.store.store import Store
@@ -36,7 +37,7 @@ def shares(given, base, first, second):
         remote.connect()
         if root == first:
             remote.store.put("records", key(given), {})
-            remote.publish([])
+            remote.publish(Work(used={key(given)}))
         assert remote.transfer.warnings == []
     return remote.fetch("records", key(given))
 

@@ -1,5 +1,6 @@
 """A sweep's reports are true however it ends. The checks are scripted, and Prefect is not used."""
 
+import shutil
 import threading
 from xml.etree import ElementTree
 
@@ -10,6 +11,7 @@ from opdiff.errors import OpdiffError, StoreError
 from opdiff.report.record import Run
 from opdiff.report.sweep import Fault, ModelResult
 from opdiff.report.zoo_files import marked_unfinished
+from opdiff.store.publisher import Work
 from opdiff.store.remote import Remote
 from opdiff.store.store import Store
 from opdiff.zoo import sweep_run as module
@@ -22,6 +24,7 @@ class Scripted:
 
     def __init__(self, during):
         self.during, self.warnings, self.stopped = during, [], threading.Event()
+        self.work = Work(recomputed={"a" * 40})
 
     def start(self, member, known, done):
         if member.name == "b":
@@ -29,9 +32,6 @@ class Scripted:
         fault = Fault(model="bad", op="pd_op.gelu", kind="mismatch", accepted="known")
         faults, verdict = ([fault], "mismatch") if member.name == "bad" else ([], "match")
         done(ModelResult(name=member.name, verdict=verdict, summary="", faults=faults))
-
-    def recomputed(self):
-        return ["a" * 40]
 
     def stop(self):
         self.stopped.set()
@@ -127,6 +127,24 @@ def test_results_are_pushed_while_the_sweep_goes_on(sweep, tmp_path, monkeypatch
 
     monkeypatch.setattr(module, "_PUSH_EVERY_S", 0.05)
     assert sweep("remote: remote", during=wait_for_push).remote.pushed == 1
+
+
+def test_zoos_of_one_name_keep_their_faults_and_share_only_their_own(sweep, tmp_path):
+    def pushed(remote):
+        return b"".join(path.read_bytes() for path in tmp_path.glob(f"{remote}/files/md5/*/*"))
+
+    sweep("remote: first", ["bad"])
+    for _ in range(2):
+        sweep("remote: second", ["a"])
+    assert (b"gelu" in pushed("first"), b"gelu" in pushed("second")) == (True, False)
+    assert sweep("remote: first", ["bad"]).changes.tally == "0 new, 0 fixed, 1 unchanged"
+
+
+def test_a_new_store_knows_the_faults_of_a_model_that_was_away(sweep, tmp_path):
+    for names in (["bad"], ["a"], ["bad"]):
+        shutil.rmtree(tmp_path / "store", ignore_errors=True)
+        found = sweep("remote: remote", names)
+    assert found.changes.tally == "0 new, 0 fixed, 1 unchanged"
 
 
 def test_a_capped_store_is_pruned(sweep, tmp_path):
