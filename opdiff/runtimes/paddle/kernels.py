@@ -1,7 +1,7 @@
 """Run single ops on Paddle's CPU executor, each as a program of its own."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -74,14 +74,19 @@ class Executor:
         if hasattr(self, "_scope"):
             self._scope._remove_from_pool()
 
-    def run(self, feeds: Mapping[str, Array]) -> list[Data]:
-        """The arrays are shared with Paddle, not copied. The results are copies."""
-        for name, array in feeds.items():
+    def run(self, feeds: Iterable[tuple[str, Array]]) -> list[Data]:
+        """Paddle gets a copy of each named array, and the results are copies too.
+
+        It must never hold a Python object. Its collector's thread would need the GIL to free that,
+        and an executor that is being destroyed holds the GIL while it waits for that thread.
+        """
+        names = []
+        for name, array in feeds:
             tensor = core.DenseTensor()
-            bits = array.view(np.uint16) if is_bfloat16(array) else array
-            tensor.set(bits, core.CPUPlace(), bool(array.size))
+            tensor.set(array.view(np.uint16) if is_bfloat16(array) else array, core.CPUPlace())
             core.set_feed_variable(self._scope, tensor, name, 0)
-        return [_data(result) for result in self._executor.run(list(feeds), False)._move_to_list()]
+            names.append(name)
+        return [_data(result) for result in self._executor.run(names, False)._move_to_list()]
 
 
 def _data(result: Any) -> Data:
@@ -149,18 +154,16 @@ class Kernels:
         if arrays or (op.id, dtype) not in self._cuts:
             self._cuts[op.id, dtype] = self._cut(op, arrays, dtype)
         alone = self._cuts[op.id, dtype]
-        feeds = {}
-        for name, leaf, item in alone.inputs:
-            array = np.asarray(operands[leaf] if item is None else operands[leaf][item - 1])
-            feeds[name] = (
-                array.copy() if op.name.endswith("_") else np.require(array, None, ["C", "W"])
-            )
+        feeds = {
+            name: np.asarray(operands[leaf] if item is None else operands[leaf][item - 1])
+            for name, leaf, item in alone.inputs
+        }
         generator = core.default_cpu_generator()
         untouched = generator.manual_seed(seed).random()
         generator.manual_seed(seed)
         try:
             executor = self._executors.pop(alone.text, None) or Executor(self.workspace, alone.text)
-            results = executor.run(feeds)
+            results = executor.run(feeds.items())
         except (MemoryError, PaddleError):
             raise
         except Exception as error:

@@ -164,7 +164,7 @@ def native(workspace: Workspace, job: RunNatively) -> Differences:
     leaves = [leaf for leaf, _ in run.outputs.values()]
     whole = cut(graph, [graph.ops[k] for k in run.ops], leaves, bake="nothing")
     sources = {graph.home(leaf): ref.key for leaf, ref in run.sources.items()}
-    feeds = {p.name: workspace.value(sources[graph.home(p.leaf)]).copy() for p in whole.inputs}
+    feeds = ((p.name, workspace.value(sources[graph.home(p.leaf)])) for p in whole.inputs)
     try:
         results = Executor(workspace, whole.text).run(feeds)
     except (RuntimeError, ValueError, IndexError) as error:

@@ -44,7 +44,7 @@ def _at_once(
             "cut", job.program, lambda: cut(graph, ops, leaves, bake="nothing")
         )
         executor = workspace.latest("model", job.program, lambda: Executor(workspace, whole.text))
-        results = executor.run({p.name: sources[graph.home(p.leaf)]() for p in whole.inputs})
+        results = executor.run((p.name, sources[graph.home(p.leaf)]()) for p in whole.inputs)
     except (RuntimeError, ValueError, IndexError, KeyError):
         workspace.drop("model")
         return None

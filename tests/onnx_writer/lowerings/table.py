@@ -57,7 +57,7 @@ def paddle_values(workspace, graph, op, probe, arrays):
     given = {o.results[0]: arrays[o.attributes["name"]] for o in graph.program.inputs}
     computed = [port for port in ports if port.leaf not in given]
     whole = cut(graph, list(filter(graph.is_computation, ops)), [port.leaf for port in computed])
-    feeds = {port.name: given[port.leaf].copy() for port in whole.inputs}
+    feeds = [(port.name, given[port.leaf]) for port in whole.inputs]
     results = Executor(workspace, whole.text).run(feeds)
     values = given | dict(zip((port.leaf for port in computed), results, strict=True))
     return {port.name: as_pairs(values[port.leaf]) for port in ports}
