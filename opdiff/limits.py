@@ -29,7 +29,10 @@ WHOLE_MODEL_TIMEOUT_FACTOR = 10
 MAX_SEARCH_ROUNDS = 16
 MAX_SHARES = 12
 MAX_REMEDY_EXPORTS = 6
-MAX_REPAIR_ROUNDS = 5
+MAX_REPAIR_ROUNDS = 8
+
+# An op may have this many lowerings.
+MAX_LOWERINGS = 3
 
 # `fix` goes on adding samples while all of them together stay within both of these.
 SAMPLED_STEPS = 700

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from opdiff import unchanged
+from opdiff.diagnose import repairs
 from opdiff.diagnose.diagnosis import Diagnosis
 from opdiff.diagnose.request import Request
 from opdiff.diagnose.stages import PLAIN_STAGES, Stages, diagnose
@@ -15,22 +16,21 @@ from opdiff.diagnose.work import report_of
 from opdiff.engine.engine import Engine
 from opdiff.output import deliver, require_destinations
 from opdiff.probe.exports import save_exports
-from opdiff.repair import mend, outcome
-from opdiff.repair.mended import Mended
+from opdiff.repair.convert import Converted
 from opdiff.report.documents import documents
 from opdiff.report.files import RUN_FILE, prepare_out, write_files
 from opdiff.report.record import FORMAT
 from opdiff.report.schema import Report
 from opdiff.store.store import Store
 
-RepairStage = Callable[[Engine, Diagnosis], Mended]
+RepairStage = Callable[[Engine, Diagnosis], Converted]
 
 
 def check_model(
     engine: Engine,
     request: Request,
     stages: Stages = PLAIN_STAGES,
-    repair: RepairStage = mend.repair,
+    repair: RepairStage = repairs.repair,
 ) -> Report:
     """Check a model. Mend it if the request has an output, and write reports if it has a folder."""
     require_destinations(request)
@@ -58,12 +58,12 @@ def _check(engine: Engine, request: Request, stages: Stages, repair: RepairStage
     if request.keep_exports:
         save_exports(engine, diagnosis.exports(), request.keep_exports)
     if request.output:
-        mended = repair(engine, diagnosis)
-        file = mended.whole and mended.whole.export
-        written = list(deliver(engine, file, request.output)) if file else []
-        fields = outcome.fix_fields(mended, written, len(diagnosis.recording.samples))
+        converted = repair(engine, diagnosis)
+        file = converted.file
+        written = list(deliver(engine, file.export, request.output)) if file else []
+        fields = repairs.fix_fields(diagnosis, converted, written)
     else:
-        fields = outcome.dry_run(diagnosis)
+        fields = repairs.dry_run(diagnosis)
     return report_of(diagnosis).model_copy(update=fields)
 
 

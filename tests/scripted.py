@@ -13,6 +13,7 @@ from opdiff.probe.prober import Prober
 from opdiff.probe.recording import Recording
 from opdiff.probe.trial import Outcome, Trial
 from opdiff.program.graph import parse_graph
+from opdiff.program.inputs import Sample
 from opdiff.program.names import export_names
 from opdiff.program.trace import StepNotes, Trace, TraceRecord
 from opdiff.targets import CPU
@@ -88,7 +89,9 @@ def script(folder, on_probe=lambda probe: None, on_trial=lambda trial: None, sha
     ]
     executions = [(op.id, 1 if op.parent is None else runs) for op in graph.ops]
     trace = Trace(TraceRecord(refs, steps, executions, [], 0, None), 0)
-    recording = Recording(Model(None, graph, "program", None, {}, None, []), (), (trace,))
+    recording = Recording(
+        Model(None, graph, "program", None, {}, None, []), (Sample("given", {}),), (trace,)
+    )
     prober = ScriptedProber(None, recording, {}, Recipe(17), CPU, Options(), on_probe, on_trial)
     return prober, Findings(graph)
 

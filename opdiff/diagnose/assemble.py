@@ -63,7 +63,7 @@ def build_report(diagnosis: Diagnosis, work: Work) -> schema.Report:
         ),
         versions={"opdiff": __version__, **versions},
         options=options.model_dump(mode="json"), outputs=outputs(first.ends),
-        proof=diagnosis.proof, search=diagnosis.search, matching=first.matching,
+        proof=diagnosis.confirmation, search=diagnosis.search, matching=first.matching,
         instability=diagnosis.unstable, reruns=work.reruns, notes=_notes(diagnosis),
         effects=effects_of(prober, first.ends, first.screened), images=_images(diagnosis.recording),
         screening=screening(diagnosis.recording, first.screened),

@@ -29,7 +29,7 @@ class Diagnosis:
     warnings: tuple[schema.Notice, ...]
     notes: tuple[str, ...]
     doubts: tuple[str, ...]
-    proof: schema.Proof | None
+    confirmation: schema.Confirmation | None
     search: schema.Search | None
     unstable: list[schema.Instability]
 
@@ -61,7 +61,7 @@ class Diagnosis:
             return "runtime_failure", f"{runtime} cannot run the export: {named}."
         if number:
             return "mismatch", f"The export disagrees with Paddle: {named}."
-        if self.proof and self.proof.outputs_agree is False:
+        if self.confirmation and self.confirmation.outputs_agree is False:
             return "mismatch", "The outputs differ, and no cause was found."
         return None
 
@@ -78,7 +78,7 @@ class Diagnosis:
         if fault := self.fault():
             return fault
         ends = self.first.ends
-        undecided = self.proof is not None and self.proof.outputs_agree is None
+        undecided = self.confirmation is not None and self.confirmation.outputs_agree is None
         compared = any(outcome.differences for outcome in ends)
         if self.having("unchecked") or self.all_doubts() or undecided or not compared:
             return "inconclusive", "No fault was found, but not everything could be checked."

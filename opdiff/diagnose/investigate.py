@@ -13,17 +13,18 @@ from opdiff.diagnose.rules import (
     context,
     control,
     declarations,
+    flaws,
     instability,
-    luck,
     outputs,
     reference,
     regions,
     unexportable,
 )
 from opdiff.jobs.failure import Failure
+from opdiff.probe.stepping import stepping_doubts
 from opdiff.probe.taps import start_taps
 from opdiff.probe.whole import Whole
-from opdiff.report.schema import Proof, Search
+from opdiff.report.schema import Confirmation, Search
 
 
 def investigate(request: Request, first: FirstPass, notes: tuple[str, ...]) -> Diagnosis:
@@ -34,21 +35,25 @@ def investigate(request: Request, first: FirstPass, notes: tuple[str, ...]) -> D
     findings.doubts += [*prober.recording.doubts, *first.doubts]
     try:
         if request.onnx:
-            whole, proof, search = first.whole, _judge_file(first, findings, request.onnx), None
+            whole, confirmation, search = (
+                first.whole,
+                _judge_file(first, findings, request.onnx),
+                None,
+            )
         else:
             whole = _judge_ops(first, findings)
-            proof, search = _judge_whole(first, findings, whole) if whole else (None, None)
+            confirmation, search = _judge_whole(first, findings, whole) if whole else (None, None)
     except control.UndersampledError:
         again = measure_export(prober.with_every_iteration(), first.export, first.chosen)
         return investigate(request, replace(again, screened=first.screened), notes)
     unstable = instability.find_unstable(prober, findings) if prober.options.repeat > 1 else []
     culprits = explain(prober, findings, request, whole, first.ends)
-    luck.mark_idle(prober, findings)
+    flaws.mark_idle(prober, findings)
     return Diagnosis(
         request=request, first=first, whole=whole, findings=findings.all(), culprits=culprits,
         accumulated=findings.accumulated, tapped=tuple(findings.tapped),
         warnings=tuple(findings.warnings), notes=tuple(findings.notes),
-        doubts=tuple(findings.doubts), proof=proof, search=search, unstable=unstable,
+        doubts=tuple(findings.doubts), confirmation=confirmation, search=search, unstable=unstable,
     )  # fmt: skip
 
 
@@ -58,8 +63,8 @@ def _judge_ops(first: FirstPass, findings: Findings) -> Whole | None:
     if first.strategy == "all":
         declarations.judge_ops(prober, findings, first.tried)
         control.settle_blocks(prober, findings)
-        luck.warn_of_misread_attributes(prober, findings)
-    reference.confirm_stepping(prober, findings)
+        flaws.warn_of_misread_attributes(prober, findings)
+    findings.doubts += stepping_doubts(prober)
     reference.check_symbolic_shapes(prober, findings)
     if not isinstance(first.export, Failure) or first.chosen or not prober.recording.complete:
         return first.whole
@@ -68,7 +73,9 @@ def _judge_ops(first: FirstPass, findings: Findings) -> Whole | None:
     return whole
 
 
-def _judge_whole(first: FirstPass, findings: Findings, whole: Whole) -> tuple[Proof | None, Search]:
+def _judge_whole(
+    first: FirstPass, findings: Findings, whole: Whole
+) -> tuple[Confirmation | None, Search]:
     prober, search = first.prober, Search(strategy=first.strategy)
     context.confirm_in_whole(prober, findings, whole)
     if any(outcome.status == "failed" for outcome in first.ends):
@@ -78,14 +85,14 @@ def _judge_whole(first: FirstPass, findings: Findings, whole: Whole) -> tuple[Pr
         strategies.linear(prober, findings, whole)
     elif first.strategy == "traverse":
         search = strategies.traverse(prober, findings, whole, first.chosen)
-    proof = outputs.account_for_outputs(
+    confirmation = outputs.account_for_outputs(
         prober, findings, whole, first.ends, may_search=not first.chosen
     )
     search.taps = list(dict.fromkeys(findings.tapped))
-    return proof, search
+    return confirmation, search
 
 
-def _judge_file(first: FirstPass, findings: Findings, path: Path) -> Proof | None:
+def _judge_file(first: FirstPass, findings: Findings, path: Path) -> Confirmation | None:
     if first.whole is None:
         return None
     regions.judge_regions(first.prober, findings, first.whole, first.tried)

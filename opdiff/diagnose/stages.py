@@ -190,7 +190,9 @@ def infer_onnx(engine: Engine, recording: Recording, exported: Exported) -> Firs
             )
             screened = screening.compare_all(prober, whole)
         count = _probed(intake.given, intake.request.options)
-        prober = screening.with_samples(prober, screening.choose(recording, screened, count))
+        prober = screening.with_samples(
+            prober, screening.samples_to_probe(recording, screened, count)
+        )
     if intake.request.onnx and isinstance(export, Export):
         first = measure_file(prober, export)
     else:

@@ -2,10 +2,20 @@
 
 from opdiff.probe.recording import Recording
 from opdiff.program.trace import Ref
+from opdiff.report.text import count
 
 
 def _is_float(ref: Ref) -> bool:
     return "float" in ref.dtype or "complex" in ref.dtype
+
+
+def too_many_idle(idle: int, total: int) -> list[str]:
+    """A doubt, if most of the ops were not tested."""
+    doubt = (
+        f"On these inputs {idle} of {count(total, 'op')} saw nothing but zeros, NaN or empty "
+        "tensors, on which a wrong export agrees too. Give inputs with real values."
+    )
+    return [doubt] if 2 * idle > total else []
 
 
 def activity(recording: Recording) -> dict[int, bool]:

@@ -44,6 +44,11 @@ class Prober:
         return self.recording.graph
 
     @property
+    def targets(self) -> tuple[Target, ...]:
+        """All that a file must suit."""
+        return (self.target,)
+
+    @property
     def samples(self) -> range:
         return range(len(self.recording.traces))
 

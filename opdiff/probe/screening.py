@@ -157,7 +157,7 @@ def with_samples(prober: Prober, numbers: Iterable[int]) -> Prober:
     return replace(prober, recording=recording)
 
 
-def choose(recording: Recording, compared: Sequence[Comparison], count: int) -> list[int]:
+def samples_to_probe(recording: Recording, compared: Sequence[Comparison], count: int) -> list[int]:
     """More answers to probe: the worst, or an even spread where the outputs cannot be compared.
 
     The worst by what changed alternate with the worst by error, which a tie cannot crowd out.

@@ -98,6 +98,10 @@ class Outcome:
         return self.status in ("runtime", "mismatch", "failed")
 
     @property
+    def unsupported(self) -> bool:
+        return self.failure is not None and self.failure.kind == "unsupported"
+
+    @property
     def misshapen(self) -> bool:
         return any(d.issue in ("shape", "dtype") for d in self.differences.values())
 

@@ -4,9 +4,10 @@ import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Enum
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -20,6 +21,26 @@ from opdiff.program.weights import Array
 Source = str | PathLike[str] | Mapping[str, Any] | Array
 Signature = Mapping[str, Type]
 T = TypeVar("T")
+
+
+class Values(Enum):
+    """What is done to the values of a sample to make another. Each has its words for reports."""
+
+    MOVED = "other values"
+    LARGE = "values times 8"
+    NEGATIVE = "values all negative or false"
+    POSITIVE = "values all positive or true"
+    SMALL = "values times 1/256"
+    RECOUNTED = "one count changed"
+    DOUBLED = "the first sample twice in one batch"
+
+
+class Variant(NamedTuple):
+    """What tells a sample that opdiff made from the others. ``input`` is one that alone changed."""
+
+    values: Values
+    shapes: tuple[tuple[int, ...], ...] = ()
+    input: str = ""
 
 
 @dataclass(frozen=True)
@@ -38,6 +59,7 @@ class Sample:
     extreme: bool = False
     doubtful: bool = False
     painted: bool = False
+    variant: Variant | None = None
 
 
 def describe_signature(signature: Signature) -> str:

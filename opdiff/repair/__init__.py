@@ -1,1 +1,1 @@
-"""Mend an export: choose a fragment for each op by its probe, stitch them, and prove the file."""
+"""The converter: choose a fragment for each op by its probe, stitch them, and prove the file."""

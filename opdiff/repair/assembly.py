@@ -14,9 +14,10 @@ from opdiff.probe.whole import Whole
 from opdiff.program.arrays import array_types
 from opdiff.program.graph import Graph
 from opdiff.program.model import Type
-from opdiff.repair.candidates import plain
-from opdiff.repair.search import Attempt
-from opdiff.report.schema import Repair
+from opdiff.repair.attempts import Attempt
+from opdiff.repair.candidates import PLAIN, plain
+
+BY_INT8 = "QuantizeLinear and DequantizeLinear"
 
 
 def _output_names(graph: Graph) -> dict[int, str]:
@@ -34,13 +35,28 @@ def _output_names(graph: Graph) -> dict[int, str]:
 
 @dataclass(frozen=True)
 class Blueprint:
-    """All that a file is made of. ``halves`` and ``quantisers`` replace some fragments."""
+    """All that a file is made of. ``halves`` and ``quantisers`` replace some fragments.
+
+    In a float16 file, ``kept_wide`` says why each of the other ops on floats stays in float32.
+    """
 
     chosen: Mapping[int, Attempt]
     types: Mapping[int, Type]
-    repairs: list[Repair]
     halves: Mapping[int, Export] = field(default_factory=dict)
+    kept_wide: Mapping[int, str] = field(default_factory=dict)
     quantisers: tuple[Quantiser, ...] = ()
+
+    def repairs(self, graph: Graph) -> dict[int, str]:
+        """For each op that is not written as paddle2onnx exports it, what it is written by."""
+        rounding = {quantiser.op for quantiser in self.quantisers}
+        rounding |= {
+            k for op in rounding for k in graph.producers[op] if "quantize" in graph.ops[k].name
+        }
+        return {
+            op: BY_INT8 if op in rounding else attempt.candidate.name
+            for op, attempt in sorted(self.chosen.items())
+            if attempt.candidate is not PLAIN
+        }
 
 
 def _fragment(prober: Prober, plan: Blueprint, op: int) -> Fragment:
@@ -53,7 +69,7 @@ def _fragment(prober: Prober, plan: Blueprint, op: int) -> Fragment:
 
 def stitch(prober: Prober, plan: Blueprint) -> Whole | Failure:
     graph, model, outputs = prober.graph, prober.recording.model, _output_names(prober.graph)
-    listed = [repair.model_dump(include={"id", "op", "by"}) for repair in plan.repairs]
+    listed = [{"id": k, "op": graph.ops[k].name, "by": by} for k, by in plan.repairs(graph).items()]
     job = Stitch(
         program=model.program,
         weights_file=model.weights_file,

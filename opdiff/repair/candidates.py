@@ -1,31 +1,44 @@
 """The ways to get a fragment for an op, in the order in which they are tried.
 
-To add one, write a function like these and list it in CANDIDATES. It gives the probe to try, or
-None if it has nothing to offer. The probe decides: no candidate is trusted.
+To add one, write a function like these and list it in CANDIDATES. It is given the worst outcome
+of each earlier candidate, and returns the probe to try, or None if it has nothing to offer. The
+probe decides: no candidate is trusted.
 """
 
-import functools
 import json
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 
 from msgspec import structs
 
 from opdiff.jobs.export import Export, ExportCut, Recipe
 from opdiff.jobs.job import Job
 from opdiff.jobs.repair import Adapt, Fold, Lower
+from opdiff.limits import MAX_LOWERINGS
 from opdiff.probe.prober import Prober
 from opdiff.probe.probes import Probe, baked, can_bake
 from opdiff.probe.trial import Outcome
 from opdiff.program.cut import Cut
 from opdiff.program.narrow import has_doubles
 
-# A function is given the outcomes of the candidates before it.
-Candidate = Callable[[Prober, int, Sequence[Outcome]], Probe | None]
-PLAIN = "paddle2onnx"
 # A lowering is told the value of a constant operand up to this size, such as an axis or a scale.
 _KNOWN_ELEMENTS = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """One way to get a fragment. Reports show its ``name``.
+
+    One that is ``often_cheaper`` is tried even where a repair has been found. One that
+    ``rarely_exists`` is left out of the report of an op that does not have it.
+    """
+
+    name: str
+    offer: Callable[[Prober, int, Sequence[Outcome]], Probe | None]
+    often_cheaper: bool = False
+    rarely_exists: bool = False
 
 
 def plain(prober: Prober, op: int, earlier: Sequence[Outcome] = ()) -> Probe:
@@ -36,7 +49,7 @@ def plain(prober: Prober, op: int, earlier: Sequence[Outcome] = ()) -> Probe:
 
 
 def _converter_has_it(earlier: Sequence[Outcome]) -> bool:
-    return not (earlier[0].failure and earlier[0].failure.kind == "unsupported")
+    return not earlier[0].unsupported
 
 
 def _with_floats(prober: Prober, op: int) -> Probe:
@@ -83,7 +96,8 @@ def folded(prober: Prober, op: int, earlier: Sequence[Outcome]) -> Probe | None:
     return replace(plain(prober, op), job=fold)
 
 
-def lowered(prober: Prober, op: int, earlier: Sequence[Outcome]) -> Probe | None:
+def lowered(index: int, prober: Prober, op: int, earlier: Sequence[Outcome]) -> Probe | None:
+    """``index`` picks one of the op's lowerings."""
     graph, steps = prober.graph, prober.recording.steps(op)
     known = {
         graph.home(leaf): ref.key
@@ -95,7 +109,7 @@ def lowered(prober: Prober, op: int, earlier: Sequence[Outcome]) -> Probe | None
     def lower(alone: Cut, export: ExportCut) -> Job[Export]:
         homes = {port.name: graph.home(port.leaf) for port in alone.inputs}
         constants = {name: known[leaf] for name, leaf in homes.items() if leaf in known}
-        return Lower(alone.text, constants, export.recipe.opset, ops=(op,))
+        return Lower(alone.text, constants, export.recipe.opset, prober.targets, index, ops=(op,))
 
     return replace(plain(prober, op), job=lower)
 
@@ -135,15 +149,20 @@ def at_opset(opset: int, prober: Prober, op: int, earlier: Sequence[Outcome]) ->
     return replace(probe, recipe=recipe, job=lambda _, job: Adapt(job, opset=own, ops=(op,)))
 
 
-CANDIDATES: dict[str, Candidate] = {
-    PLAIN: plain,
-    "paddle2onnx with float32 attributes": narrowed,
-    "paddle2onnx with its constants built in": with_constants,
-    "paddle2onnx with the result reshaped": conformed,
-    "constants": folded,
-    "opdiff's lowering": lowered,
-    "paddle2onnx with its constants passed in": without_literals,
-    "paddle2onnx out of place": out_of_place,
-    "Paddle's decomposition": decomposed,
-    **{f"paddle2onnx at opset {n}": functools.partial(at_opset, n) for n in (13, 11, 18, 21)},
-}
+PLAIN = Candidate("paddle2onnx", plain)
+CANDIDATES = (
+    PLAIN,
+    Candidate("paddle2onnx with float32 attributes", narrowed),
+    Candidate("paddle2onnx with its constants built in", with_constants),
+    Candidate("paddle2onnx with the result reshaped", conformed),
+    Candidate("constants", folded),
+    Candidate("opdiff's lowering", partial(lowered, 0), often_cheaper=True),
+    *(
+        Candidate("opdiff's lowering", partial(lowered, index), rarely_exists=True)
+        for index in range(1, MAX_LOWERINGS)
+    ),
+    Candidate("paddle2onnx with its constants passed in", without_literals),
+    Candidate("paddle2onnx out of place", out_of_place),
+    Candidate("Paddle's decomposition", decomposed),
+    *(Candidate(f"paddle2onnx at opset {n}", partial(at_opset, n)) for n in (13, 11, 18, 21)),
+)

@@ -1,77 +1,101 @@
-"""Prove a stitched file: run it whole, with the runtime's optimisations on, on every sample."""
+"""Prove a file: stitch it, run it whole with the runtime's optimisations on, and judge that."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field, replace
 
-from opdiff.diagnose.findings import Finding, Findings
-from opdiff.diagnose.rules import luck, reference
-from opdiff.diagnose.rules.outputs import bisect_remaining
+from opdiff.jobs.failure import Failure
 from opdiff.jobs.repair import CountDiffering, Shares
 from opdiff.judge import rules
+from opdiff.limits import MAX_SEARCH_ROUNDS
+from opdiff.probe import locate
 from opdiff.probe.prober import Prober
 from opdiff.probe.trial import Outcome
 from opdiff.probe.whole import Whole
-from opdiff.repair.search import is_faint
+from opdiff.repair import assembly
+from opdiff.repair.assembly import Blueprint
+from opdiff.repair.attempts import only_tiny_values_differ
 from opdiff.report.schema import FixStatus
 from opdiff.report.text import some
 
-# Where rounding tips a tie, at most these shares of an output's elements, or rows, may differ.
-_ELEMENTS_TIPPED, _ROWS_TIPPED = 1e-3, 0.05
+# Where rounding changes which of two nearly equal values wins, at most these shares of an output's
+# elements, or of its rows, may differ.
+_ELEMENTS_CHANGED, _ROWS_CHANGED = 1e-3, 0.05
 
 
 @dataclass(frozen=True)
 class Conclusion:
-    """What came of a proof. ``suspects`` are the ops at which the file goes wrong."""
+    """What a file's outputs show. For a proved file, ``message`` is a note or nothing.
+
+    ``wrong`` are the ops at which the file goes wrong, and ``amplifying`` are right ones that
+    magnify rounding. With ``too_approximate``, exact fragments are to be tried before any verdict.
+    """
 
     status: FixStatus
-    message: str
-    suspects: tuple[int, ...] = ()
+    message: str = ""
+    wrong: tuple[int, ...] = ()
+    amplifying: tuple[int, ...] = ()
+    too_approximate: bool = False
 
 
-def run_file(prober: Prober, whole: Whole) -> list[Outcome]:
-    """Outputs that follow from random draws are compared like any other."""
-    trials = [replace(whole.ends(sample, ()), loose=()) for sample in prober.samples]
-    return prober.assess(trials, "proving the file")
+@dataclass(frozen=True, eq=False)
+class Proof:
+    """A blueprint, the file made of it, that file's run on each sample, and what those show."""
+
+    plan: Blueprint
+    conclusion: Conclusion
+    whole: Whole | None = None
+    ends: list[Outcome] = field(default_factory=list)
+
+    @property
+    def holds(self) -> bool:
+        return self.conclusion.status == "proved"
 
 
-def has_margin(prober: Prober, ends: list[Outcome], ops: int) -> bool:
-    """Whether the outputs are as near as the rounding of so many ops explains, with no referee."""
-    limit = prober.options.tolerance * min(rules.WHOLE_FACTOR, ops**0.5)
-    return all(
-        outcome.good and all(rules.passes(d, limit) for d in outcome.differences.values())
-        for outcome in ends
-    )
+Judge = Callable[[Prober, Whole, list[Outcome]], Conclusion]
 
 
-def _passed(prober: Prober) -> Findings:
-    findings = Findings(prober.graph)
-    for op in filter(prober.graph.is_computation, prober.graph.ops):
-        findings.record(Finding(op.id, "passed"))
-    return findings
+def prove(prober: Prober, plan: Blueprint, judge: Judge) -> Proof:
+    """Outputs that follow from random draws are compared like any other.
 
-
-def doubts(prober: Prober) -> list[str]:
-    """What keeps the recording from proving anything, whatever the file gives."""
-    findings = _passed(prober)
-    reference.confirm_stepping(prober, findings)
-    luck.mark_idle(prober, findings)
-    return [*prober.recording.doubts, *findings.doubts]
+    A file of reduced precision gets no referee, and float16 need not hold extreme values.
+    """
+    whole = assembly.stitch(prober, plan)
+    if isinstance(whole, Failure):
+        status: FixStatus = "inconclusive" if whole.is_undecided else "unmendable"
+        return Proof(plan, Conclusion(status, f"Stitching failed. {whole.message}"))
+    samples, fp16 = prober.recording.samples, prober.options.fp16
+    trials = [
+        replace(whole.ends(k, ()), loose=())
+        for k in prober.samples
+        if not (fp16 and samples[k].extreme)
+    ]
+    run = prober.referees.measure if fp16 or plan.quantisers else prober.assess
+    ends = run(trials, "proving the file")
+    return Proof(plan, judge(prober, whole, ends), whole, ends)
 
 
 def named(prober: Prober, ops: Iterable[int]) -> str:
     return some((f"op {op} ({prober.graph.ops[op].name})" for op in sorted(ops)), 4)
 
 
-def differs_slightly(prober: Prober, outcome: Outcome, elements: float = _ELEMENTS_TIPPED) -> bool:
+def differs_slightly(prober: Prober, outcome: Outcome, elements: float = _ELEMENTS_CHANGED) -> bool:
     if outcome.trial is None or outcome.failure:
         return False
     limit = rules.tolerance_for(prober.options, None)
     job = CountDiffering(prober.recording.onnx_run(outcome.trial), limit)
     shares = prober.engine.one(job, "counting what differs")
     return isinstance(shares, Shares) and all(
-        shares.elements[name] <= elements or shares.rows[name] <= _ROWS_TIPPED
+        shares.elements[name] <= elements or shares.rows[name] <= _ROWS_CHANGED
         for name in outcome.beyond
     )
+
+
+def judge_with_margin(ops: int, prober: Prober, whole: Whole, ends: list[Outcome]) -> Conclusion:
+    """For a file with approximate fragments: the rounding of so many ops must explain its error."""
+    limit = prober.options.tolerance * min(rules.WHOLE_FACTOR, ops**0.5)
+    if all(o.good and all(rules.passes(d, limit) for d in o.differences.values()) for o in ends):
+        return judge_exactly(prober, whole, ends)
+    return Conclusion("inconclusive", too_approximate=True)
 
 
 def _problem(prober: Prober, outcome: Outcome) -> str:
@@ -79,41 +103,60 @@ def _problem(prober: Prober, outcome: Outcome) -> str:
     return f"On {sample.source}: {outcome.problem}"
 
 
-def judge(prober: Prober, whole: Whole, ends: list[Outcome]) -> Conclusion:
+def _unexcused(prober: Prober, ends: Collection[Outcome]) -> list[Outcome]:
+    return [o for o in ends if not (o.good or only_tiny_values_differ(prober.recording, o))]
+
+
+def _find_causes(prober: Prober, whole: Whole) -> tuple[list[int], list[int], list[Outcome]]:
+    """The wrong ops, the amplifying ones, and the outputs with Paddle's values put in at both."""
+    wrong, amplifying = list[int](), list[int]()
+    while True:
+        aside = {*wrong, *amplifying, *prober.recording.random_ops}
+        ends = locate.run_ends(prober, whole, aside, "putting Paddle's values in")
+        bad = next((outcome for outcome in ends if outcome.bad), None)
+        if not (bad and bad.trial) or len(wrong) + len(amplifying) >= MAX_SEARCH_ROUNDS:
+            return wrong, amplifying, ends
+        sample, replaced = bad.trial.sample, whole.replacing(aside)
+
+        def is_bad(op: int, sample: int = sample, replaced: set[int] = replaced) -> bool:
+            return locate.run_tap(prober, whole, sample, replaced, op).bad
+
+        root = locate.find_root(whole, bad, replaced, is_bad, passed=lambda op: True)
+        if root is None or not (cause := locate.examine(prober, whole, sample, replaced, root)):
+            return wrong, amplifying, ends
+        (amplifying if isinstance(cause, locate.Amplifies) else wrong).append(root)
+
+
+def judge_exactly(prober: Prober, whole: Whole, ends: list[Outcome]) -> Conclusion:
     """A difference is accepted only where a right op amplifies rounding.
 
-    And then only if it tips a few results over, or if the sample is an extreme one.
+    And then only if few results change, or if the sample is an extreme one.
     """
-    wrong = [outcome for outcome in ends if not (outcome.good or is_faint(prober, outcome))]
-    if not wrong:
-        faint = next((outcome for outcome in ends if not outcome.good), None)
-        return Conclusion("proved", _problem(prober, faint) if faint else "")
-    problem = _problem(prober, wrong[0])
-    if not any(outcome.bad for outcome in wrong):
+    if not (differing := _unexcused(prober, ends)):
+        tiny = next((outcome for outcome in ends if not outcome.good), None)
+        return Conclusion("proved", _problem(prober, tiny) if tiny else "")
+    problem = _problem(prober, differing[0])
+    if not any(outcome.bad for outcome in differing):
         return Conclusion("inconclusive", f"The proof could not be run. {problem}")
-    findings = _passed(prober)
-    after, _ = bisect_remaining(prober, findings, whole, may_search=True)
-    if suspects := tuple(findings.having("culprit")):
-        message = f"In the stitched model {named(prober, suspects)} is wrong. {problem}"
-        return Conclusion("unmendable", message, suspects)
-    if not all(outcome.good or is_faint(prober, outcome) for outcome in after):
-        return Conclusion("inconclusive", f"Every op is right, but the outputs are not. {problem}")
-    if random := prober.recording.random_ops:
+    wrong, amplifying, remaining = _find_causes(prober, whole)
+    if wrong:
+        message = f"In the stitched model {named(prober, wrong)} is wrong. {problem}"
+        return Conclusion("unmendable", message, wrong=tuple(wrong))
+    if random := not _unexcused(prober, remaining) and prober.recording.random_ops:
         message = f"The outputs follow from the random draws of {named(prober, random)}"
         return Conclusion("inconclusive", f"{message}, so they cannot be compared.")
-    amplifying = tuple(sorted(findings.warned("amplified")))
-    tipping = named(prober, amplifying)
-    samples = prober.recording.samples
-    ordinary = [o for o in wrong if not (o.trial and samples[o.trial.sample].extreme)]
-    if tipping and not ordinary:
-        return Conclusion(
-            "proved", f"Far from your inputs, {tipping} amplifies rounding. {problem}"
-        )
-    if tipping and all(differs_slightly(prober, outcome) for outcome in ordinary):
+    if _unexcused(prober, remaining) or not amplifying:
+        return Conclusion("inconclusive", f"Every op is right, but the outputs are not. {problem}")
+    ops, samples = named(prober, amplifying), prober.recording.samples
+    ordinary = [o for o in differing if not (o.trial and samples[o.trial.sample].extreme)]
+    if not ordinary:
+        return Conclusion("proved", f"Far from your inputs, {ops} amplifies rounding. {problem}")
+    if all(differs_slightly(prober, outcome) for outcome in ordinary):
         return Conclusion(
             "proved",
-            f"Rounding tips near ties at {tipping}, so a few results differ: at most "
-            f"{_ELEMENTS_TIPPED:.1%} of an output's elements, or {_ROWS_TIPPED:.0%} of its rows.",
+            f"At {ops}, rounding changes which of two nearly equal values wins. So a few results "
+            f"differ: at most {_ELEMENTS_CHANGED:.1%} of an output's elements, or "
+            f"{_ROWS_CHANGED:.0%} of its rows.",
         )
-    cause = f"{tipping} amplifies rounding" if tipping else "the outputs are not"
-    return Conclusion("inconclusive", f"Every op is right, but {cause}. {problem}", amplifying)
+    message = f"Every op is right, but {ops} amplifies rounding. {problem}"
+    return Conclusion("inconclusive", message, amplifying=tuple(amplifying))

@@ -4,16 +4,18 @@ Their exact fragments round as Paddle does, with nodes that keep a runtime from 
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from opdiff.jobs.repair import CountSteps, Quantiser, Steps, Stitched
 from opdiff.judge import rules
 from opdiff.probe.prober import Prober
 from opdiff.probe.recording import Recording
+from opdiff.probe.trial import Outcome
 from opdiff.probe.whole import Whole
 from opdiff.program.model import DEQUANTIZE, Op
-from opdiff.repair.proof import Conclusion, named
+from opdiff.repair.assembly import Blueprint
+from opdiff.repair.proof import Conclusion, Proof, named, prove
 
-BY = "QuantizeLinear and DequantizeLinear"
 _TOP = 127
 _FAKE = frozenset(
     f"pd_op.fake_{kind}"
@@ -65,11 +67,25 @@ def find_quantisers(recording: Recording) -> Iterator[Quantiser]:
             yield found
 
 
-def judge_steps(prober: Prober, whole: Whole) -> Conclusion:
+def prove_in_int8(prober: Prober, plan: Blueprint) -> Proof | None:
+    """The proved file with standard quantisers, if the model has any that can be written so."""
+    if not (quantisers := tuple(find_quantisers(prober.recording))):
+        return None
+    proof = prove(prober, replace(plan, quantisers=quantisers), _judge_steps)
+    if not proof.holds:
+        prober.engine.log(f"opdiff: the int8 form is not proved. {proof.conclusion.message}\n")
+    return proof if proof.holds else None
+
+
+def _judge_steps(prober: Prober, whole: Whole, ends: list[Outcome]) -> Conclusion:
     """One value that rounds the other way moves all that follows, so each stretch is run apart.
 
     Every quantiser's readers get Paddle's levels. Its own must then be Paddle's or the next.
     """
+    if failed := next((outcome for outcome in ends if outcome.failure), None):
+        return Conclusion("inconclusive", failed.problem)
+    if all(outcome.good for outcome in ends):
+        return Conclusion("proved")
     assert isinstance(whole.export, Stitched)
     limit, moved = rules.tolerance_for(prober.options, None), 0.0
     for sample, trace in enumerate(prober.recording.traces):

@@ -10,7 +10,7 @@ from opdiff.limits import SAMPLED_ELEMENTS, SAMPLED_STEPS
 from opdiff.probe.prober import Prober
 from opdiff.probe.recorder import add_sample, explore, trace_ahead
 from opdiff.probe.recording import Recording
-from opdiff.program.inputs import Sample
+from opdiff.program.inputs import Sample, Variant
 from opdiff.program.model import Op
 from opdiff.repair import variations
 from opdiff.repair.variations import Sizes
@@ -45,19 +45,19 @@ def _with_every_block(prober: Prober, recording: Recording) -> Recording:
     return recording
 
 
-def widen(prober: Prober, without: Collection[str] = ()) -> Recording:
+def widen(prober: Prober, without: Collection[Variant] = ()) -> Recording:
     """Every model gets a larger and a smaller sample, and one that runs quickly gets more.
 
-    ``without`` are the sources of samples to leave out.
+    The variants in ``without`` are left out.
     """
-    recording, tried = prober.recording, set(without)
+    recording, tried = prober.recording, set[Variant | None](without)
     first = recording.samples[0]
     sizes = variations.dynamic_sizes(first, recording.graph.program.signature)
 
     def add_one(candidates: Iterable[Sample]) -> None:
         nonlocal recording
-        for sample in (sample for sample in candidates if sample.source not in tried):
-            tried.add(sample.source)
+        for sample in (sample for sample in candidates if sample.variant not in tried):
+            tried.add(sample.variant)
             try:
                 added = add_sample(prober.engine, recording, sample, prober.options.iterations)
             except StoreError:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Container, Iterator, Mapping
 import numpy as np
 
 from opdiff.judge.measure import is_blank
-from opdiff.program.inputs import Sample, Signature
+from opdiff.program.inputs import Sample, Signature, Values, Variant
 from opdiff.program.weights import Array
 
 # An input's name and one of its axes, and the sizes that a plan gives to some of those.
@@ -14,7 +14,6 @@ Axis = tuple[str, int]
 Sizes = dict[Axis, int]
 # Networks that halve an image several times take multiples of this.
 _STRIDE = 32
-ORDINARY = "other values"
 
 
 def _signed(sign: int, array: Array) -> Array:
@@ -30,11 +29,11 @@ def _times(factor: float, array: Array) -> Array:
 
 
 # An export may have dropped a threshold, or be wrong where nothing is true.
-_EXTREMES: dict[str, Callable[[Array], Array]] = {
-    "values times 8": functools.partial(_times, 8),
-    "values all negative or false": functools.partial(_signed, -1),
-    "values all positive or true": functools.partial(_signed, 1),
-    "values times 1/256": functools.partial(_times, 1 / 256),
+_EXTREMES: dict[Values, Callable[[Array], Array]] = {
+    Values.LARGE: functools.partial(_times, 8),
+    Values.NEGATIVE: functools.partial(_signed, -1),
+    Values.POSITIVE: functools.partial(_signed, 1),
+    Values.SMALL: functools.partial(_times, 1 / 256),
 }
 
 
@@ -83,14 +82,14 @@ def smaller(sizes: Sizes) -> list[Sizes]:
     )
 
 
-def further(sizes: Sizes) -> list[tuple[Sizes, str]]:
+def further(sizes: Sizes) -> list[tuple[Sizes, Values]]:
     """More sizes, and extreme values, the most telling first."""
 
-    def more(number: int) -> tuple[Sizes, str]:
-        return {at: size + number for at, size in sizes.items()}, ORDINARY
+    def more(number: int) -> tuple[Sizes, Values]:
+        return {at: size + number for at, size in sizes.items()}, Values.MOVED
 
-    def all_at(size: int) -> tuple[Sizes, str]:
-        return dict.fromkeys(sizes, size), ORDINARY
+    def all_at(size: int) -> tuple[Sizes, Values]:
+        return dict.fromkeys(sizes, size), Values.MOVED
 
     large, *extreme = ((sizes, name) for name in _EXTREMES)
     return [large, more(1), all_at(1), *extreme, more(2), all_at(2), more(7), all_at(3), all_at(4)]
@@ -150,7 +149,7 @@ def _shared_out(counts: Array, total: int) -> Array:
     return np.asarray(np.diff(bounds, prepend=0), counts.dtype)
 
 
-def variation(sample: Sample, sizes: Sizes, values: str = ORDINARY) -> Sample:
+def variation(sample: Sample, sizes: Sizes, values: Values = Values.MOVED) -> Sample:
     """The sample at these sizes, with its values moved, jittered and perhaps made extreme."""
     rng, arrays = np.random.default_rng([1, *sizes.values()]), {}
     moves = {(sample.arrays[name].shape[axis], size) for (name, axis), size in sizes.items()}
@@ -167,10 +166,12 @@ def variation(sample: Sample, sizes: Sizes, values: str = ORDINARY) -> Sample:
         with np.errstate(over="ignore"):
             arrays[name] = np.array(changed, array.dtype, order="C")
     shapes = ", ".join(f"{name} {list(array.shape)}" for name, array in arrays.items())
-    flags = values != ORDINARY and any(array.dtype.kind == "b" for array in arrays.values())
+    flags = values != Values.MOVED and any(array.dtype.kind == "b" for array in arrays.values())
     doubtful = bool(shrunk) or len(moves) > len(dict(moves)) or flags
-    source = f"{values} at {shapes}"
-    return Sample(source, arrays, optional=True, extreme=values != ORDINARY, doubtful=doubtful)
+    return Sample(
+        f"{values.value} at {shapes}", arrays, optional=True, extreme=values in _EXTREMES,
+        doubtful=doubtful, variant=Variant(values, tuple(a.shape for a in arrays.values())),
+    )  # fmt: skip
 
 
 def recounted(sample: Sample) -> Iterator[Sample]:
@@ -182,12 +183,15 @@ def recounted(sample: Sample) -> Iterator[Sample]:
                 ~array if array.dtype.kind == "b" else array - 1 if array.item() > 1 else array + 1
             )
             arrays = sample.arrays | {name: np.asarray(other, array.dtype)}
-            yield Sample(f"{name} set to {other.item()}", arrays, optional=True, doubtful=True)
+            source, variant = f"{name} set to {other.item()}", Variant(Values.RECOUNTED, (), name)
+            yield Sample(source, arrays, optional=True, doubtful=True, variant=variant)
 
 
 def doubled(sample: Sample, sizes: Sizes) -> Iterator[Sample]:
     """The sample twice in one batch, which ties whatever is sorted across the batch."""
     if batched := {name for name, axis in sizes if axis == 0}:
         twice = {name: np.concatenate([sample.arrays[name]] * 2) for name in sorted(batched)}
-        source, partly = "the first sample twice in one batch", len(twice) < len(sample.arrays)
-        yield Sample(source, sample.arrays | twice, optional=True, doubtful=partly)
+        yield Sample(
+            Values.DOUBLED.value, sample.arrays | twice, optional=True,
+            doubtful=len(twice) < len(sample.arrays), variant=Variant(Values.DOUBLED),
+        )  # fmt: skip

@@ -201,7 +201,7 @@ class Screening(Record):
     probed: int
 
 
-class Proof(Record):
+class Confirmation(Record):
     """Whether the outputs agree once Paddle's values are put in at the culprits."""
 
     outputs_agree: bool | None
@@ -331,7 +331,7 @@ class Report(Document):
     effects: list[Effect] = []
     images: Images | None = None
     screening: Screening | None = None
-    proof: Proof | None = None
+    proof: Confirmation | None = None
     roots: list[Root] = []
     search: Search | None = None
     matching: Matching | None = None

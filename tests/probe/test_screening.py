@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 from opdiff.judge.meaning import Meaning
 from opdiff.judge.measure import Difference
-from opdiff.probe.screening import Comparison, choose, worse_than_probed
+from opdiff.probe.screening import Comparison, samples_to_probe, worse_than_probed
 
 
 def compared(changed=0, **found):
@@ -16,8 +16,8 @@ def test_ties_and_other_shapes_do_not_crowd_out_a_nan():
     ties, shapes = [compared(5, error=1e-7)] * 6, [compared(10, issue="shape")] * 6
     samples = [compared(), *ties, compared(error=0.1), *shapes, compared(issue="nonfinite")]
     recording = SimpleNamespace(answers=samples, probed=(0,))
-    assert choose(recording, samples, 4) == [14, 7, 8]
-    assert choose(recording, samples, 1) == [14, 8]
+    assert samples_to_probe(recording, samples, 4) == [14, 7, 8]
+    assert samples_to_probe(recording, samples, 1) == [14, 8]
 
 
 def test_a_sample_is_worse_if_it_is_so_in_any_one_way():

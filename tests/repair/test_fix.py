@@ -16,7 +16,7 @@ import opdiff as api
 from opdiff import limits
 from opdiff.errors import OpdiffError
 from opdiff.repair import assembly, quantised, search
-from opdiff.repair.candidates import CANDIDATES, plain
+from opdiff.repair.candidates import CANDIDATES, PLAIN, plain
 from opdiff.report import facts
 
 
@@ -98,10 +98,10 @@ def test_each_kind_of_candidate_is_used(fix, models, build):
     ],
 )
 def test_later_candidates_stand_in_for_a_lowering(fix, hard, monkeypatch, name, by):
-    kept = {key: CANDIDATES[key] for key in ("paddle2onnx", by)}
+    first = PLAIN
     if name == "gelu":
-        kept["paddle2onnx"] = lambda *arguments: replace(plain(*arguments), job=refusing)
-    monkeypatch.setattr(search, "CANDIDATES", kept)
+        first = replace(PLAIN, offer=lambda *arguments: replace(plain(*arguments), job=refusing))
+    monkeypatch.setattr(search, "CANDIDATES", [first, *(c for c in CANDIDATES if c.name == by)])
     report, _ = fix(hard / f"only_{name}")
     assert (report.exit_code, repaired(report)) == (0, [(name, by)])
 
@@ -233,7 +233,7 @@ def test_more_than_the_neighbouring_step_is_a_fault(fix, hard, monkeypatch):
         quantised, "find_quantisers", lambda r: (structs.replace(q, lowest=-20) for q in find(r))
     )
     report, _ = fix(hard / "calibrated")
-    assert quantised.BY not in {repair.by for repair in report.repairs}
+    assert assembly.BY_INT8 not in {repair.by for repair in report.repairs}
 
 
 def test_float16_is_used_except_where_it_overflows(fix, build):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from opdiff.diagnose.findings import Finding, retry, summarise
 from opdiff.jobs.export import Recipe
 from opdiff.probe.exports import export_whole
-from opdiff.probe.luck import try_without_luck
+from opdiff.probe.flaws import try_with_flaws
 from opdiff.probe.prober import Prober
 from opdiff.probe.probes import Probe, baked
 from opdiff.probe.recording import Recording
@@ -71,7 +71,7 @@ def probe_of(recording: Recording, finding: Finding) -> Probe:
 
 
 def cures(prober: Prober, finding: Finding, changes: Sequence[Change]) -> list[Change]:
-    """The changes under which the culprit passes, and not by luck."""
+    """The changes under which the culprit passes, and whose export has no flaw."""
     probe, trial = probe_of(prober.recording, finding), finding.trial
     if trial is None or not trial.carve:
         return _cure_probe(prober, probe, changes)
@@ -111,4 +111,4 @@ def _cure_probe(prober: Prober, probe: Probe, changes: Sequence[Change]) -> list
             if change.recipe.opset in (now.trial.export.opset, prober.recipe.opset)
         ]
 
-    return passing(passing(changes, prober.try_probes), functools.partial(try_without_luck, prober))
+    return passing(passing(changes, prober.try_probes), functools.partial(try_with_flaws, prober))

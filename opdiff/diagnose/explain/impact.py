@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 
 from opdiff.diagnose.findings import Findings
-from opdiff.diagnose.rules.outputs import run_ends
 from opdiff.jobs.failure import Failure
 from opdiff.jobs.infer_onnx import Alter, Measure
 from opdiff.jobs.infer_paddle import FindOverflows
 from opdiff.judge import rules
 from opdiff.judge.measure import FLOAT16_MAX
 from opdiff.limits import MAX_SHARES
+from opdiff.probe.locate import run_ends
 from opdiff.probe.prober import Prober
 from opdiff.probe.trial import Outcome
 from opdiff.probe.whole import Whole

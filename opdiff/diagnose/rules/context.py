@@ -1,14 +1,13 @@
 """Judge ops inside the whole export: confirm what probes found, and find what they cannot."""
 
-import functools
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from opdiff.diagnose.findings import Finding, Findings, rule, summarise
 from opdiff.diagnose.rules import control, declarations
 from opdiff.jobs.failure import Failure
-from opdiff.jobs.infer_onnx import Alter
-from opdiff.judge import rules, search
+from opdiff.judge import rules
+from opdiff.probe import locate
 from opdiff.probe.prober import Prober
 from opdiff.probe.trial import Outcome
 from opdiff.probe.whole import Whole
@@ -97,7 +96,7 @@ def inspect_jumps(prober: Prober, findings: Findings, whole: Whole) -> None:
         if finding.status == "culprit":
             _blame_in_context(prober, findings, finding, whole.region([op]))
         elif difference.issue and op not in graph.descendants(findings.having("culprit")):
-            confirming = (_amplifies(prober, whole, k, set(), op) for k in prober.samples)
+            confirming = (locate.amplifies(prober, whole, k, set(), op) for k in prober.samples)
             if not prober.target.always_rewrites or any(confirming):
                 _note_amplification(findings, op, rules.describe(difference))
 
@@ -131,8 +130,7 @@ def _blame_in_context(
 def tap_is_bad(
     prober: Prober, findings: Findings, whole: Whole, sample: int, replaced: set[int], op: int
 ) -> bool:
-    """Run the model as far as one op, with that op as its only tap."""
-    outcome = prober.assess_one(whole.tap(sample, [op], replaced), "searching, one tap at a time")
+    outcome = locate.run_tap(prober, whole, sample, replaced, op)
     findings.tapped.append(op)
     if worst := rules.worst(outcome.differences.values()):
         findings.accumulated.setdefault(op, worst)
@@ -152,41 +150,8 @@ def examine_tap(
         control.settle_blocks(prober, findings)
         if not set_aside(prober, findings).isdisjoint(fresh):
             return
-    (finding,) = own_nodes(prober, whole, [root], "running one op of the whole export")
-    if finding.status == "culprit":
-        _blame_in_context(prober, findings, finding, whole.region([root]))
-        return
-    tap = prober.assess_one(whole.tap(sample, [root], replaced), "searching")
-    if tap.failure is None and _amplifies(prober, whole, sample, replaced, root):
-        _note_amplification(findings, root, tap.problem.rstrip(".").lower())
-        return
-
-    def attempt(ops: Sequence[int]) -> Outcome:
-        return prober.assess_one(replace(whole.alone(sample, root, ops), op=None), "shrinking")
-
-    producers = functools.partial(whole.producers, replaced=replaced)
-    kept = search.shrink(root, producers, lambda ops: attempt(ops).bad)
-    finding = summarise(prober.recording, root, [attempt(kept)])
-    if finding.status == "culprit":
-        _blame_in_context(prober, findings, finding, whole.region(kept))
-
-
-def _amplifies(prober: Prober, whole: Whole, sample: int, replaced: set[int], root: int) -> bool:
-    """Whether an op that is right on Paddle's operands only passes on their rounding."""
-    recording, target = prober.recording, replace(prober.target, rewrite_graph=False)
-    plain = replace(whole.tap(sample, [root], replaced), target=target)
-    # Node by node, an op that is right can only have been given other operands.
-    node_by_node = not target.always_rewrites
-    if node_by_node and prober.assess_one(plain, "searching unoptimised").status == "mismatch":
-        return True
-    # The optimiser's own rounding: with its operands tapped the op is off, as Paddle would be.
-    producers = whole.producers(root, replaced)
-    both, own = whole.tap(sample, [root, *producers], replaced), whole.alone(sample, root)
-    if not set(prober.assess_one(both, "searching").beyond) & set(own.expect):
-        return False
-    operands = {p.name: prober.graph.home(p.leaf) for k in producers for p in whole.taps(k)}
-    job = Alter(
-        recording.onnx_run(both), recording.paddle_run(own), against_onnx=True,
-        onnx_operands=operands, ops=(root,),
-    )  # fmt: skip
-    return prober.agrees(job, prober.referees.tolerance(both), "replaying an op on ONNX's operands")
+    match locate.examine(prober, whole, sample, replaced, root):
+        case locate.Amplifies(tap):
+            _note_amplification(findings, root, tap.problem.rstrip(".").lower())
+        case locate.WrongNodes(ops, outcomes):
+            _blame_in_context(prober, findings, summarise(prober.recording, root, outcomes), ops)

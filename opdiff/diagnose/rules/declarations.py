@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from opdiff.diagnose.findings import Finding, Findings, retry, rule
 from opdiff.diagnose.rules.alone import judge_probes
-from opdiff.diagnose.rules.luck import blame_flaws
+from opdiff.diagnose.rules.flaws import blame_flaws
 from opdiff.judge.shapes import Broken, broken_declarations, contradicted
 from opdiff.probe.prober import Prober
 from opdiff.probe.probes import Probe

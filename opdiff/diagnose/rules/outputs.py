@@ -5,25 +5,20 @@ from collections.abc import Collection, Sequence
 
 from opdiff.diagnose.findings import Findings, rule
 from opdiff.diagnose.rules.context import escaping, examine_tap, set_aside, tap_is_bad
-from opdiff.judge import rules, search
+from opdiff.judge import rules
 from opdiff.limits import MAX_SEARCH_ROUNDS
+from opdiff.probe.locate import find_root, run_ends
 from opdiff.probe.prober import Prober
 from opdiff.probe.trial import Outcome
 from opdiff.probe.whole import Whole
 from opdiff.program.graph import reach
-from opdiff.report.schema import Proof
-
-
-def run_ends(prober: Prober, whole: Whole, without: Collection[int], label: str) -> list[Outcome]:
-    """Run the model to its outputs, with Paddle's values put in at some ops."""
-    replaced = whole.replacing(without)
-    return prober.assess([whole.ends(sample, replaced) for sample in prober.samples], label)
+from opdiff.report.schema import Confirmation
 
 
 def account_for_outputs(
     prober: Prober, findings: Findings, whole: Whole, ends: Sequence[Outcome], *, may_search: bool
-) -> Proof | None:
-    """``ends`` are the outcomes of the untouched export. A healthy one needs no proof."""
+) -> Confirmation | None:
+    """``ends`` are the outcomes of the untouched export. A healthy one needs no confirmation."""
     agree = bool(ends) and all(o.good for o in ends) and not prober.recording.random_ops
     if not agree or findings.having("culprit"):
         known = len(findings.warnings)
@@ -40,26 +35,23 @@ def account_for_outputs(
             f"At the outputs {outcome.describe(name)}. That is rounding: Paddle's own result is "
             "about as far from a float64 run."
         )
-    return _proof(bool(findings.having("culprit")), next((o for o in ends if not o.good), None))
+    return _confirmation(
+        bool(findings.having("culprit")), next((o for o in ends if not o.good), None)
+    )
 
 
-def _proof(has_culprits: bool, wrong: Outcome | None) -> Proof | None:
+def _confirmation(has_culprits: bool, wrong: Outcome | None) -> Confirmation | None:
     if wrong is None:
         message = "With Paddle's values put in at the culprits, the outputs agree."
-        return Proof(outputs_agree=True, message=message) if has_culprits else None
+        return Confirmation(outputs_agree=True, message=message) if has_culprits else None
     if wrong.status == "unknown":
-        return Proof(outputs_agree=None, message=f"The proof could not be run. {wrong.problem}")
+        return Confirmation(
+            outputs_agree=None, message=f"The outputs could not be compared. {wrong.problem}"
+        )
     lead = "The culprits found do not explain it all" if has_culprits else "No cause was found"
-    return Proof(outputs_agree=False, message=f"{lead}: the outputs still differ. {wrong.problem}")
-
-
-def _bad_output(
-    whole: Whole, wrong: Outcome, replaced: set[int], is_bad: search.Test
-) -> int | None:
-    """An output's op whose tap is bad."""
-    fetches = [f for f, name in whole.outputs.items() if name in wrong.beyond or wrong.failure]
-    near = sorted({k for fetch in fetches for k in whole.graph.producers[fetch]} - replaced)
-    return next((op for op in near if whole.taps(op) and is_bad(op)), None)
+    return Confirmation(
+        outputs_agree=False, message=f"{lead}: the outputs still differ. {wrong.problem}"
+    )
 
 
 def bisect_remaining(
@@ -78,15 +70,10 @@ def bisect_remaining(
         if not (wrong and wrong.trial and may_search and len(examined) < MAX_SEARCH_ROUNDS):
             return outcomes, aside
         sample, replaced = wrong.trial.sample, whole.replacing(aside)
-        is_bad = functools.cache(
-            functools.partial(tap_is_bad, prober, findings, whole, sample, replaced)
-        )
-        if (start := _bad_output(whole, wrong, replaced, is_bad)) is None:
+        is_bad = functools.partial(tap_is_bad, prober, findings, whole, sample, replaced)
+        root = find_root(whole, wrong, replaced, is_bad, lambda op: findings.has(op, "passed"))
+        if root is None:
             return outcomes, aside
-        producers = functools.partial(whole.producers, replaced=replaced)
-        # Where every op has passed alone, the likeliest root is an argmax or an NMS at the end.
-        last = findings.has(start, "passed") and not any(map(is_bad, producers(start)))
-        root = start if last else search.bisect(start, producers, is_bad)
         examine_tap(prober, findings, whole, sample, replaced, root)
         now, explained = set_aside(prober, findings), root in findings.warned("amplified")
         if now == known and not explained:

@@ -1,4 +1,7 @@
-"""Find exports that can pass a trial only by luck. Checks, remedies and repairs all ask here."""
+"""Find flaws, which make an export wrong even where it gives Paddle's results.
+
+An export may ignore one of its operands, or be built from uninitialised memory.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,7 +20,7 @@ _FILLS = (0, 1, -1, 2)
 _PATIENCE_S = 5
 
 
-def try_without_luck(prober: Prober, probes: Sequence[Probe]) -> list[list[Outcome]]:
+def try_with_flaws(prober: Prober, probes: Sequence[Probe]) -> list[list[Outcome]]:
     """Like `Prober.try_probes`, but a flawed export has the one outcome that shows its flaw."""
     tried = prober.try_probes(probes)
     flaws = find_flaws(prober, probes, tried)

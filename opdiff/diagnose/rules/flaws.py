@@ -1,17 +1,16 @@
-"""Find exports that passed their probe only by luck."""
+"""Rules for ops whose probe passes without showing that their export is right."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from opdiff.diagnose.findings import Findings, rule, summarise
 from opdiff.jobs.export import Export, ExportCut
-from opdiff.probe.idle import activity
-from opdiff.probe.luck import find_flaws, try_without_luck
+from opdiff.probe.flaws import find_flaws, try_with_flaws
+from opdiff.probe.idle import activity, too_many_idle
 from opdiff.probe.prober import Prober
 from opdiff.probe.probes import Probe, baked, can_bake
 from opdiff.probe.trial import Outcome
 from opdiff.program.narrow import has_doubles
-from opdiff.report.text import count
 
 
 @rule
@@ -29,7 +28,7 @@ def blame_flaws(prober: Prober, findings: Findings, tried: Mapping[int, Sequence
     # The converter may need the constants that it has in the model.
     probes = [baked(prober.graph, op) for op in sorted(doubted)]
     probes = [probe if can_bake(prober.recording, probe) else Probe(probe.op) for probe in probes]
-    for probe, outcomes in zip(probes, try_without_luck(prober, probes), strict=True):
+    for probe, outcomes in zip(probes, try_with_flaws(prober, probes), strict=True):
         if any(outcome.flaw for outcome in outcomes):
             finding = summarise(prober.recording, probe.op, outcomes)
             findings.record(replace(finding, baked=probe.bake == "weights"))
@@ -37,7 +36,7 @@ def blame_flaws(prober: Prober, findings: Findings, tried: Mapping[int, Sequence
 
 @rule
 def warn_of_misread_attributes(prober: Prober, findings: Findings) -> None:
-    """An export that changes when doubles are stored as floats was right only by luck."""
+    """An export that changes when doubles are stored as floats has misread them."""
     graph = prober.graph
     tried: dict[str, tuple[int, Export, ExportCut]] = {}
     for op in map(graph.ops.__getitem__, findings.having("passed")):
@@ -66,8 +65,4 @@ def mark_idle(prober: Prober, findings: Findings) -> None:
     for op in idle:
         note = "It saw nothing but zeros, NaN or empty tensors, so it was not tested."
         findings.record(replace(findings[op], status="idle", note=note))
-    if 2 * len(idle) > len(active):
-        findings.doubts.append(
-            f"On these inputs {len(idle)} of {count(len(active), 'op')} saw nothing but zeros, NaN "
-            "or empty tensors, on which a wrong export agrees too. Give inputs with real values."
-        )
+    findings.doubts += too_many_idle(len(idle), len(active))

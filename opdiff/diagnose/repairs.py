@@ -1,0 +1,115 @@
+"""Put a conversion, or the dry run of one, into the report, beside the diagnosis."""
+
+import shlex
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from opdiff.diagnose import assemble
+from opdiff.diagnose.diagnosis import Diagnosis
+from opdiff.diagnose.effects import effects_of
+from opdiff.diagnose.request import Request
+from opdiff.engine.engine import Engine
+from opdiff.jobs.export import Recipe
+from opdiff.options import FIX_OPSET, LOWEST_FIX_OPSET
+from opdiff.program.model import Json, Op
+from opdiff.repair import retype
+from opdiff.repair.assembly import BY_INT8, Blueprint
+from opdiff.repair.convert import Converted, convert, obstacles, strict
+from opdiff.repair.search import Choice, needing_fragments, search
+from opdiff.report import schema
+
+_BY_STITCHING = "stitching"
+
+
+def repair(engine: Engine, diagnosis: Diagnosis) -> Converted:
+    """The stage of `fix`. Of a check it needs only the recording, and no finding."""
+    return convert(diagnosis.first.prober, diagnosis.request.fix)
+
+
+def _identity(op: Op) -> Json:
+    return {"id": op.id, "op": op.name, "occurrence": op.occurrence, "layer": op.layer}
+
+
+def _account(
+    diagnosis: Diagnosis,
+    choices: Mapping[int, Choice],
+    unwritable: Iterable[tuple[Op, str]],
+    plan: Blueprint | None = None,
+) -> Json:
+    """The report's ``repairs`` and ``unmended``.
+
+    A culprit that needs no other fragment is mended by stitching: by the wiring, by true types, or
+    by being exported alone.
+    """
+    graph = diagnosis.recording.graph
+    chosen = {op: choice.chosen for op, choice in choices.items() if choice.chosen}
+    found = {c.id: (_BY_STITCHING, c.message, c.error) for c in diagnosis.culprits}
+    for op, by in (plan or Blueprint(chosen, {})).repairs(graph).items():
+        found[op] = by, choices[op].attempts[0].problem, choices[op].attempts[0].error
+    stuck = {op.id: [schema.Tried(by=_BY_STITCHING, problem=why)] for op, why in unwritable}
+    for op in sorted(choices.keys() - chosen.keys()):
+        stuck[op] = [
+            schema.Tried(by=a.candidate.name, problem=a.problem) for a in choices[op].attempts
+        ]
+    repairs = [
+        schema.Repair(
+            **_identity(graph.ops[op]), by=by, problem=problem, error_before=before,
+            error_after=chosen[op].error if op in chosen and by != BY_INT8 else None,
+        )
+        for op, (by, problem, before) in sorted(found.items())
+        if op not in stuck
+    ]  # fmt: skip
+    unmended = [schema.Unmended(**_identity(graph.ops[op]), tried=t) for op, t in stuck.items()]
+    return {"repairs": repairs, "unmended": unmended}
+
+
+def _fix_command(request: Request) -> str:
+    words = ["opdiff", "fix", request.as_given(request.model), "--output", "model.onnx"]
+    for source in (source for source in request.sources if isinstance(source, str | Path)):
+        words += ["--inputs", request.as_given(source)]
+    if (opset := request.options.opset) >= LOWEST_FIX_OPSET and opset != FIX_OPSET:
+        words += ["--opset", str(opset)]
+    if (provider := request.options.provider) != "cpu":
+        words += ["--provider", provider]
+    return shlex.join(words)
+
+
+def dry_run(diagnosis: Diagnosis) -> Json:
+    """The report's fields for a check: what `fix` would use for each culprit, on these samples."""
+    checked, request = strict(diagnosis.first.prober), diagnosis.request
+    fields: Json = {"fix_command": _fix_command(request)}
+    wanted = diagnosis.culprits and request.options.remedies and not request.onnx
+    if not (wanted and checked.recording.complete):
+        return fields
+    asked = request.options.opset
+    recipe = Recipe(asked if asked >= LOWEST_FIX_OPSET else FIX_OPSET)
+    types = retype.true_types(checked.recording, pinned=False)
+    prober = retype.retyped(replace(checked, recipe=recipe), checked.recording, types)
+    ops = sorted(set(diagnosis.having("culprit")).intersection(needing_fragments(prober.graph)))
+    return fields | _account(diagnosis, search(prober, ops, exact=ops), obstacles(prober.graph))
+
+
+def fix_fields(diagnosis: Diagnosis, converted: Converted, written: list[Path]) -> Json:
+    """The effects are those on the user's samples, which come first among those of the proof."""
+    prober, proof, recording = converted.prober, converted.proof, converted.prober.recording
+    ends, plan = (proof.ends, proof.plan) if proof else ([], Blueprint({}, {}))
+    kept_wide = [
+        schema.KeptWide(**_identity(prober.graph.ops[op]), reason=reason)
+        for op, reason in sorted(plan.kept_wide.items())
+    ]
+    fix = schema.Fix(
+        status=converted.conclusion.status, message=converted.conclusion.message,
+        files=list(map(str, written)), opset=prober.recipe.opset,
+        opset_reason=converted.opset_reason, samples=assemble.inputs(recording),
+        unvaried_axes=assemble.unvaried_axes(recording), outputs=assemble.outputs(ends),
+        effects=effects_of(prober, ends[: len(diagnosis.recording.samples)], converted.screened),
+        screening=assemble.screening(recording, converted.screened), notes=converted.notes,
+        float16_ops=len(plan.halves), float32_ops=kept_wide,
+    )  # fmt: skip
+    fields = _account(
+        diagnosis, converted.choices, converted.obstacles, plan if converted.file else None
+    )
+    # Without a search, nothing is known of what would mend the culprits.
+    searched = recording.complete and not converted.obstacles
+    return {"fix": fix, **fields} | ({} if searched else {"repairs": []})

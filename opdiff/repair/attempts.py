@@ -1,0 +1,105 @@
+"""Grade a candidate's outcomes on an op, and choose among the attempts. All of this is pure."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+from opdiff.probe.prober import Prober
+from opdiff.probe.probes import NO_CASES
+from opdiff.probe.recording import Recording
+from opdiff.probe.trial import Outcome, Trial, largest_error, worst_of
+from opdiff.repair.candidates import Candidate
+from opdiff.targets import Target
+
+# On an extreme sample, a difference of this size would be rounding beside ordinary values.
+_TINY = 1e-6
+
+
+class Grade(IntEnum):
+    """How good a fragment is, best first. The last two rule it out."""
+
+    RIGHT = 0
+    APPROXIMATE = 1
+    WARNED = 2  # paddle2onnx warns of it.
+    LATER_OPSET = 3
+    OTHER_TIES = 4  # It breaks ties otherwise than Paddle.
+    UNKNOWN = 5
+    WRONG = 6
+
+
+@dataclass(frozen=True, eq=False)
+class Attempt:
+    """One candidate on one op. ``problem`` says why it is not right."""
+
+    op: int
+    candidate: Candidate
+    outcomes: Sequence[Outcome]
+    grade: Grade
+    problem: str
+
+    @property
+    def usable(self) -> bool:
+        return self.grade < Grade.UNKNOWN
+
+    @property
+    def trial(self) -> Trial:
+        """One trial of a usable attempt. Its export is the fragment."""
+        trial = worst_of(self.outcomes).trial
+        assert trial is not None
+        return trial
+
+    @property
+    def cost(self) -> int:
+        return self.trial.export.nodes
+
+    @property
+    def error(self) -> float | None:
+        return largest_error(self.outcomes)
+
+    def suits(self, targets: Sequence[Target]) -> bool:
+        export = self.trial.export
+        return all(target.accepts(export.opset, export.uses) for target in targets)
+
+
+def choose(attempts: Sequence[Attempt], targets: Sequence[Target]) -> Attempt | None:
+    """The attempt to use: right, then accepted by the targets, then cheap, then tried first."""
+    return min(
+        (attempt for attempt in attempts if attempt.usable),
+        key=lambda a: (a.grade, not a.suits(targets), a.trial.export.opset, a.cost),
+        default=None,
+    )
+
+
+def only_tiny_values_differ(recording: Recording, outcome: Outcome) -> bool:
+    """Whether the sample is an extreme one, and the outcome is off by next to nothing."""
+    if outcome.trial is None or not outcome.beyond or outcome.flaw:
+        return False
+    found = [outcome.differences[name] for name in outcome.beyond]
+    is_extreme = recording.samples[outcome.trial.sample].extreme
+    return is_extreme and all(d.issue is None and d.absolute <= _TINY for d in found)
+
+
+def grade(prober: Prober, op: int, outcomes: Sequence[Outcome]) -> tuple[Grade, str]:
+    """The grade that these outcomes earn, and the problem behind it."""
+    if not outcomes:
+        return Grade.UNKNOWN, NO_CASES
+    worst = worst_of(outcomes)
+    if worst.status == "unknown":
+        return Grade.UNKNOWN, worst.problem
+    wrong = [o for o in outcomes if o.bad and not only_tiny_values_differ(prober.recording, o)]
+    wrong += [outcome for outcome in outcomes if outcome.misshapen]
+    if wrong or worst.trial is None:
+        return Grade.WRONG, wrong[0].problem
+    statuses = {outcome.status for outcome in outcomes}
+    if "cosmetic" in statuses:
+        return Grade.OTHER_TIES, "It breaks ties otherwise than Paddle."
+    if (opset := worst.trial.export.opset) != prober.recipe.opset:
+        return Grade.LATER_OPSET, f"It needs opset {opset}."
+    if warnings := worst.trial.converter_warnings(prober.graph.ops[op].name):
+        return Grade.WARNED, f"paddle2onnx warns: {warnings[0]}"
+    if not worst.good:
+        return Grade.APPROXIMATE, worst.problem
+    if "rounding" in statuses:
+        error = largest_error(outcomes)
+        return Grade.APPROXIMATE, f"It rounds otherwise than Paddle, by {error:.1e}."
+    return Grade.RIGHT, ""

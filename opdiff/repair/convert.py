@@ -1,0 +1,233 @@
+"""Convert a recorded model: search, stitch and prove, in rounds, until a round settles it.
+
+A round that learns something gives the state for the next: a later opset, a sample to drop or to
+add, or a fragment to replace.
+"""
+
+import functools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+from opdiff.jobs.export import Recipe
+from opdiff.judge import rules
+from opdiff.limits import MAX_REPAIR_ROUNDS
+from opdiff.options import LOWEST_FIX_OPSET, FixOptions
+from opdiff.probe import screening
+from opdiff.probe.idle import activity, too_many_idle
+from opdiff.probe.prober import Prober
+from opdiff.probe.stepping import stepping_doubts
+from opdiff.probe.whole import Whole
+from opdiff.program.arrays import WIRED_ARRAY_OPS, touches_array
+from opdiff.program.graph import Graph
+from opdiff.program.inputs import Variant
+from opdiff.program.model import Op, Type
+from opdiff.repair import precision, quantised, retype, samples
+from opdiff.repair.assembly import Blueprint
+from opdiff.repair.attempts import Grade
+from opdiff.repair.candidates import Candidate
+from opdiff.repair.proof import Conclusion, Proof, judge_exactly, judge_with_margin, named, prove
+from opdiff.repair.search import Choice, invalid_samples, needing_fragments, search
+
+# ONNX's Identity takes a sequence from this opset on.
+_SEQUENCE_OPSET = 14
+
+
+@dataclass(frozen=True, eq=False)
+class Converted:
+    """What came of a conversion. ``proof`` is that of the last file, if one was stitched.
+
+    ``obstacles`` are ops that stitching cannot write, with the reason. ``screened`` has the file's
+    outputs on every sample, where only some are probed.
+    """
+
+    prober: Prober
+    conclusion: Conclusion
+    opset_reason: str = ""
+    choices: Mapping[int, Choice] = field(default_factory=dict)
+    obstacles: list[tuple[Op, str]] = field(default_factory=list)
+    proof: Proof | None = None
+    screened: list[screening.Comparison] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def file(self) -> Whole | None:
+        """The file, only if it is proved."""
+        return self.proof.whole if self.proof and self.conclusion.status == "proved" else None
+
+
+@dataclass(frozen=True, eq=False)
+class _State:
+    """All that the rounds so far have learnt."""
+
+    given: Prober  # On the user's samples.
+    fix: FixOptions
+    prober: Prober  # On further samples too, with true types, at the file's opset.
+    types: Mapping[int, Type] = field(default_factory=dict)
+    opset_reason: str = ""
+    invalid: dict[Variant, str] = field(default_factory=dict)
+    barred: frozenset[tuple[int, Candidate]] = frozenset()
+    exact: frozenset[int] = frozenset()
+    retries: int = MAX_REPAIR_ROUNDS  # How many more files may turn out wrong.
+
+
+def obstacles(graph: Graph) -> Iterator[tuple[Op, str]]:
+    """The ops that stitching cannot write, and why."""
+    for op in graph.ops:
+        if op.blocks and op.name not in ("pd_op.while", "pd_op.if"):
+            yield op, "opdiff knows no control flow other than while and if."
+        known = op.blocks or op.name in WIRED_ARRAY_OPS
+        if not known and graph.is_computation(op) and touches_array(graph, op):
+            yield op, "opdiff cannot write this op on tensor arrays."
+    for op in (*graph.program.inputs, *graph.program.outputs):
+        if not (declared := graph.types[(op.operands or op.results)[0]]).is_portable:
+            yield op, f"It is {declared}, and a file's inputs and outputs must be real tensors."
+
+
+def strict(prober: Prober) -> Prober:
+    """A check may have had the wider tolerance of float16, or the narrower one of a search."""
+    return replace(
+        prober, options=prober.options.model_copy(update={"fp16": False, "strategy": "all"})
+    )
+
+
+def convert(prober: Prober, fix: FixOptions) -> Converted:
+    """Make a file of the prober's recording, for its target, and prove it."""
+    given, recording = strict(prober), prober.recording
+    graph = given.graph.with_types(retype.true_types(recording, pinned=False))
+    if found := list(obstacles(graph)):
+        message = f"Nothing can stand for {named(given, (op.id for op, _ in found))}."
+        return Converted(given, Conclusion("unmendable", message), obstacles=found)
+    if not recording.complete:
+        return Converted(given, Conclusion("inconclusive", " ".join(recording.doubts)))
+    step: _State | Converted = _sampled(_State(given, fix, given))
+    while isinstance(step, _State):
+        step = _round(step)
+    return step
+
+
+def _sampled(state: _State) -> _State:
+    """The state with its samples made anew, at the lowest opset that may do."""
+    given, reason = state.given, ""
+    opset, graph = given.options.opset, given.graph
+    if opset < _SEQUENCE_OPSET and any(touches_array(graph, op) for op in graph.ops):
+        opset, reason = _SEQUENCE_OPSET, f"Tensor arrays need opset {_SEQUENCE_OPSET}."
+    elif opset < LOWEST_FIX_OPSET:
+        opset, reason = LOWEST_FIX_OPSET, f"opdiff writes no opset below {LOWEST_FIX_OPSET}."
+    recording = samples.widen(given, without=state.invalid)
+    types = retype.true_types(recording, pinned=bool(state.fix.pin))
+    prober = retype.retyped(replace(given, recipe=Recipe(opset)), recording, types)
+    return replace(state, prober=prober, types=types, opset_reason=reason)
+
+
+def _round(state: _State) -> _State | Converted:
+    prober = state.prober
+    choices = search(prober, needing_fragments(prober.graph), state.barred, state.exact)
+    chosen = {op: choice.chosen for op, choice in choices.items() if choice.chosen}
+    opsets = {op: attempt.trial.export.opset for op, attempt in chosen.items()}
+    if (opset := max(opsets.values(), default=0)) > prober.recipe.opset:
+        needy = named(prober, [max(opsets, key=opsets.__getitem__)])
+        reason = f"No candidate for {needy} passes below opset {opset}."
+        return replace(state, prober=replace(prober, recipe=Recipe(opset)), opset_reason=reason)
+    if invalid := invalid_samples(prober, choices):
+        return _sampled(replace(state, invalid=state.invalid | invalid))
+    if len(chosen) < len(choices):
+        return _unsolved(state, choices)
+
+    plan = Blueprint(chosen, state.types)
+    approximate = {op for op, attempt in chosen.items() if attempt.grade == Grade.APPROXIMATE}
+    with_margin = functools.partial(judge_with_margin, len(chosen))
+    in_int8 = None if state.fix.fp16 else quantised.prove_in_int8(prober, plan)
+    proof = in_int8 or prove(
+        prober, plan, with_margin if approximate - state.exact else judge_exactly
+    )
+    if proof.conclusion.too_approximate:
+        return replace(state, exact=state.exact | approximate)
+    return (_accepted if proof.holds else _rejected)(state, choices, proof)
+
+
+def _result(
+    state: _State, choices: Mapping[int, Choice], conclusion: Conclusion, proof: Proof | None = None
+) -> Converted:
+    notes = list(state.invalid.values())[:1]
+    return Converted(
+        state.prober, conclusion, state.opset_reason, choices, proof=proof, notes=notes
+    )
+
+
+def _unsolved(state: _State, choices: Mapping[int, Choice]) -> Converted:
+    stuck = {op: choice for op, choice in choices.items() if choice.chosen is None}
+    ops = named(state.prober, stuck)
+    if all(any(a.grade == Grade.UNKNOWN for a in c.attempts) for c in stuck.values()):
+        conclusion = Conclusion("inconclusive", f"No candidate could be confirmed for {ops}.")
+        return _result(state, choices, conclusion)
+    return _result(state, choices, Conclusion("unmendable", f"No candidate passes for {ops}."))
+
+
+def _rejected(state: _State, choices: dict[int, Choice], proof: Proof) -> _State | Converted:
+    """The outputs differ. An op that is wrong in the file gets another candidate."""
+    chosen, found, ops = proof.plan.chosen, proof.conclusion, state.prober.graph.ops
+    involved = (k.id for op in (*found.wrong, *found.amplifying) for k in ops[op].walk())
+    if tied := [op for op in involved if op in chosen and chosen[op].grade == Grade.OTHER_TIES]:
+        stuck = {op: Choice(choices[op].attempts) for op in tied}
+        return replace(_unsolved(state, choices | stuck), proof=proof)
+    barred = {(op, chosen[op].candidate) for op in found.wrong if op in chosen}
+    if barred and state.retries:
+        return replace(state, barred=state.barred | barred, retries=state.retries - 1)
+    return _result(state, choices, found, proof)
+
+
+def _accepted(state: _State, choices: dict[int, Choice], proof: Proof) -> _State | Converted:
+    """The outputs agree. That proves the file, unless some of it was never put to the test."""
+    prober, plan = state.prober, proof.plan
+    if doubts := list(_doubts(prober, plan)):
+        return _result(state, choices, Conclusion("inconclusive", " ".join(doubts)), proof)
+    notes = [proof.conclusion.message, *_caveats(prober, plan)]
+    if state.fix.fp16:
+        proof = precision.prove_in_float16(prober, plan)
+        if not proof.holds:
+            message = f"{proof.conclusion.message} Without --fp16 the file is proved."
+            return _result(state, choices, Conclusion("unmendable", message))
+        notes.append(proof.conclusion.message)
+    result = _result(state, choices, Conclusion("proved"), proof)
+    return _screened(state, replace(result, notes=[*result.notes, *filter(None, notes)]))
+
+
+def _doubts(prober: Prober, plan: Blueprint) -> Iterator[str]:
+    """What keeps the recording from proving a file, whatever the file gives."""
+    tested = list(activity(prober.recording).values())
+    yield from prober.recording.doubts
+    yield from stepping_doubts(prober)
+    yield from too_many_idle(tested.count(False), len(tested))
+    if untried := [op for op, attempt in plan.chosen.items() if not attempt.trial.expect]:
+        yield (
+            f"No sample runs {named(prober, untried)}, nor does forcing their branch. Give inputs "
+            "that do."
+        )
+
+
+def _caveats(prober: Prober, plan: Blueprint) -> Iterator[str]:
+    for op, attempt in plan.chosen.items():
+        if attempt.grade in (Grade.OTHER_TIES, Grade.WARNED):
+            yield f"On {named(prober, [op])}: {attempt.problem}"
+    if not plan.quantisers and any(quantised.find_quantisers(prober.recording)):
+        yield "Its quantisers are written exactly, in a form that is not run as int8."
+
+
+def _screened(state: _State, proved: Converted) -> _State | Converted:
+    """Where only some samples are probed, the file is run on all.
+
+    One on which it is in any way further from Paddle than on the probed ones is then probed too.
+    """
+    recording, whole = state.given.recording, proved.file
+    if not (recording.answers and whole):
+        return proved
+    compared = screening.compare_all(state.prober, whole)
+    limit, probed = rules.tolerance_for(state.given.options, None), recording.probed
+    suspect = {k: c for k, c in enumerate(compared) if k in probed or not c.agrees(limit)}
+    if not (worse := screening.worse_than_probed(suspect, probed)):
+        return replace(proved, screened=compared)
+    if state.retries:
+        given = screening.with_samples(state.given, worse)
+        return _sampled(replace(state, given=given, retries=state.retries - 1))
+    message = f"The outputs differ on {compared[worse[0]].source}. Raise --probe-samples."
+    return replace(proved, conclusion=Conclusion("inconclusive", message), screened=compared)

@@ -1,0 +1,97 @@
+"""Grading, choosing and searching, on scripted outcomes."""
+
+import itertools
+from dataclasses import replace
+
+import pytest
+from helpers import chain
+from msgspec import structs
+from scripted import ids, script
+
+from opdiff.repair import search
+from opdiff.repair.attempts import Attempt, Grade, choose, grade
+from opdiff.repair.candidates import PLAIN, Candidate, plain
+from opdiff.targets import CPU
+
+LACKING = replace(CPU, lacks=frozenset({"Erf"}))
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return chain(tmp_path, ["tanh"])
+
+
+def outcomes(folder, word, **export):
+    prober, _ = script(folder, on_probe=lambda probe: word)
+    ((found,),) = prober.try_probes([plain(prober, *ids(folder, "tanh"))])
+    changed = found.trial and replace(found.trial, export=structs.replace(prober.export, **export))
+    return [replace(found, trial=changed)]
+
+
+def attempt(folder, earned, **export):
+    return Attempt(1, PLAIN, outcomes(folder, "passed", **export), earned, "")
+
+
+@pytest.mark.parametrize(
+    ("word", "export", "earned"),
+    [
+        ("passed", {}, Grade.RIGHT),
+        ("approximation", {}, Grade.APPROXIMATE),
+        ("passed", {"warnings": [("pd_op.tanh", "Take care.")]}, Grade.WARNED),
+        ("passed", {"opset": 18}, Grade.LATER_OPSET),
+        ("killed", {}, Grade.UNKNOWN),
+        ("cosmetic", {}, Grade.WRONG),
+        ("mismatch", {}, Grade.WRONG),
+        ("unsupported", {}, Grade.WRONG),
+    ],
+)
+def test_the_worst_outcome_decides_the_grade(folder, word, export, earned):
+    found = [*outcomes(folder, "passed", **export), *outcomes(folder, word, **export)]
+    assert grade(script(folder)[0], *ids(folder, "tanh"), found)[0] == earned
+
+
+def test_the_choice_is_right_then_accepted_then_cheap_in_any_order(folder):
+    best_first = [
+        attempt(folder, Grade.RIGHT, nodes=5),
+        attempt(folder, Grade.RIGHT, nodes=9),
+        attempt(folder, Grade.RIGHT, nodes=1, uses=("Erf",)),
+        attempt(folder, Grade.APPROXIMATE, nodes=1),
+        attempt(folder, Grade.LATER_OPSET, nodes=9, opset=18),
+        attempt(folder, Grade.LATER_OPSET, nodes=1, opset=21),
+    ]
+    for better, worse in itertools.combinations(best_first, 2):
+        assert choose([better, worse], [LACKING]) is better
+        assert choose([worse, better], [LACKING]) is better
+    assert choose(best_first, [CPU]) is best_first[2]
+
+
+def test_what_is_wrong_or_unknown_is_never_chosen(folder):
+    assert choose([attempt(folder, Grade.WRONG), attempt(folder, Grade.UNKNOWN)], [CPU]) is None
+
+
+@pytest.mark.parametrize(
+    ("words", "exact", "barred", "tried", "chosen"),
+    [
+        (["passed", "passed", "passed"], False, None, 1, 0),
+        (["approximation", "passed", "passed"], False, None, 1, 0),
+        (["approximation", "mismatch", "passed"], True, None, 3, 2),
+        (["approximation", "mismatch", "mismatch"], True, None, 3, 0),
+        (["passed", "mismatch", "passed"], False, 0, 3, 2),
+        (["mismatch", "passed", "passed"], False, None, 3, 2),
+        (["mismatch", "refused", "mismatch"], False, None, 3, None),
+    ],
+)
+def test_the_search_stops_at_what_is_good_enough(
+    folder, monkeypatch, words, exact, barred, tried, chosen
+):
+    """The last candidate is the cheapest, but only a repair is given up for it."""
+    (op,) = ids(folder, "tanh")
+    cheap = Candidate("cheap", plain, often_cheaper=True)
+    candidates = [PLAIN, Candidate("second", plain), cheap]
+    answers = (outcomes(folder, word, nodes=3 - k) for k, word in enumerate(words))
+    monkeypatch.setattr(search, "CANDIDATES", candidates)
+    monkeypatch.setattr(search, "try_with_flaws", lambda _, some: [next(answers) for _ in some])
+    banned = [] if barred is None else [(op, candidates[barred])]
+    choice = search.search(script(folder)[0], [op], banned, [op] * exact)[op]
+    assert len(choice.attempts) == tried
+    assert choice.chosen is (None if chosen is None else choice.attempts[chosen])
