@@ -28,13 +28,15 @@ def localised(store: Path, model: object, inputs: Any, onnx: object = None) -> d
     """A request's fields for these, with archives unpacked and URLs downloaded into the store."""
     origins = {}
 
-    def local(source: Any) -> Any:
+    def local(source: Any, role: fetch.Role = "inputs") -> Any:
         if not isinstance(source, str | PathLike):
             return source
         text = os.fspath(source).removeprefix("file://")
         if not (fetch.is_url(text) or text.lower().endswith(unpack.SUFFIXES)):
             return Path(text)
-        path = fetch.localise(Store.open(store), text, lambda said: print(said, file=sys.stderr))
+        path = fetch.localise(
+            Store.open(store), text, lambda said: print(said, file=sys.stderr), role
+        )
         origins[str(path)] = without_credentials(text)
         return path
 
@@ -42,9 +44,14 @@ def localised(store: Path, model: object, inputs: Any, onnx: object = None) -> d
         raise OpdiffError(
             f"A model is a path, a URL or a paddle.nn.Layer, not {type(model).__name__}."
         )
-    path = local(model)
+    path = local(model, "model")
     sources = list(map(local, inputs)) if isinstance(inputs, list | tuple) else local(inputs)
-    fields = {"model": path, "inputs": sources, "onnx": local(onnx or None), "origins": origins}
+    fields = {
+        "model": path,
+        "inputs": sources,
+        "onnx": local(onnx or None, "onnx"),
+        "origins": origins,
+    }
     return fields | {"name": origins.get(str(path))}
 
 

@@ -14,5 +14,10 @@ def walk(top: Path) -> Iterator[tuple[Path, list[Path]]]:
         yield folder, [folder / file for file in sorted(files)]
 
 
+def is_hidden(relative: Path) -> bool:
+    """Whether a path leads through a dot file, or through what macOS adds to archives."""
+    return any(part.startswith((".", "__MACOSX")) for part in relative.parts)
+
+
 def files_in(top: Path) -> list[Path]:
     return [file for _, files in walk(top) for file in files]

@@ -7,7 +7,7 @@ from os import PathLike
 from pathlib import Path
 
 from opdiff.errors import OpdiffError
-from opdiff.program.folders import files_in
+from opdiff.program.folders import files_in, is_hidden
 from opdiff.program.images import pixels, steps, tensors, toolkits
 from opdiff.program.images.steps import Preparation
 from opdiff.program.images.tensors import ImageInput
@@ -39,11 +39,7 @@ def _photographs_at(path: Path) -> list[Path]:
     """Arrays in a folder are the inputs, and any images there only show them."""
     if not path.is_dir():
         return [path] if pixels.is_image(path) else []
-    shown = [
-        file
-        for file in sorted(files_in(path))
-        if not any(part.startswith((".", "__MACOSX")) for part in file.relative_to(path).parts)
-    ]
+    shown = [file for file in sorted(files_in(path)) if not is_hidden(file.relative_to(path))]
     arrays = any(file.suffix.lower() in (".npy", ".npz") for file in shown)
     return [] if arrays else [file for file in shown if pixels.is_image(file)]
 

@@ -1,7 +1,7 @@
 """Find a model's files from a folder, a file or a prefix, and recognise what is not a model."""
 
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from opdiff.errors import OpdiffError
 
@@ -81,6 +81,11 @@ def _program_file(path: Path) -> Path:
     )
 
 
+def weights_names(program: PurePath, legacy: bool) -> list[str]:
+    """The names that a program's weights file may have, the usual one first."""
+    return [f"{program.stem}.pdiparams", *(("__params__", "params") if legacy else ())]
+
+
 def locate(path: Path) -> ModelFiles:
     """The files of the one model that path names."""
     try:
@@ -99,9 +104,7 @@ def locate(path: Path) -> ModelFiles:
     legacy = start[:1] == b"\n" and not (is_pir and b'"base_code"' in start)
     if not (legacy or is_pir):
         raise OpdiffError(f"{program} is not a Paddle program. {SAVE}")
-    candidates = [program.with_suffix(".pdiparams")]
-    if legacy:
-        candidates += [program.with_name(name) for name in ("__params__", "params")]
+    candidates = [program.with_name(name) for name in weights_names(program, legacy)]
     weights = next((file for file in candidates if file.is_file()), None)
     if weights is None and (parameters := program.with_suffix(".pdparams")).is_file():
         raise OpdiffError(

@@ -23,6 +23,7 @@ from opdiff.store.remote_settings import (
     open_filesystem,
 )
 from opdiff.store.store import Store
+from opdiff.urls import without_credentials
 
 LOCK = "dvc.mutex"
 
@@ -62,7 +63,12 @@ class DvcRepo:
         remote = f'remote "{REMOTE_NAME}"'
         core = {"no_scm": True, "analytics": False, "check_update": False, "remote": REMOTE_NAME}
         shared = {"core": core, "cache": {"type": "reflink,hardlink,copy"}}
-        self._edit("config", {**shared, remote: {"url": self.settings["url"]}}, remote, 0o666)
+        self._edit(
+            "config",
+            {**shared, remote: {"url": without_credentials(self.settings["url"])}},
+            remote,
+            0o666,
+        )
         self._edit("config.local", {remote: self.settings}, remote, 0o600)
 
     def _edit(self, name: str, sections: Json, replaced: str, mode: int) -> None:

@@ -8,33 +8,28 @@ import tempfile
 import time
 import uuid
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any
-from urllib.parse import unquote
+from typing import Any, Literal
 
 from opdiff.errors import OpdiffError
-from opdiff.program.images import pixels, toolkits
+from opdiff.program.external_data import external_files
+from opdiff.program.folders import is_hidden, walk
+from opdiff.program.images import pixels
 from opdiff.program.locate import head, models_in
 from opdiff.store import network, unpack
 from opdiff.store.keys import digest_file, key
+from opdiff.store.listing import info_beside, list_source, name_of
 from opdiff.store.network import RequestError
 from opdiff.store.store import DOWNLOADS, Store
-from opdiff.urls import without_credentials
+from opdiff.urls import split_query, without_credentials
 
-_PROGRAMS = (".json", ".pdmodel")
-_WANTED: tuple[str, ...] = (
-    *_PROGRAMS,
-    ".pdiparams",
-    ".npz",
-    ".npy",
-    ".onnx",
-    "__model__",
-    "__params__",
-)
-_WANTED += (*pixels.SUFFIXES, *toolkits.SUFFIXES)
+Role = Literal["model", "inputs", "onnx"]
+
+# Raise this when what was downloaded or unpacked before may be wrong or incomplete.
+_REVISION = 2
 # What a file system says of a file that changes whenever its content does.
-_STAMPS = ("ETag", "etag", "md5Hash", "Content-MD5", "blob_id", "Last-Modified", "mtime", "created")
+_HASHES = ("ETag", "etag", "md5Hash", "Content-MD5", "blob_id")
+_STAMPS = (*_HASHES, "Last-Modified", "mtime", "created")
 _PARAMETER = re.compile(rb'"#"\s*:\s*"(p|0\.parameter)"')
 
 
@@ -42,23 +37,21 @@ def is_url(source: str) -> bool:
     return "://" in source
 
 
-def _filesystem(url: str) -> tuple[Any, str]:
-    try:
-        return network.open_url(url)
-    except (ImportError, ValueError) as error:
-        raise OpdiffError(
-            f"Cannot open {url}: {error}. s3:// needs the extra opdiff[s3], and hf:// "
-            "the extra opdiff[hf]."
-        ) from None
-
-
 def glob_urls(pattern: str) -> list[str]:
-    fs, path = _filesystem(pattern)
+    """Each match has the pattern's host, login and query."""
+
+    def matches() -> list[str]:
+        fs, path = network.open_url(pattern)
+        before, found, after = "".join(split_query(pattern)).partition(path)
+        return [
+            before + match + after.lstrip("/") if found else fs.unstrip_protocol(match)
+            for match in sorted(fs.glob(path))
+        ]
+
     try:
-        found = network.retrying(pattern, lambda: fs.glob(path))
+        return network.retrying(pattern, matches)
     except RequestError as error:
         raise OpdiffError(f"Cannot list {pattern}: {error}. {error.advice}") from None
-    return sorted(map(fs.unstrip_protocol, found))
 
 
 def _once(store: Store, name: str, fill: Callable[[Path], None]) -> Path:
@@ -84,92 +77,53 @@ def _once(store: Store, name: str, fill: Callable[[Path], None]) -> Path:
     return folder
 
 
-@dataclass
-class _Listing:
-    """The remote files to fetch, by their local names, and why the weights are not among them."""
-
-    files: dict[str, dict[str, Any]]
-    weights_denied: RequestError | None = None
-
-
-def _list_file(fs: Any, path: str, name: str) -> _Listing:
-    with network.classifying():
-        listing, suffix = _Listing({name: fs.info(path)}), PurePosixPath(name).suffix
-    if suffix in _PROGRAMS:
-        weights = name.removesuffix(suffix) + ".pdiparams"
-        try:
-            with network.classifying():
-                listing.files[weights] = fs.info(path.rpartition(suffix)[0] + ".pdiparams")
-        except RequestError as error:
-            if error.kind not in ("missing", "denied"):
-                raise
-            if error.kind == "denied":
-                listing.weights_denied = RequestError("denied", f"for {weights}, {error}")
-    return listing
-
-
-def _list_folder(fs: Any, path: str) -> _Listing:
-    prefix = path.rstrip("/") + "/"
-    with network.classifying():
-        files = fs.find(prefix, maxdepth=2)
-        files = [
-            file for file in files if file.startswith(prefix) and file.lower().endswith(_WANTED)
-        ]
-        if not files:
-            raise FileNotFoundError(path)
-        return _Listing({unquote(file.removeprefix(prefix)): fs.info(file) for file in files})
-
-
-def _list(fs: Any, path: str, name: str) -> _Listing:
-    """A source is a file, a folder, or a program's name without its suffix."""
-    if name.lower().endswith((*unpack.SUFFIXES, *_WANTED)):
-        return _list_file(fs, path, name)
-    errors = []
-    for suffix in ("", *_PROGRAMS):
-        try:
-            return (
-                _list_file(fs, path + suffix, name + suffix) if suffix else _list_folder(fs, path)
-            )
-        except RequestError as error:
-            if error.kind not in ("missing", "denied"):
-                raise
-            errors.append(error)
-    raise next((error for error in errors if error.kind == "denied"), errors[0])
-
-
-def _download_once(store: Store, url: str) -> Path:
-    fs, path = _filesystem(url)
-    name = PurePosixPath(without_credentials(url)).name
-    listing = _list(fs, path, name)
+def _get_files(store: Store, url: str, fs: Any, files: dict[str, dict[str, Any]]) -> Path:
     stamps = {
         local: [info.get("size"), [str(info[s]) for s in _STAMPS if s in info] or uuid.uuid4().hex]
-        for local, info in listing.files.items()
+        for local, info in files.items()
     }
+    # A query may only sign the URL, or it may choose among files of one size and time.
+    hashed = all(info.keys() & _HASHES for info in files.values())
 
     def fill(folder: Path) -> None:
-        for local, info in listing.files.items():
-            target = unpack.inside(folder, local, without_credentials(url))
+        for local, info in files.items():
+            target = unpack.inside(folder, local, url)
             target.parent.mkdir(parents=True, exist_ok=True)
             with network.classifying():
                 fs.get_file(info["name"], str(target))
 
-    folder = _once(store, key(without_credentials(url), stamps), fill)
+    return _once(store, key(_REVISION, without_credentials(url) if hashed else url, stamps), fill)
+
+
+def _download_once(store: Store, url: str, is_model: bool) -> Path:
+    fs, path = network.open_url(url)
+    name, listing = name_of(path), list_source(fs, path, is_model)
+    folder = _get_files(store, url, fs, listing.files)
     if listing.weights_denied:
         # A bucket that may not be listed answers 403 for a file that it does not have.
         program = folder / next(iter(listing.files))
         if program.suffix != ".json" or _PARAMETER.search(program.read_bytes()):
             raise listing.weights_denied
-    return folder / name if name in listing.files else folder
+    if name not in listing.files:
+        return folder
+    if name.lower().endswith(".onnx") and (names := external_files(folder / name)):
+        for other in names:
+            unpack.inside(folder, other, url)
+            listing.files[other] = info_beside(fs, path, other)
+        folder = _get_files(store, url, fs, listing.files)
+    return folder / name
 
 
-def _download(store: Store, url: str, warn: Callable[[str], None] | None) -> Path:
+def _download(store: Store, url: str, is_model: bool, warn: Callable[[str], None] | None) -> Path:
     # The whole URL, since a query may be what chooses the model.
-    slot = key("download", url)
+    slot = key("download", _REVISION, url, is_model)
     last = store.get("private", slot)
     stored: Path | None = store.root / DOWNLOADS / last["path"] if last else None
     try:
         path = network.retrying(
-            url, lambda: _download_once(store, url), has_fallback=bool(stored and stored.exists())
+            url,
+            lambda: _download_once(store, url, is_model),
+            has_fallback=bool(stored and stored.exists()),
         )
     except RequestError as error:
         if error.kind != "transient" or not (last and stored and stored.exists()):
@@ -189,19 +143,10 @@ def _download(store: Store, url: str, warn: Callable[[str], None] | None) -> Pat
     return path
 
 
-def localise(store: Store, source: str, warn: Callable[[str], None] | None = None) -> Path:
-    """The local file or folder for a path or URL. An unchanged source is not fetched twice.
-
-    If its server stays out of reach, the copy last downloaded is used, and ``warn`` is told so.
-    """
-    path = _download(store, source, warn) if is_url(source) else Path(source)
-    if not (path.name.lower().endswith(unpack.SUFFIXES) and path.is_file()):
-        return path
-    head(path, "the archive")
-    folder = _once(store, digest_file(path), lambda to: unpack.unpack(path, to, source))
-    # Zoos wrap a model in a folder or two, and macOS adds files of its own.
+def _unwrapped(folder: Path) -> Path:
+    """Zoos wrap what they pack in a folder or two."""
     while not models_in(folder):
-        entries = [e for e in folder.iterdir() if not e.name.startswith((".", "__MACOSX"))]
+        entries = [e for e in folder.iterdir() if not is_hidden(e.relative_to(folder))]
         folders = [entry for entry in entries if entry.is_dir()]
         if len(folders) != 1 or any(
             e.suffix in (".npz", ".npy") or pixels.is_image(e) for e in entries
@@ -209,6 +154,48 @@ def localise(store: Store, source: str, warn: Callable[[str], None] | None = Non
             break
         folder = folders[0]
     return folder
+
+
+def _find_in_archive(top: Path, role: Role, source: str) -> Path:
+    """The folder of the inputs or of the one model, or the one ONNX file."""
+    folder = _unwrapped(top)
+    if role == "inputs":
+        return folder
+    if role == "model":
+        found = models_in(folder) or [m for inner, _ in walk(folder) for m in models_in(inner)]
+    else:
+        found = sorted(filter(Path.is_file, top.rglob("*.onnx")))
+    found = [path for path in found if not is_hidden(path.relative_to(top))]
+    if len(found) > 1:
+        names = ", ".join(path.relative_to(top).as_posix() for path in found)
+        raise OpdiffError(f"{source} holds {len(found)} models ({names}). Unpack it and give one.")
+    if role == "model":
+        return found[0].parent if found else folder
+    if not found:
+        raise OpdiffError(f"{source} holds no .onnx file. Give the exported file.")
+    return found[0]
+
+
+def localise(
+    store: Store, source: str, warn: Callable[[str], None] | None = None, role: Role = "model"
+) -> Path:
+    """The local file or folder for a path or URL. An unchanged source is not fetched twice.
+
+    If its server stays out of reach, the copy last downloaded is used, and ``warn`` is told so.
+    """
+    path = _download(store, source, role == "model", warn) if is_url(source) else Path(source)
+    if not (path.name.lower().endswith(unpack.SUFFIXES) and path.is_file()):
+        return path
+    try:
+        head(path, "the archive")
+        name = key("unpacked", _REVISION, digest_file(path))
+        folder = _once(store, name, lambda to: unpack.unpack(path, to, source))
+    except OpdiffError:
+        # It may have been damaged on the way, so the next try downloads it again.
+        if is_url(source):
+            shutil.rmtree(path.parent, ignore_errors=True)
+        raise
+    return _find_in_archive(folder, role, source)
 
 
 def keep_folder(store: Store, folder: Path) -> Path:

@@ -2,16 +2,15 @@
 
 import contextlib
 import errno
-import functools
 import http
 import ssl
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, Literal, TypeVar
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from opdiff.errors import OpdiffError
-from opdiff.urls import without_credentials
+from opdiff.urls import HTTP, split_query, without_credentials
 
 # A download may take any time, but not this long without a byte.
 STALL_S = 60.0
@@ -45,35 +44,27 @@ class RequestError(Exception):
 
 
 def open_url(url: str) -> tuple[Any, str]:
-    """The fsspec file system of a URL, and the path in it."""
+    """The fsspec file system of a URL, and the path in it. Over HTTP, the query goes with all."""
     import fsspec
 
-    if not url.startswith(("http://", "https://")):
-        fs, path = fsspec.core.url_to_fs(url, skip_instance_cache=True)
-        return fs, path
-    from aiohttp import ClientTimeout
+    place, query = split_query(url)
+    try:
+        parts, login = urlsplit(place), {}
+        if place.startswith(HTTP):
+            from opdiff.store.http_files import HttpFiles
 
-    # Left alone, aiohttp ignores proxies and ends any request after 300 s.
-    timeout = ClientTimeout(total=None, connect=STALL_S, sock_read=STALL_S)
-    client = {"timeout": timeout, "trust_env": True}
-    return _http_filesystem()(skip_instance_cache=True, client_kwargs=client), url
-
-
-@functools.cache
-def _http_filesystem() -> Any:
-    from fsspec.implementations.http import HTTPFileSystem
-
-    class Strict(HTTPFileSystem):  # type: ignore[misc]
-        async def _ls(self, *arguments: Any, **options: Any) -> Any:
-            """Walking a folder takes any OSError, a lost connection too, for an empty one."""
-            try:
-                return await super()._ls(*arguments, **options)
-            except FileNotFoundError:
-                raise
-            except OSError as error:
-                raise classify(error) from None
-
-    return Strict
+            return HttpFiles(query), place
+        if parts.password:
+            # Left in the URL, it is not unescaped, and some libraries quote it in their errors.
+            login = {"username": unquote(parts.username or ""), "password": unquote(parts.password)}
+            place = place.replace(parts.netloc, parts.netloc.rpartition("@")[2], 1)
+        fs, path = fsspec.core.url_to_fs(place, skip_instance_cache=True, **login)
+    except (ImportError, ValueError) as error:
+        raise OpdiffError(
+            f"Cannot open {url}: {error}. s3:// needs the extra opdiff[s3], and hf:// "
+            "the extra opdiff[hf]."
+        ) from None
+    return fs, path
 
 
 def _status(error: BaseException) -> int | None:
@@ -139,7 +130,7 @@ def retrying(url: str, attempt: Callable[[], _T], *, has_fallback: bool = False)
     With a fallback, a server that is known to be down gets one attempt, so that its outage does
     not cost the delays once for each model.
     """
-    server = urlsplit(url).netloc
+    server = without_credentials(url).partition("://")[2].partition("/")[0]
     delays = [] if has_fallback and server in _down else list(RETRY_DELAYS_S)
     while True:
         try:

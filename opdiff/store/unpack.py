@@ -1,13 +1,20 @@
-"""Unpack tar and zip archives without letting them write elsewhere or fill the disk."""
+"""Unpack tar and zip archives. Refuse one that is damaged, writes elsewhere or fills the disk."""
 
+import contextlib
+import errno
+import functools
 import lzma
+import os
+import posixpath
 import shutil
+import stat
 import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import IO, Any
 
 from opdiff.errors import OpdiffError
 from opdiff.limits import MAX_ARCHIVE_MEMBERS, MAX_UNPACKED_BYTES
@@ -15,10 +22,20 @@ from opdiff.limits import MAX_ARCHIVE_MEMBERS, MAX_UNPACKED_BYTES
 SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".zip")
 _DAMAGED = (
     tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError,
-    NotImplementedError,
+    ValueError, OSError,
 )  # fmt: skip
+_DOS_FOLDER, _ZIP_ENTRY = 0x10, b"PK\x01\x02"
+_MAX_LINK_BYTES, _MAX_LINK_HOPS = 4096, 8
 
-ArchivedFile = tuple[str, int, Callable[[], IO[bytes] | None]]
+
+@dataclass(frozen=True)
+class _Entry:
+    """A file, or a link to the entry named ``link``."""
+
+    name: str
+    size: int
+    open: Callable[[], Any]
+    link: str | None
 
 
 def inside(folder: Path, name: str, source: str) -> Path:
@@ -29,40 +46,93 @@ def inside(folder: Path, name: str, source: str) -> Path:
     return folder.joinpath(*path.parts)
 
 
-def _members(archive: Path) -> Iterator[ArchivedFile]:
-    """Regular files only: links and devices are passed over."""
+def _beside(name: str, target: str) -> str:
+    return posixpath.join(posixpath.dirname(name), target)
+
+
+def _zip_entries(zipped: zipfile.ZipFile) -> Iterator[_Entry]:
+    for info in zipped.infolist():
+        # The list of entries has no checksum, and a wrong length in it hides those that follow.
+        if _ZIP_ENTRY in info.extra + info.comment:
+            raise zipfile.BadZipFile("its list of files is damaged")
+        name, link = info.filename, None
+        # Opening an entry compares its name with a second copy.
+        with zipped.open(info) as content:
+            if stat.S_ISLNK(info.external_attr >> 16) and info.file_size < _MAX_LINK_BYTES:
+                link = _beside(name, os.fsdecode(content.read()))
+        if info.file_size or not (name.endswith(("/", "\\")) or info.external_attr & _DOS_FOLDER):
+            yield _Entry(name, info.file_size, functools.partial(zipped.open, info), link)
+
+
+def _tar_entries(tar: tarfile.TarFile) -> Iterator[_Entry]:
+    for member in tar:
+        link = _beside(member.name, member.linkname) if member.issym() else member.linkname
+        if member.isfile() or link:
+            read = functools.partial(tar.extractfile, member)
+            yield _Entry(member.name, member.size, read, link or None)
+    # tarfile takes a damaged header for the end, and stops before the checksum of the compression.
+    stream: IO[bytes] = tar.fileobj  # type: ignore[assignment]
+    stream.seek(tar.offset)
+    while rest := stream.read(2**20):
+        if rest.strip(b"\0") or stream.tell() > tar.offset + MAX_UNPACKED_BYTES:
+            raise tarfile.ReadError("a header is damaged")
+    if stream.tell() < tar.offset + tarfile.BLOCKSIZE:
+        raise tarfile.ReadError("its end is missing")
+
+
+@contextlib.contextmanager
+def _opened(archive: Path) -> Iterator[Iterator[_Entry]]:
     with archive.open("rb") as file:
-        is_zip = file.read(2) == b"PK"
+        # A tar starts with a file's name, which may start as a zip does.
+        is_zip = file.read(2) == b"PK" and not tarfile.is_tarfile(archive)
     if is_zip:
         with zipfile.ZipFile(archive) as zipped:
-            for info in zipped.infolist():
-                if not info.is_dir():
-                    yield info.filename, info.file_size, lambda i=info: zipped.open(i)  # type: ignore[misc]
+            yield _zip_entries(zipped)
     else:
         with tarfile.open(archive) as tar:
-            for member in tar:
-                if member.isfile():
-                    yield member.name, member.size, lambda m=member: tar.extractfile(m)  # type: ignore[misc]
+            yield _tar_entries(tar)
+
+
+def _check_limits(files: int, size: int, source: str) -> None:
+    if files > MAX_ARCHIVE_MEMBERS or size > MAX_UNPACKED_BYTES:
+        raise OpdiffError(
+            f"{source} unpacks to over {MAX_UNPACKED_BYTES >> 30} GiB or "
+            f"{MAX_ARCHIVE_MEMBERS:,} files, which is opdiff's limit. Unpack it yourself."
+        )
+
+
+def _extract(entries: Iterator[_Entry], folder: Path, source: str) -> None:
+    """A link to a file of the archive becomes a copy, and any other link is passed over."""
+    places, size = dict[Path, _Entry](), 0
+    for count, entry in enumerate(entries, 1):
+        places[inside(folder, entry.name, source)] = entry
+        _check_limits(count, size := size + entry.size, source)
+    files = {place: entry for place, entry in places.items() if entry.link is None}
+    copies = {}
+    for place in places.keys() - files.keys():
+        original = place
+        for _ in range(_MAX_LINK_HOPS):
+            if original in places and (link := places[original].link):
+                original = folder / posixpath.normpath(link)
+        if original in files:
+            copies[place] = original
+            _check_limits(len(places), size := size + files[original].size, source)
+    for place in (*files, *copies):
+        place.parent.mkdir(parents=True, exist_ok=True)
+        content = files[place].open() if place in files else copies[place].open("rb")
+        with content, place.open("wb") as file:
+            shutil.copyfileobj(content, file)
 
 
 def unpack(archive: Path, folder: Path, source: str) -> None:
+    """Every checksum that the archive has is verified."""
     try:
-        total = 0
-        for number, (name, size, _) in enumerate(_members(archive)):
-            inside(folder, name, source)
-            total += size
-            if total > MAX_UNPACKED_BYTES or number >= MAX_ARCHIVE_MEMBERS:
-                raise OpdiffError(
-                    f"{source} unpacks to over {MAX_UNPACKED_BYTES >> 30} GiB or "
-                    f"{MAX_ARCHIVE_MEMBERS:,} files, which is opdiff's limit. Unpack it yourself."
-                )
-        for name, _, read in _members(archive):
-            target = inside(folder, name, source)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            if (content := read()) is not None:
-                with content, target.open("wb") as file:
-                    shutil.copyfileobj(content, file)
+        with _opened(archive) as entries:
+            _extract(entries, folder, source)
     except _DAMAGED as error:
+        # gzip and bzip2 raise an OSError without a number, and a wrong offset is an invalid seek.
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+            raise
         cause = str(error).splitlines()[0].rstrip(":") if str(error) else type(error).__name__
         raise OpdiffError(
             f"{source} is not a whole tar or zip archive ({cause}). Get it again."

@@ -17,7 +17,7 @@ from opdiff.options import FIX_OPSET, FixOptions, Options, make_options
 from opdiff.report.sweep import MODEL_FILE, OWN_FILES, Fault
 from opdiff.store import fetch, unpack
 from opdiff.store.store import Store
-from opdiff.urls import without_credentials
+from opdiff.urls import split_query, without_credentials
 from opdiff.zoo.config import Accepted, Config, Entry
 
 _GENERIC = ("inference", "model", "__model__")
@@ -45,8 +45,9 @@ class Member:
         if self.problem:
             raise OpdiffError(self.problem)
         localise = functools.partial(fetch.localise, store, warn=warn)
-        model, *inputs = (localise(source) for source in (self.path, *self.inputs))
-        onnx = localise(self.onnx) if self.onnx else None
+        model = localise(self.path)
+        inputs = [localise(source, role="inputs") for source in self.inputs]
+        onnx = localise(self.onnx, role="onnx") if self.onnx else None
         output = out / MODEL_FILE if self.fix else None
         return Request(
             model,
@@ -107,11 +108,20 @@ def _stem(source: str) -> str:
     return path.parent.name if stem in _GENERIC and path.parent.name else stem
 
 
+def _filled_in(source: str, model: str, base: Path) -> str:
+    """A source with {name} and {path} replaced. One under {path} gets the model's query."""
+    folder, query = split_query(model)
+    if folder.endswith((".json", ".pdmodel")):
+        folder = folder.rpartition("/")[0]
+    source += query if source.startswith("{path}") and "?" not in source else ""
+    return _resolve(source.replace("{name}", _stem(model)).replace("{path}", folder), base)
+
+
 def _matches(entry: Entry, base: Path) -> Iterator[tuple[str, str, str | None]]:
     """The name, the path and any problem of each model that an entry stands for."""
     source = _resolve(entry.path, base)
     shown = without_credentials(entry.path)
-    if not re.search(r"[*?\[]", shown) or Path(source).exists():
+    if not re.search(r"[*?\[]", shown) or (not fetch.is_url(source) and Path(source).exists()):
         yield entry.name or _stem(source), source, None
         return
     problem: str | None = f"Nothing matches {shown}. Paths are relative to the config."
@@ -125,7 +135,9 @@ def _matches(entry: Entry, base: Path) -> Iterator[tuple[str, str, str | None]]:
     except OpdiffError as error:
         found, problem = [], str(error)
     models = (*unpack.SUFFIXES, ".json", ".pdmodel", "__model__")
-    found = [p for p in found if not Path(p).is_file() or p.lower().endswith(models)]
+    found = [
+        p for p in found if fetch.is_url(p) or not Path(p).is_file() or p.lower().endswith(models)
+    ]
     for path in found:
         template = entry.name or "{name}"
         template += "" if "{name}" in template else "-{name}"
@@ -150,11 +162,7 @@ def _members(config: Config, entry: Entry, base: Path, provider: str | None) -> 
     axes = {axis: values for axis, values in axes.items() if values and axis not in forced}
     inputs = entry.inputs if "inputs" in entry.model_fields_set else config.defaults.inputs
     for name, path, problem in _matches(entry, base):
-        folder = path if not path.endswith((".json", ".pdmodel")) else path.rpartition("/")[0]
-
-        def place(source: str, folder: str = folder, path: str = path) -> str:
-            return _resolve(source.replace("{name}", _stem(path)).replace("{path}", folder), base)
-
+        place = functools.partial(_filled_in, model=path, base=base)
         for values in itertools.product(*axes.values()):
             chosen = dict(zip(axes, values, strict=True))
             suffix = "".join(f"-opset{v}" if k == "opset" else f"-{v}" for k, v in chosen.items())

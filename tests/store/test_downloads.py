@@ -1,29 +1,35 @@
 """Downloads from servers that are slow, down, forbidding or behind a proxy."""
 
+import gzip
 import http.server
 import threading
 from collections import deque
 from urllib.parse import urlsplit
 
 import aiohttp
+import numpy as np
+import onnx
 import pytest
 
 from opdiff.errors import OpdiffError
 from opdiff.store import network
 from opdiff.store.fetch import glob_urls, localise
+from opdiff.store.keys import key
 from opdiff.store.store import Store
+from opdiff.zoo.config import parse_config
+from opdiff.zoo.members import expand
 
 PROGRAM = b'{"ops": [{"#": "p"}]}'
 
 
 class Site(http.server.ThreadingHTTPServer):
-    """Serves ``files``, which are bytes or a status. ``script`` overrides its next answers."""
+    """Serves ``files``, each bytes, a status or a redirect. ``script`` overrides them."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.files = {"/m.json": PROGRAM, "/m.pdiparams": b"weights"}
         self.script, self.status, self.requests = deque(), None, []
-        self.released = threading.Event()
+        self.released, self.etag = threading.Event(), None
         self.url = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -41,12 +47,17 @@ class Handler(http.server.BaseHTTPRequestHandler):
         body = site.files.get(self.path, site.files.get(urlsplit(self.path).path, 404))
         if body == "drop":
             return
+        if isinstance(body, str):
+            self.send_response(302)
+            self.send_header("Location", body)
+            self.end_headers()
+            return
         if status := next((s for s in (step, body) if isinstance(s, int)), None):
             self.send_error(status)
             return
         self.send_response(200)
         self.send_header("Content-Length", str(len(body)))
-        self.send_header("ETag", str(hash(body)))
+        self.send_header("ETag", site.etag or str(hash(body)))
         self.end_headers()
         if self.command == "GET":
             self.wfile.write(body[:1] if step in ("cut", "stall") else body)
@@ -121,9 +132,10 @@ def test_https_goes_through_its_proxy_whose_password_stays_secret(site, proxy, s
 
 
 @pytest.mark.parametrize(
-    "script", [[503] * 6, [429, 429], [None, 502, 502], [None, None, "cut"]], ids=str
+    "script", [[503] * 6, [429, 429], [None, 502, 502], [None, None, None, "cut"]], ids=str
 )
 def test_a_passing_failure_is_retried(site, store, script):
+    site.files["/inference.yml"] = b"config"
     site.script.extend(script)
     path = localise(store, f"{site.url}/m.json", warn=pytest.fail)
     assert (path.read_bytes(), path.with_suffix(".pdiparams").read_bytes()) == (PROGRAM, b"weights")
@@ -207,3 +219,127 @@ def test_s3_failures_are_told_apart(site, store, s3, monkeypatch):
         localise(store, url)
     site.status = 503
     assert (localise(store, url, warnings.append), "503" in warnings[0]) == (first, True)
+
+
+SIGNED = "?credential=key%2F2026%2Fs3&name=UTF-8%27%27m&raw='/:&sig=a%2Bb%3d%7E"
+
+
+def names_in(folder):
+    return sorted(p.relative_to(folder).as_posix() for p in folder.rglob("*") if p.is_file())
+
+
+def test_a_url_is_sent_as_it_was_written_and_so_is_a_redirect(site, store):
+    site.files = {f"/a%2Fb%27.npy{SIGNED}": f"/c d%2F{SIGNED}", f"/c%20d%2F{SIGNED}": b"signed"}
+    assert localise(store, f"{site.url}/a%2Fb%27.npy{SIGNED}#part").read_bytes() == b"signed"
+    site.files = {"/%E6%A8%A1%20100%25.npy": b"typed"}
+    assert localise(store, f"{site.url}/a/../.././模 100%.npy").read_bytes() == b"typed"
+
+
+@pytest.mark.parametrize("folder", ["/v1.json/", "/o/det%2F"])
+@pytest.mark.parametrize(
+    ("given", "names"),
+    [
+        ("m.json", ["inference.yml", "m.json", "m.pdiparams"]),
+        ("m", ["infer_cfg.yml", "m.pdiparams", "m.pdmodel"]),
+        ("__model__", ["__model__", "__params__", "deploy.yaml"]),
+    ],
+)
+def test_weights_and_config_are_fetched_with_the_query(site, store, folder, given, names):
+    site.files = {f"{folder}{name}{SIGNED}": name.encode() for name in names}
+    path = localise(store, f"{site.url}{folder}{given}{SIGNED}")
+    found = path if path.is_dir() else path.parent
+    assert [(found / name).read_text() for name in names_in(found)] == names
+
+
+def test_a_forbidden_config_counts_as_none_but_an_outage_does_not(site, store):
+    site.files["/inference.yml"] = 403
+    assert names_in(localise(store, f"{site.url}/m.json").parent) == ["m.json", "m.pdiparams"]
+    site.files["/inference.yml"] = 503
+    with pytest.raises(OpdiffError, match=r"inference\.yml.*503"):
+        localise(store, f"{site.url}/m.json?new")
+
+
+def test_a_query_tells_files_of_one_size_and_time_apart(site, store, monkeypatch):
+    send = Handler.send_header
+    monkeypatch.setattr(
+        Handler,
+        "send_header",
+        lambda self, *header: send(self, *(("Last-Modified", "0") if "ETag" in header else header)),
+    )
+    site.files = {"/m.npy?v=1": b"1", "/m.npy?v=2": b"2"}
+    assert [localise(store, f"{site.url}/m.npy?v={v}").read_text() for v in "12"] == ["1", "2"]
+
+
+def with_data_in(location):
+    model = onnx.parser.parse_model("<ir_version: 8> out (float[1] x) => (float[1] x) {}")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(1), "w"))
+    onnx.external_data_helper.set_external_data(model.graph.initializer[0], location)
+    return model.SerializeToString()
+
+
+def test_an_onnx_file_comes_with_its_current_external_data(site, store):
+    url, site.files = f"{site.url}/m.onnx{SIGNED}", {"/m.onnx": with_data_in("w/a #1.data")}
+    with pytest.raises(OpdiffError, match=r"w/a #1\.data.*not there"):
+        localise(store, url, role="onnx")
+    for content in (b"old", b"new"):
+        site.files[f"/w/a%20%231.data{SIGNED}"] = content
+        assert (localise(store, url, role="onnx").parent / "w/a #1.data").read_bytes() == content
+    site.files["/m.onnx"] = with_data_in("../elsewhere")
+    with pytest.raises(OpdiffError, match="unsafe path"):
+        localise(store, url, role="onnx")
+
+
+def page(*links):
+    return "".join(f'<a href="{link}">' for link in ("../", "./", "/", "?C=N", *links)).encode()
+
+
+def test_photographs_are_fetched_from_any_depth(site, store):
+    site.files = {
+        f"/p/{SIGNED}": page("0.jpg", "./a/", "../other/"),
+        f"/p/a{SIGNED}": page("/p/a/b/"),
+        f"/p/a/b{SIGNED}": page("c%20d/"),
+        f"/p/a/b/c%20d{SIGNED}": page("1&amp;2.png?raw=1", "notes.txt"),
+        f"/p/0.jpg{SIGNED}": b"0",
+        f"/p/a/b/c%20d/1&2.png{SIGNED}": b"1",
+    }
+    folder = localise(store, f"{site.url}/p{SIGNED}", role="inputs")
+    assert names_in(folder) == ["0.jpg", "a/b/c d/1&2.png"]
+
+
+def test_folders_without_end_are_an_error(site, store):
+    site.files = {"/p/": page("a/")} | {"/p" + "/a" * k: page("a/") for k in range(1, 99)}
+    with pytest.raises(OpdiffError, match="over 32 deep"):
+        localise(store, f"{site.url}/p/", role="inputs")
+
+
+def test_a_model_folder_brings_weights_of_any_name_and_nothing_below_it(site, store):
+    site.files = {"/m/": page("__model__", "fc_0.w_0", "data/"), "/m/data": page("x.npy")}
+    site.files |= dict.fromkeys(["/m/__model__", "/m/fc_0.w_0", "/m/data/x.npy"], b"x")
+    assert names_in(localise(store, f"{site.url}/m")) == ["__model__", "fc_0.w_0"]
+
+
+def test_a_glob_hands_its_query_to_the_models_and_their_inputs(site, tmp_path):
+    site.files = {f"/zoo/{SIGNED}": page("det.json")}
+    config = f'models: [{{path: "{site.url}/zoo/*.json{SIGNED}", inputs: "{{path}}/x.npy"}}]'
+    (member,) = expand(parse_config(config.encode(), "zoo"), tmp_path)
+    assert (member.name, member.path, *member.inputs) == (
+        "det", f"{site.url}/zoo/det.json{SIGNED}", f"{site.url}/zoo/x.npy{SIGNED}",
+    )  # fmt: skip
+
+
+def test_a_damaged_download_is_not_kept(site, store):
+    site.etag = "unchanged"
+    whole, url = gzip.compress(bytes(1024)), f"{site.url}/m.tar.gz"
+    site.files["/m.tar.gz"] = whole[:-5] + b"?" + whole[-4:]
+    with pytest.raises(OpdiffError, match="Get it again"):
+        localise(store, url)
+    site.files["/m.tar.gz"] = whole
+    assert localise(store, url).is_dir()
+
+
+def test_a_download_of_an_earlier_release_is_no_fallback(site, store):
+    (store.root / "downloads/old").mkdir(parents=True)
+    store.put("private", key("download", url := f"{site.url}/p"), {"path": "old", "time": 0})
+    site.status = 503
+    with pytest.raises(OpdiffError, match="503"):
+        localise(store, url, role="inputs")

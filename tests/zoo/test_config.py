@@ -152,8 +152,8 @@ def test_models_come_over_http_once(published, tmp_path, name):
     requests = []
 
     class Handler(http.server.SimpleHTTPRequestHandler):
-        def log_request(self, *_):
-            requests.append((self.command, self.path))
+        def log_request(self, code, *_):
+            requests.extend([(self.command, self.path)] * (code == 200))
 
     store = Store.open(tmp_path / "store")
     with http.server.ThreadingHTTPServer(
