@@ -36,9 +36,9 @@ def check_model(
     require_destinations(request)
     since = time.monotonic()
     with _logging(engine, request.out):
-        report = engine.retrying(lambda: _check(engine, request, stages, repair))
+        report, written = engine.retrying(lambda: _check(engine, request, stages, repair))
     if engine.settled:
-        unchanged.remember(engine.store, request, report, engine.records)
+        unchanged.remember(engine.store, request, report, engine.records, written)
     report.notes[:0] = engine.host.memory.overrun(since)
     return finish(engine.store, request, report)
 
@@ -53,18 +53,21 @@ def finish(store: Store, request: Request, report: Report) -> Report:
     return report
 
 
-def _check(engine: Engine, request: Request, stages: Stages, repair: RepairStage) -> Report:
+def _check(
+    engine: Engine, request: Request, stages: Stages, repair: RepairStage
+) -> tuple[Report, dict[Path, str]]:
+    written = {}
     diagnosis = diagnose(engine, request, stages)
     if request.keep_exports:
         save_exports(engine, diagnosis.exports(), request.keep_exports)
     if request.output:
         converted = repair(engine, diagnosis)
         file = converted.file
-        written = list(deliver(engine, file.export, request.output)) if file else []
-        fields = repairs.fix_fields(diagnosis, converted, written)
+        written = deliver(engine, file.export, request.output) if file else {}
+        fields = repairs.fix_fields(diagnosis, converted, list(written))
     else:
         fields = repairs.dry_run(diagnosis)
-    return report_of(diagnosis).model_copy(update=fields)
+    return report_of(diagnosis).model_copy(update=fields), written
 
 
 @contextlib.contextmanager

@@ -16,12 +16,12 @@ from opdiff.errors import OpdiffError
 from opdiff.jobs.builds import builds, target_key
 from opdiff.jobs.export import Recipe
 from opdiff.jobs.own_build import own_build
-from opdiff.program.external_data import external_files
-from opdiff.program.folders import files_in
+from opdiff.program.external_data import with_external_data
+from opdiff.program.folders import may_be_read, walk
 from opdiff.program.images.toolkits import config_in
 from opdiff.program.locate import locate
 from opdiff.program.model import Json
-from opdiff.report.files import CHECK_FILES, PROGRAM_FOLDERS
+from opdiff.report.files import PROGRAM_FOLDERS
 from opdiff.report.record import Run
 from opdiff.report.schema import Report
 from opdiff.store import evidence
@@ -30,35 +30,18 @@ from opdiff.store.store import Store
 from opdiff.targets import Target
 
 
-def _may_be_read(path: Path) -> bool:
-    """opdiff's output may lie in a folder of inputs or weights, and is never read from there."""
-    is_output = path.name in CHECK_FILES or path.name.endswith((".onnx", ".onnx.data"))
-    return path.is_file() and not is_output
-
-
-def _files_at(path: Path) -> list[Path]:
-    return list(filter(_may_be_read, files_in(path))) if path.is_dir() else [path]
-
-
-def _with_external_data(onnx: Path) -> Iterator[Path]:
-    """The file, and those that it names as external data."""
-    yield onnx
-    beside = (onnx.parent / name for name in external_files(onnx))
-    yield from (
-        path
-        for path in beside
-        if path.is_file() and path.resolve().is_relative_to(onnx.parent.resolve())
-    )
-
-
-def files_read(request: Request) -> Iterator[Path]:
-    files = locate(request.model)
-    yield from filter(None, [files.program, files.weights, config_in(files.program.parent)])
-    if files.legacy and files.weights is None:
-        yield from sorted(filter(_may_be_read, files.program.parent.iterdir()))
+def _input_folders(request: Request) -> Iterator[tuple[Path, list[Path]]]:
     for source in request.sources:
-        yield from _files_at(Path(source)) if isinstance(source, str | os.PathLike) else ()
-    yield from _with_external_data(request.onnx) if request.onnx else ()
+        yield from walk(Path(source)) if isinstance(source, str | os.PathLike) else ()
+
+
+def files_read(request: Request) -> list[Path]:
+    model = locate(request.model)
+    given = (Path(source) for source in request.sources if isinstance(source, str | os.PathLike))
+    found = [*model.paths, config_in(model.program.parent), *(p for p in given if not p.is_dir())]
+    found += (file for _, files in _input_folders(request) for file in files if may_be_read(file))
+    found += with_external_data(request.onnx) if request.onnx else ()
+    return list(dict.fromkeys(filter(None, found)))
 
 
 def _identify(source: object) -> object:
@@ -77,18 +60,20 @@ def keyed(request: Request, target: Target, run: Run) -> Request:
     """
     options, request = request.options, replace(request, run=run)
     try:
-        paths = list(dict.fromkeys(map(str, files_read(request))))
-        request = replace(request, stamps=evidence.stamps(paths))
-        files = {path: digest_file(Path(path)) for path in paths}
+        # A folder's stamp shows a file that came and went during the check.
+        stamps = evidence.stamps(folder for folder, _ in _input_folders(request))
+        paths = files_read(request)
+        request = replace(request, stamps=stamps | evidence.stamps(paths))
+        files = {str(path): digest_file(path) for path in paths}
         sources = list(map(_identify, request.sources))
     except (OpdiffError, OSError, ValueError):
         return request
     if options.repeat > 1 or request.keep_exports:
         return replace(request, files=files)
     settings = options.model_dump(mode="json"), request.fix.model_dump(mode="json")
-    places = [
-        str(p) for p in (Path.cwd(), request.model, request.onnx, request.out, request.output)
-    ]
+    # `fix` must refuse an output that is one of the reports, so their folder counts for it.
+    out = request.out if request.output else request.out is None
+    places = [str(p) for p in (Path.cwd(), request.model, request.onnx, out, request.output)]
     tools = builds(), Recipe(options.opset, options.optimize).key, own_build()
     whole = key(
         "check", files, sources, settings, target_key(target), places, request.origins, tools
@@ -100,18 +85,30 @@ def _slot(request: Request) -> str:
     return key("last check", request.name or str(request.model.resolve()), bool(request.output))
 
 
-def remember(store: Store, request: Request, report: Report, records: Iterable[str]) -> None:
-    """Keep a report under the key of its check. ``records`` are those that it rests on."""
-    # A sweep hashes a model's files long before it checks them.
-    if not request.key or evidence.stamps(request.files) != request.stamps:
+def remember(
+    store: Store,
+    request: Request,
+    report: Report,
+    records: Iterable[str],
+    written: Mapping[Path, str],
+) -> None:
+    """Keep a report under the key of its check, unless a file has changed since that was made.
+
+    The report rests on these ``records``, and on the ``written`` files having these hashes.
+    """
+    if not request.key or evidence.changed(store, request.stamps):
         return
-    side = [path for f in PROGRAM_FOLDERS if request.out for path in (request.out / f).glob("*")]
-    files, records = [*map(str, side), *(report.fix.files if report.fix else ())], sorted(records)
-    with contextlib.suppress(OSError):
+    text, records = report.model_dump_json(), sorted(records)
+    # A report that names a program in the output folder holds for that folder alone.
+    folders = [request.out / name for name in PROGRAM_FOLDERS if request.out and name in text]
+    with contextlib.suppress(OpdiffError, OSError):
+        if list(map(str, files_read(request))) != list(request.files):
+            return
+        programs = {path: digest_file(path) for folder in folders for path in folder.glob("*")}
         entry = {
             "key": request.key, "report": report.model_dump(mode="json"), "records": records,
-            "contents": evidence.contents(store, records), "files": files,
-            "stamps": evidence.stamps(files),
+            "contents": evidence.contents(store, records), "out": folders and str(request.out),
+            "files": {str(path): known for path, known in {**programs, **written}.items()},
         }  # fmt: skip
         store.put("private", _slot(request), entry)
 
@@ -135,11 +132,15 @@ def recall(store: Store, request: Request) -> Report | None:
     entry = store.get("private", _slot(request)) if request.key and not request.redo else None
     if entry is None or entry["key"] != request.key:
         return None
-    try:
-        intact = evidence.contents(store, entry["records"]) == entry["contents"]
-    except OSError:
+    if entry["out"] and entry["out"] != str(request.out):
         return None
-    if not intact or evidence.stamps(entry["files"]) != entry["stamps"]:
+    try:
+        if evidence.contents(store, entry["records"]) != entry["contents"] or not all(
+            Path(path).is_file() and digest_file(Path(path)) == known
+            for path, known in entry["files"].items()
+        ):
+            return None
+    except OSError:
         return None
     store.touch("private", _slot(request))
     return _without_work(entry)

@@ -1,17 +1,19 @@
 """A model that has not changed costs one look-up, and any change is seen."""
 
+import os
 from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-from helpers import chain, findings
+from helpers import chain, findings, read_json
 
-from opdiff import launch, unchanged
+from opdiff import launch, pipeline, unchanged
 from opdiff.diagnose.request import Request
 from opdiff.jobs import builds
 from opdiff.options import Options
+from opdiff.report.files import REMEDY
 from opdiff.store.store import Store
 from opdiff.targets import CPU
 
@@ -26,7 +28,8 @@ def look(host, tmp_path, monkeypatch):
     def run(options=(), **fields):
         ran.clear()
         settings = Options(**{"opset": 17, "remedies": False, **dict(options)})
-        request = Request(folder, settings, [folder / "inputs.npz"], out=tmp_path / "out", **fields)
+        fields = {"inputs": [folder / "inputs.npz"], "out": tmp_path / "out", **fields}
+        request = Request(folder, settings, **fields)
         return launch.run_check(request, tmp_path / "store", host, prefect=False), bool(ran)
 
     return run
@@ -61,8 +64,56 @@ def test_a_mended_file_that_is_gone_or_changed_is_written_again(look, tmp_path):
     file = tmp_path / "model.onnx"
     assert (look(output=file)[1], look(output=file)[1]) == (True, False)
     content = file.read_bytes()
+    status = file.stat()
     file.write_bytes(content[::-1])
+    os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
     assert (look(output=file)[1], file.read_bytes()) == (True, content)
+
+
+def test_a_mended_file_that_is_edited_before_the_run_ends_is_written_again(
+    look, tmp_path, monkeypatch
+):
+    file, deliver = tmp_path / "model.onnx", pipeline.deliver
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            pipeline, "deliver", lambda *given: (deliver(*given), file.write_text("x"))[0]
+        )
+        look(output=file)
+    assert look(output=file)[1]
+    onnx.checker.check_model(file)
+
+
+@pytest.mark.parametrize("stays", [True, False])
+def test_a_sample_that_is_added_during_a_run_is_seen(look, tmp_path, monkeypatch, stays):
+    (folder := tmp_path / "inputs/inner").mkdir(parents=True)
+    np.save(folder / "a.npy", np.ones((1, 8), "float32"))
+    os.utime(folder, (1, 1))
+    diagnose, added = pipeline.diagnose, folder / "b.npy"
+
+    def with_another_sample(*given):
+        np.save(added, np.ones((2, 8), "float32"))
+        diagnosis = diagnose(*given)
+        if not stays:
+            added.unlink()
+        return diagnosis
+
+    with monkeypatch.context() as patch:
+        patch.setattr(pipeline, "diagnose", with_another_sample)
+        assert len(look(inputs=folder.parent)[0].inputs) == 2
+    added.unlink(missing_ok=True)
+    assert len(look(inputs=folder.parent)[0].inputs) == 1
+
+
+def test_another_folder_gets_the_same_report_unless_that_names_a_file_in_the_first(look, tmp_path):
+    first, (second, ran) = look()[0], look(out=tmp_path / "other")
+    assert (findings(read_json(tmp_path / "other/report.json")), ran) == (findings(first), False)
+    assert second.run.id in (tmp_path / "other/report.html").read_text()
+
+    request, store = key_of(tmp_path / "model", None, out=tmp_path / "a"), Store(tmp_path / "store")
+    first.notes.append(f"Run paddle2onnx --model_dir {request.out / REMEDY}")
+    unchanged.remember(store, request, first, [], {})
+    assert unchanged.recall(store, request)
+    assert not unchanged.recall(store, key_of(tmp_path / "model", None, out=tmp_path / "b"))
 
 
 def test_a_time_out_is_tried_again(look, time_out):
@@ -105,5 +156,5 @@ def test_a_model_that_changed_after_it_was_hashed_is_not_remembered(look, tmp_pa
     (report, _), store = look(), Store.open(tmp_path / "other store")
     request = key_of(tmp_path / "model", None)
     chain(tmp_path / "model", ["dense", "tanh"])
-    unchanged.remember(store, request, report, [])
+    unchanged.remember(store, request, report, [], {})
     assert unchanged.recall(store, request) is None

@@ -33,7 +33,7 @@ class Request:
     fix: FixOptions = field(default_factory=FixOptions)
     key: str | None = None
     files: Mapping[str, str] = field(default_factory=dict)
-    stamps: str = ""
+    stamps: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     origins: Mapping[str, str] = field(default_factory=dict)
     run: Run = field(default_factory=Run.start)
 

@@ -5,6 +5,7 @@ import math
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, Protocol, Self, TypeVar
 
 from opdiff.engine import records
@@ -13,6 +14,7 @@ from opdiff.errors import LostError, OpdiffError, StoreError
 from opdiff.jobs.failure import Failure
 from opdiff.jobs.job import Job, LocalJob, R, to_record
 from opdiff.program.model import Json
+from opdiff.store import evidence
 from opdiff.store.store import Area, Store
 
 T = TypeVar("T")
@@ -64,6 +66,7 @@ class Engine:
         self._suppliers: dict[str, Callable[[], Any]] = {}
         self._present: set[str] = set()
         self._results: dict[str, Any] = {}
+        self._watched: dict[str, evidence.Stamp] = {}
         self._lock = threading.Lock()
         self._threads = ThreadPoolExecutor(host.workers + 1)
 
@@ -134,7 +137,16 @@ class Engine:
         """The result of a job that this engine has finished or found."""
         return self._results.get(job.key)
 
+    def watch(self, files: Iterable[Path]) -> None:
+        """Keep no result that may have read these files, once one of them has changed.
+
+        Call it before they are hashed. Jobs read a user's files later, under that hash.
+        """
+        self._watched = evidence.stamps(files) | self._watched
+
     def accept(self, job: Job[Any], record: Json) -> None:
+        if not job.portable and (changed := evidence.changed(self.store, self._watched)):
+            raise evidence.changed_error(changed[0])
         records.keep(self.store, job, record, self.redo)
         with self._lock:
             self._results[job.key] = job.read(record)

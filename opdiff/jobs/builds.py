@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from opdiff.errors import OpdiffError
 from opdiff.store import evidence
-from opdiff.store.keys import digest
+from opdiff.store.keys import digest, key
 from opdiff.targets import Target
 
 REQUIRED = ("paddle", "paddle2onnx", "onnxruntime", "onnx")
@@ -104,7 +104,7 @@ def _identify(library: str) -> Build:
     places = (package / name for name in ("__init__.py", "version.py", "version/__init__.py"))
     texts = (path.read_text(encoding="utf-8", errors="replace") for path in places if path.exists())
     version = next((found[1] for text in texts if (found := _VERSION.search(text))), "unknown")
-    return Build(version, evidence.stamps(_own_files(package)))
+    return Build(version, key(evidence.stamps(_own_files(package))))
 
 
 def look_again() -> None:

@@ -9,19 +9,37 @@ from opdiff.jobs.builds import build
 from opdiff.jobs.export import Export
 from opdiff.jobs.job import Job, LocalJob, Result
 from opdiff.program.cut import Cut, Port, cut
+from opdiff.program.external_data import with_external_data
 from opdiff.program.graph import Graph
+from opdiff.program.locate import ModelFiles
 from opdiff.program.read import read_program
-from opdiff.program.weights import Slot, match_weights
+from opdiff.program.weights import Array, Slot, match_weights
+from opdiff.store import evidence
 from opdiff.store.keys import array_key, digest_file
 from opdiff.store.store import Store
 
 # A legacy variable's name, and the op name, occurrence and result that it became.
 Label = tuple[str, str, int, int]
+# The weights that this process has verified, each with its file's stamp at that time.
+_verified: set[tuple["Weight", evidence.Stamp]] = set()
 
 
 class Weight(msgspec.Struct, frozen=True):
     key: str
     slot: Slot
+
+    def read(self, file: str | None) -> Array:
+        """The tensor that has this key. Raises OpdiffError if the file now holds another."""
+        before = evidence.stamp(path := Path(file or ""))
+        try:
+            array = self.slot.read(path)
+        except (OSError, ValueError):
+            raise evidence.changed_error(file) from None
+        known = (self, before) in _verified and evidence.stamp(path) == before
+        if not known and array_key(array) != self.key:
+            raise evidence.changed_error(file)
+        _verified.add((self, before))
+        return array
 
 
 class Loaded(Result, frozen=True):
@@ -71,10 +89,8 @@ class Translate(Job[Translated], frozen=True):
     weights: str | None
 
     def key_parts(self) -> tuple[Any, ...]:
-        files = [Path(name) for name in (self.program, self.weights) if name]
-        if self.weights is None and files[0].name == "__model__":
-            files = sorted(path for path in files[0].parent.iterdir() if path.is_file())
-        return list(map(digest_file, files)), build("paddle"), build("paddle2onnx")
+        files = ModelFiles(Path(self.program), Path(self.weights) if self.weights else None, True)
+        return list(map(digest_file, files.paths)), build("paddle"), build("paddle2onnx")
 
     @property
     def whole(self) -> bool:
@@ -82,19 +98,14 @@ class Translate(Job[Translated], frozen=True):
 
 
 class ImportOnnx(Job[Export], frozen=True):
-    """Take a user's ONNX file in. Its external data is told by size and time."""
+    """Take a user's ONNX file in."""
 
     KIND, RESULT, AREA = "import", Export, "private"
 
     path: str
 
     def key_parts(self) -> tuple[Any, ...]:
-        beside = [
-            (other.name, other.stat().st_size, other.stat().st_mtime_ns)
-            for other in sorted(Path(self.path).parent.iterdir())
-            if other.is_file()
-        ]
-        return digest_file(Path(self.path)), beside
+        return tuple(map(digest_file, with_external_data(Path(self.path))))
 
     @property
     def whole(self) -> bool:

@@ -39,6 +39,7 @@ def _absolute(path: Path | None) -> str | None:
 
 def load_model(engine: Engine, path: Path) -> Model:
     files, store = locate(path), engine.store
+    engine.watch(files.paths)
     program, weights, labels = files.program, files.weights, []
     if files.legacy:
         job = Translate(str(program.absolute()), _absolute(weights))

@@ -12,6 +12,7 @@ from opdiff.jobs.load import ImportOnnx
 from opdiff.probe.model import Model
 from opdiff.probe.prober import Prober
 from opdiff.probe.whole import Whole
+from opdiff.program.external_data import with_external_data
 from opdiff.program.locate import head
 from opdiff.program.model import Op
 from opdiff.program.names import export_names
@@ -26,6 +27,7 @@ _SAME, _SAME_IN_FLOAT16 = 1e-4, 5e-3
 def open_file(engine: Engine, model: Model, path: Path) -> Export:
     """Take the file in. It must have as many inputs and outputs as the model."""
     head(path, "the ONNX file")
+    engine.watch(with_external_data(path))
     export = engine.one(ImportOnnx(str(path.absolute())), "reading the ONNX file")
     if isinstance(export, Failure):
         raise OpdiffError(f"Cannot read {path}: {export.message} {ADVICE}")

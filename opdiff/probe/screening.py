@@ -24,6 +24,8 @@ from opdiff.probe.refusals import Refusal
 from opdiff.probe.trial import Outcome
 from opdiff.probe.whole import Whole
 from opdiff.program.inputs import Sample
+from opdiff.store import evidence
+from opdiff.store.keys import array_key
 
 # This many samples are in memory at a time.
 _CHUNK = 16
@@ -82,6 +84,13 @@ class Comparison:
         return self.failure is None and all(within)
 
 
+def _read_again(read: Callable[[], Sample], keys: dict[str, str]) -> Sample:
+    sample = read()
+    if {name: array_key(array) for name, array in sample.arrays.items()} != keys:
+        raise evidence.changed_error(sample.source)
+    return sample
+
+
 def _store_again(engine: Engine, read: Callable[[], Sample], name: str, key: str) -> None:
     engine.store.put_value(key, read().arrays[name])
 
@@ -105,11 +114,12 @@ def run_paddle(
                     f"Paddle cannot run the model on {sample.source}. {result.message} The export "
                     "is not at fault. Leave that sample out."
                 )
+            again = functools.partial(_read_again, read, job.inputs)
             for name, key in job.inputs.items():
-                engine.supplies([key], functools.partial(_store_again, engine, read, name, key))
+                engine.supplies([key], functools.partial(_store_again, engine, again, name, key))
             outputs = {leaf: row[0] for leaf, row in zip(result.leaves, result.refs, strict=True)}
             engine.supplies(outputs.values(), job)
-            answers.append(Answer(sample.source, read, job.inputs, outputs))
+            answers.append(Answer(sample.source, again, job.inputs, outputs))
     return tuple(answers)
 
 

@@ -68,3 +68,9 @@ def external_files(onnx: Path) -> list[str]:
     ):
         return sorted(set(map(os.fsdecode, _locations(content, slice(0, len(content)), "model"))))
     return []
+
+
+def with_external_data(onnx: Path) -> list[Path]:
+    """The file, and those in its folder that it names."""
+    named = filter(Path.is_file, map(onnx.parent.joinpath, external_files(onnx)))
+    return [onnx, *(path for path in named if path.resolve().is_relative_to(onnx.parent.resolve()))]

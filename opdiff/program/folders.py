@@ -21,3 +21,9 @@ def is_hidden(relative: Path) -> bool:
 
 def files_in(top: Path) -> list[Path]:
     return [file for _, files in walk(top) for file in files]
+
+
+def may_be_read(path: Path) -> bool:
+    """Whether a file could be a sample or a weight. opdiff's own output may lie among those."""
+    outputs = ".onnx", ".onnx.data", ".json", ".html", ".log"
+    return path.is_file() and not path.name.endswith(outputs)

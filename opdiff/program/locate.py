@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 
 from opdiff.errors import OpdiffError
+from opdiff.program.folders import may_be_read
 
 SAVE = "Save an inference model with paddle.jit.save, and give that."
 
@@ -13,6 +14,13 @@ class ModelFiles:
     program: Path
     weights: Path | None
     legacy: bool
+
+    @property
+    def paths(self) -> list[Path]:
+        """All that may be read. The oldest layout has a file for each weight."""
+        if self.legacy and self.weights is None:
+            return [self.program, *sorted(filter(may_be_read, self.program.parent.iterdir()))]
+        return list(filter(None, [self.program, self.weights]))
 
     @property
     def has_usual_name(self) -> bool:

@@ -146,5 +146,6 @@ def take_delivery(store: Store, request: Request, delivery: Delivery) -> None:
         store.write(store.root / REDONE / name)
     report = Report.model_validate_json(delivery.report)
     if delivery.settled:
-        unchanged.remember(store, request, report, delivery.records)
+        written = {request.out / name: content for name, content in delivery.files.items()}
+        unchanged.remember(store, request, report, delivery.records, written)
     finish(store, request, report)

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import json
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 from paddle.base import libpaddle
@@ -86,9 +85,7 @@ class _Recorder(Interpreter):
                 job.inputs[name], self.workspace.store.get_value(job.inputs[name])[0]
             )
         elif op.is_weight and (weight := job.weights.get(name)):
-            value = KeyedValue(weight.key, weight.slot.read(Path(job.weights_file or "")))
-            if array_key(value.tensor) != value.key:
-                raise OpdiffError(f"{job.weights_file} changed during the check. Run it again.")
+            value = KeyedValue(weight.key, weight.read(job.weights_file))
         else:
             # A buffer that is not persistable, such as an RNN's dropout state, is never saved.
             declared = self.graph.types[leaf]

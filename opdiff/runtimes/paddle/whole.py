@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 
@@ -25,7 +24,7 @@ def _source(workspace: Workspace, graph: Graph, job: RunModel, op: Op) -> Array:
     if not op.is_weight and name in job.inputs:
         return workspace.store.get_value(job.inputs[name])[0]
     if weight := job.weights.get(name):
-        return weight.slot.read(Path(job.weights_file or ""))
+        return weight.read(job.weights_file)
     return np.zeros([max(size, 0) for size in declared.shape], numpy_type(declared.dtype))
 
 
