@@ -5,7 +5,6 @@ import importlib
 import logging
 import os
 import socket
-import subprocess
 import sys
 import tempfile
 import time
@@ -13,11 +12,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
+from opdiff import processes
 from opdiff.errors import OpdiffError
-from opdiff.flows.lifeline import kill_group
 from opdiff.flows.settings import own_folder, prefect_is_configured, read_settings
 
-_START_TIMEOUT_S = 180
+_MODULE = "opdiff.flows.server_process"
+_START_TIMEOUT_S = 300
 _LAST_CHECK_TIMEOUT_S = 3
 _SERVER = {
     "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
@@ -71,34 +71,24 @@ def _private_server(ui_port: int | None) -> Iterator[str]:
         "PREFECT_SERVER_UI_API_URL": "/api",
     }
     imported = "prefect" in sys.modules
-    reading, writing = os.pipe()
     with contextlib.ExitStack() as stack:
-        notes = stack.enter_context(os.fdopen(reading, encoding="utf-8"))
         log = stack.enter_context(tempfile.TemporaryFile())
         if imported:
             stack.callback(_reload_settings)
         stack.enter_context(_environment(client))
-        with listener, os.fdopen(writing, "wb"):
-            passed = [listener.fileno(), writing]
-            process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "opdiff.flows.server_process", *map(str, passed)],
-                stdin=subprocess.PIPE, stdout=log, stderr=log, pass_fds=passed,
-                env={**server, **os.environ}, start_new_session=True,
-            )  # fmt: skip
-        stack.callback(kill_group, process)
+        with listener:
+            shared, env = [listener.fileno()], {**server, **os.environ}
+            process = processes.spawn(_MODULE, *shared, env=env, log=log, share=shared)
+        stack.callback(processes.end, process)
         # These imports take seconds, which pass while the server starts.
         read_settings()
         importlib.import_module("opdiff.flows.check")
         from prefect.settings import PREFECT_API_URL, temporary_settings
 
         from opdiff.flows.uploads import drop_uploads, finish_uploads
-        from opdiff.report.text import printable
 
         if imported:
             _reload_settings()
-        # Copying a large history takes as long as it takes: the time limit starts after it.
-        for note in notes:
-            print(printable(note.strip()), file=sys.stderr)
         _wait_until_healthy(process, address, log)
         with temporary_settings({PREFECT_API_URL: f"{address}/api"}):
             try:
@@ -118,7 +108,7 @@ def _reload_settings() -> None:
     refresh_global_settings_context()
 
 
-def _wait_until_healthy(process: "subprocess.Popen[bytes]", address: str, log: IO[bytes]) -> None:
+def _wait_until_healthy(process: processes.Process, address: str, log: IO[bytes]) -> None:
     import httpx
 
     deadline = time.monotonic() + _START_TIMEOUT_S

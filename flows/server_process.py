@@ -1,18 +1,49 @@
-"""A Prefect server on loopback that ends when its parent does.
-
-`python -m ... SOCKET_FD NOTES_FD`. Lines for the user go to the second descriptor, which is closed
-once the database exists.
-"""
+"""A Prefect server on loopback that ends when its parent does: `python -m ... SOCKET_FD`."""
 
 import asyncio
-import os
+import re
 import socket
 import sys
 from typing import Any
 
-from opdiff.flows.lifeline import end_with_parent
+from opdiff.processes import end_with_parent
 
 _RETRIES = 25
+# With any port, as the UI may be reached through an SSH tunnel.
+_LOOPBACK = re.compile(rb"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.I)
+
+
+def _is_allowed(headers: dict[bytes, bytes]) -> bool:
+    """Whether a request comes from a program, from the server's own UI, or from a link to it.
+
+    CORS would not do: it stops neither a form's POST nor a websocket. A page whose name has been
+    pointed at this machine is its own origin, so only the Host header shows it.
+    """
+    host = headers.get(b"host", b"")
+    own = b"http://" + host
+    embedded = headers.get(b"sec-fetch-dest", b"document") != b"document"
+    foreign = headers.get(b"sec-fetch-site") in (b"cross-site", b"same-site")
+    return (
+        bool(_LOOPBACK.fullmatch(host))
+        and headers.get(b"origin", own) == own
+        and not (embedded and foreign)
+    )
+
+
+def _guarded(app: Any) -> Any:
+    """Keep other pages in the user's browser from using the server."""
+
+    async def serve(scope: Any, receive: Any, send: Any) -> None:
+        if scope["type"] == "lifespan" or _is_allowed(dict(scope["headers"])):
+            await app(scope, receive, send)
+        elif scope["type"] == "websocket":
+            await send({"type": "websocket.close"})
+        else:
+            text = b"This server answers only its own UI, at 127.0.0.1 or localhost."
+            await send({"type": "http.response.start", "status": 403})
+            await send({"type": "http.response.body", "body": text})
+
+    return serve
 
 
 def _retrying(app: Any) -> Any:
@@ -59,12 +90,11 @@ def main() -> None:
     end_with_parent()
     from opdiff.flows.database import use_own_database
 
-    with os.fdopen(int(sys.argv[2]), "w", encoding="utf-8", errors="replace") as notes:
-        use_own_database(lambda note: print(note, file=notes, flush=True))
+    use_own_database()
     import uvicorn
     from prefect.server.api.server import create_app
 
-    config = uvicorn.Config(_retrying(create_app(final=True)), log_level="warning")
+    config = uvicorn.Config(_guarded(_retrying(create_app(final=True))), log_level="warning")
     uvicorn.Server(config).run([socket.socket(fileno=int(sys.argv[1]))])
 
 

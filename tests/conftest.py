@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from multiprocessing.connection import Connection
@@ -166,3 +167,20 @@ def s3():
     boto3.client("s3", endpoint_url=url).create_bucket(Bucket="zoo")
     yield url
     server.stop()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Headless Chromium, which can reach this machine only."""
+    from playwright.sync_api import sync_playwright
+
+    found = list(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])))
+    if not found and not os.environ.get("OPDIFF_REQUIRE_BROWSER"):
+        pytest.skip("needs Chromium on PATH")
+    flags = [
+        "--disable-background-networking", "--disable-component-update", "--disable-sync",
+        "--disable-quic", "--no-proxy-server",
+        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    ]  # fmt: skip
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=found[0], args=flags)

@@ -1,4 +1,4 @@
-"""A zygote whose `cuda` provider is the CPU, with the troubles of a GPU.
+"""A fork server whose `cuda` provider is the CPU, with the troubles of a GPU.
 
 $GPU_SCRIPT names a folder. The files in it say what goes wrong, and `log` takes what happened.
 """
@@ -8,7 +8,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from opdiff.runtimes import zygote
+from opdiff.runtimes import preload
 from opdiff.runtimes.runners import gpu, providers
 from opdiff.runtimes.runners.onnx_runtime import OnnxRuntimeRunner
 from opdiff.runtimes.runners.runner import refusal
@@ -54,9 +54,9 @@ class Scripted(OnnxRuntimeRunner):
 
 
 def before_fork():
-    log("fork", sys.argv[3], "paddle" in sys.modules, os.environ.get("CUDA_VISIBLE_DEVICES") == "")
+    log("fork", sys.argv[1], "paddle" in sys.modules, os.environ.get("CUDA_VISIBLE_DEVICES") == "")
 
 
 providers.RUNNERS["cuda"], gpu.gpu_name = Scripted, lambda: "Scripted GPU"
 os.register_at_fork(before=before_fork)
-zygote.main()
+preload.main()

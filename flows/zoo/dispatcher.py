@@ -6,7 +6,6 @@ stopped, and does not notice the runs that an earlier runner left behind.
 
 import contextlib
 import os
-import subprocess
 import sys
 import time
 from dataclasses import dataclass
@@ -22,7 +21,7 @@ from prefect.client.schemas.responses import OrchestrationResult, SetStateStatus
 from prefect.exceptions import ObjectNotFound
 from prefect.states import Cancelled, Crashed, Pending
 
-from opdiff.flows.lifeline import kill_group
+from opdiff import processes
 from opdiff.flows.zoo import run_locks
 from opdiff.flows.zoo.recovery import HEARTBEAT_S, SILENCE, close_run, recover
 from opdiff.report.text import printable
@@ -32,7 +31,7 @@ _CHILD = "opdiff.flows.zoo.served_run"
 
 @dataclass(frozen=True)
 class _Child:
-    process: "subprocess.Popen[bytes]"
+    process: processes.Process
     lock: IO[bytes]
 
 
@@ -66,7 +65,7 @@ class Dispatcher:
     def stop(self) -> None:
         """End the runs and pause the schedule. What the server misses, the next start recovers."""
         for child in self._children.values():
-            kill_group(child.process)
+            processes.end(child.process)
             child.lock.close()
         with contextlib.suppress(httpx.HTTPError, ObjectNotFound):
             for run in list(self._children):
@@ -93,12 +92,7 @@ class Dispatcher:
             with contextlib.suppress(OSError):
                 os.truncate(self._log, 0)
             try:
-                # Prefect prints tracebacks to stdout when the server is lost, and logs that too.
-                process = subprocess.Popen(
-                    [sys.executable, "-P", "-m", _CHILD, str(run), self._log],
-                    stdin=subprocess.PIPE, pass_fds=[lock.fileno()], env={**os.environ, **own},
-                    stdout=subprocess.DEVNULL, start_new_session=True,
-                )  # fmt: skip
+                process = processes.spawn(_CHILD, run, self._log, env=own, share=[lock.fileno()])
             except OSError as error:
                 self._close(run, Crashed(message=f"Its process did not start: {error}."))
                 return
@@ -116,9 +110,8 @@ class Dispatcher:
             ending = Cancelled(message="Cancelled on request.")
         else:
             return
-        if not child.lock.closed:
-            kill_group(child.process)
-            child.lock.close()
+        processes.end(child.process)
+        child.lock.close()
         self._close(run, ending)
         del self._children[run]
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from opdiff.errors import OpdiffError
-from opdiff.flows.lifeline import end_with_parent
 from opdiff.flows.server import logging_to, prefect_api
+from opdiff.processes import end_with_parent
 
 
 def _outlive_the_lease() -> None:

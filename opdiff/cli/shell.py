@@ -3,19 +3,16 @@
 import contextlib
 import gc
 import os
-import signal
 import sys
 import threading
-import time
 import traceback
 from collections.abc import Callable, Iterator
 from typing import NoReturn
 
+from opdiff import processes
 from opdiff.errors import MachineError, OpdiffError
 
 USAGE, INCONCLUSIVE, INTERRUPTED = 2, 3, 130
-_GRACE_S = 5
-_STOPS = (signal.SIGINT, signal.SIGTERM)
 
 
 def _exit_interrupted() -> NoReturn:
@@ -25,34 +22,11 @@ def _exit_interrupted() -> NoReturn:
     os._exit(INTERRUPTED)
 
 
-def _stop_on_signals() -> None:
-    """Unwind on SIGINT and SIGTERM, but not for long.
-
-    A Prefect flow replaces the handler of SIGTERM, so the time limit does not rely on a handler:
-    Python writes the number of every signal that it catches to the wake-up descriptor.
-    """
-    reading, writing = os.pipe()
-    os.set_blocking(writing, False)
-
-    def watch() -> None:
-        while os.read(reading, 1)[0] not in _STOPS:
-            pass
-        time.sleep(_GRACE_S)
-        _exit_interrupted()
-
-    threading.Thread(target=watch, daemon=True).start()
-    signal.set_wakeup_fd(writing, warn_on_full_buffer=False)
-    # A signal to a forked child is not one to this process.
-    os.register_at_fork(after_in_child=lambda: signal.set_wakeup_fd(-1))
-    for number in _STOPS:
-        signal.signal(number, signal.default_int_handler)
-
-
 def run(command: Callable[[], object]) -> NoReturn:
     """Run a command, and end the process with its exit code."""
     # A run makes many objects and few cycles, so frequent collections would only cost time.
     gc.set_threshold(100_000, 50, 100)
-    _stop_on_signals()
+    processes.on_stop_signal(_exit_interrupted)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")

@@ -18,6 +18,7 @@ from opdiff.errors import OpdiffError
 from opdiff.jobs.failure import DEVICE_ERROR, Failure
 from opdiff.jobs.job import Job, to_record
 from opdiff.limits import GPU_CHILDREN, WHOLE_MODEL_TIMEOUT_FACTOR
+from opdiff.processes import ForkLauncher, SpawnLauncher
 from opdiff.program.model import Json
 
 _MAX_DEFAULT_WORKERS = 8
@@ -40,22 +41,28 @@ class _Attempt(NamedTuple):
 
 
 class Host:
-    """Children for the CPU, and a few for one GPU. Safe to share between threads."""
+    """Children for the CPU, and a few for one GPU. Safe to share between threads.
 
-    def __init__(self, workers: int | None = None, memory_budget: int | None = None) -> None:
+    No caller knows how they are started: ``launcher`` decides that.
+    """
+
+    def __init__(
+        self,
+        workers: int | None = None,
+        memory_budget: int | None = None,
+        launcher: type[SpawnLauncher] = ForkLauncher,
+    ) -> None:
         if workers is not None and workers < 1:
             raise OpdiffError(f"There must be at least one worker, not {workers}.")
         affordable = (
             max(1, memory_budget // _WORKER_BYTES) if memory_budget else _MAX_DEFAULT_WORKERS
         )
         self.workers = workers or min(cores(), affordable, _MAX_DEFAULT_WORKERS)
-        self.memory = MemoryWatch(memory_budget)
         self._slots = threading.Semaphore(self.workers)
         self._gpu_slots = threading.Semaphore(GPU_CHILDREN)
         self._turns = KeyedLocks()
-        self._pools = {False: cpu_pool(), True: Pool(gpu=True)}
-        for pool in self._pools.values():
-            pool.notify(self.memory.follow)
+        self._pools = {False: cpu_pool(launcher), True: Pool(True, launcher)}
+        self.memory = MemoryWatch(memory_budget, self._pools.values())
 
     def __enter__(self) -> Self:
         return self
@@ -65,6 +72,7 @@ class Host:
 
     def close(self) -> None:
         """End every child, also those that are busy."""
+        self.memory.stop()
         for pool in self._pools.values():
             pool.close()
 
@@ -81,6 +89,7 @@ class Host:
     ) -> Json:
         """Run a job in a child, and give its record. ``timeout`` is that of one op."""
         timeout = job.patience or timeout * (WHOLE_MODEL_TIMEOUT_FACTOR if job.whole else 1)
+        self.memory.start()
         with contextlib.ExitStack() as held:
             # Under a budget, the jobs that hold all of a model's weights take turns.
             if self.memory.budget is not None and job.whole:

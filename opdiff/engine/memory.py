@@ -1,26 +1,30 @@
 """Measure whether a run keeps its memory budget."""
 
 import contextlib
-import subprocess
 import threading
 import time
+from collections.abc import Collection
+
+from opdiff.engine.pool import Pool
 
 _EVERY_S = 0.2
 
 
 class MemoryWatch:
-    """Without a budget it does nothing."""
+    """Watches this process and those of the pools. Without a budget it does nothing."""
 
-    def __init__(self, budget: int | None) -> None:
-        self.budget = budget
-        self._zygotes: list[subprocess.Popen[bytes]] = []
+    def __init__(self, budget: int | None, pools: Collection[Pool]) -> None:
+        self.budget, self._pools = budget, pools
+        self._started, self._stopped = threading.Lock(), threading.Event()
         self._overruns: list[tuple[float, int]] = []
 
-    def follow(self, zygote: "subprocess.Popen[bytes]") -> None:
-        """Watch this process, the zygote and its children, for as long as the zygote lives."""
-        if self.budget is not None:
-            self._zygotes = [z for z in (*self._zygotes, zygote) if z.returncode is None]
-            threading.Thread(target=self._watch, args=[zygote], daemon=True).start()
+    def start(self) -> None:
+        """A second call does nothing."""
+        if self.budget is not None and self._started.acquire(blocking=False):
+            threading.Thread(target=self._watch, daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopped.set()
 
     def overrun(self, since: float) -> list[str]:
         """A note, if the budget was exceeded after that moment of the monotonic clock."""
@@ -35,18 +39,18 @@ class MemoryWatch:
             "operands must fit."
         ]
 
-    def _watch(self, zygote: "subprocess.Popen[bytes]") -> None:
-        while zygote.returncode is None:
+    def _watch(self) -> None:
+        while not self._stopped.wait(_EVERY_S):
             self._measure()
-            time.sleep(_EVERY_S)
 
     def _measure(self) -> None:
         import psutil
 
         processes, used = [psutil.Process()], 0
-        for zygote in (z for z in self._zygotes if z.returncode is None):
+        launchers = filter(None, [pool.launcher for pool in self._pools])
+        for spawned in (p for one in launchers for p in one.processes if p.returncode is None):
             with contextlib.suppress(psutil.Error):
-                root = psutil.Process(zygote.pid)
+                root = psutil.Process(spawned.pid)
                 processes += [root, *root.children()]
         for process in processes:
             with contextlib.suppress(psutil.Error):

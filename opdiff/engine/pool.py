@@ -1,26 +1,24 @@
-"""Children forked from one preloaded process, the zygote."""
+"""The children that perform jobs. An idle one is used again."""
 
 import contextlib
 import json
 import os
-import shutil
 import signal
 import socket
-import subprocess
-import sys
 import tempfile
 import threading
-from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import IO
 
+from opdiff import processes
 from opdiff.errors import OpdiffError
 from opdiff.jobs.failure import Failure
 from opdiff.jobs.job import to_record
 from opdiff.jobs.messages import first_error
+from opdiff.processes import ForkLauncher, SpawnLauncher
 from opdiff.program.model import Json
 
-ZYGOTE = "opdiff.runtimes.zygote"
+MODULE = "opdiff.runtimes.preload"
 _START_TIMEOUT_S = 300
 _LOG_BYTES = 2**20
 _ENVIRONMENT = {
@@ -97,8 +95,7 @@ class Child:
 
     def close(self) -> None:
         if self.alive:
-            with contextlib.suppress(OSError):
-                os.kill(self.pid, signal.SIGKILL)
+            processes.kill(self.pid)
         self.connection.close()
         self.log.close()
 
@@ -106,67 +103,47 @@ class Child:
 class Pool:
     """Only the children of a ``gpu`` pool can see a GPU. Safe to share between threads."""
 
-    def __init__(self, gpu: bool) -> None:
-        self._gpu = gpu
-        self._started: Callable[[subprocess.Popen[bytes]], None] = lambda zygote: None
+    def __init__(self, gpu: bool, kind: type[SpawnLauncher] = ForkLauncher) -> None:
+        self._gpu, self._kind = gpu, kind
         self._lock = threading.Lock()
         self._idle: list[Child] = []
-        self._zygote: tuple[subprocess.Popen[bytes], socket.socket, IO[bytes], str] | None = None
+        self.launcher: SpawnLauncher | None = None
         self._closed = False
-
-    def notify(self, started: Callable[["subprocess.Popen[bytes]"], None]) -> None:
-        """Have a function told of each zygote, and of the one that is running."""
-        self._started = started
-        if self._zygote:
-            started(self._zygote[0])
 
     def start(self) -> None:
         """Begin importing the runtimes in the background, unless that has begun."""
         with self._lock:
-            if self._closed:
-                raise OpdiffError("The run was stopped.")
-            if self._zygote and self._zygote[0].poll() is None:
-                return
-            self._stop_zygote()
+            self._running_launcher()
+
+    def _running_launcher(self) -> SpawnLauncher:
+        if self._closed:
+            raise OpdiffError("The run was stopped.")
+        if not (self.launcher and self.launcher.is_alive()):
+            self._end_children()
+            env = _ENVIRONMENT | ({} if self._gpu else {"CUDA_VISIBLE_DEVICES": ""})
+            command = [MODULE, "gpu" if self._gpu else "cpu"]
             try:
-                scratch = tempfile.mkdtemp(prefix="opdiff-")
+                self.launcher = self._kind(command, env, _log_file())
             except OSError as error:
-                raise OpdiffError(f"Cannot make a temporary folder: {error}. Set TMPDIR.") from None
-            ours, theirs = socket.socketpair()
-            log = _log_file()
-            command = [sys.executable, "-P", "-m", ZYGOTE]
-            hidden = {} if self._gpu else {"CUDA_VISIBLE_DEVICES": ""}
-            with theirs:
-                process = subprocess.Popen(
-                    [*command, str(theirs.fileno()), scratch, "gpu" if self._gpu else "cpu"],
-                    stdin=subprocess.DEVNULL, stdout=log, stderr=log, pass_fds=[theirs.fileno()],
-                    env={**os.environ, **_ENVIRONMENT, **hidden, "TMPDIR": scratch},
-                    start_new_session=True,
-                )  # fmt: skip
-            self._zygote = process, ours, log, scratch
-            self._started(process)
+                raise OpdiffError(
+                    f"Cannot start a process: {error}. If the temporary folder is the cause, set "
+                    "TMPDIR."
+                ) from None
+        return self.launcher
 
     def close(self) -> None:
         """End every child, also those that are busy."""
         with self._lock:
             self._closed = True
-            self._stop_zygote()
+            self._end_children()
 
-    def _stop_zygote(self) -> None:
-        if self._zygote is None:
-            return
-        process, control, log, scratch = self._zygote
-        self._zygote = None
-        if process.returncode is None:
-            with contextlib.suppress(OSError):
-                os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
-        control.close()
-        log.close()
+    def _end_children(self) -> None:
+        if self.launcher:
+            self.launcher.close()
+        self.launcher = None
         while self._idle:
             self._idle[-1].alive = False
             self._idle.pop().close()
-        shutil.rmtree(scratch, ignore_errors=True)
 
     def give_back(self, child: Child, reusable: bool) -> None:
         with self._lock:
@@ -181,25 +158,20 @@ class Pool:
                 self._idle.pop().close()
 
     def take(self, fresh: bool) -> Child:
-        self.start()
         with self._lock:
+            launcher = self._running_launcher()
             if self._idle and not fresh:
                 return self._idle.pop()
-            if self._zygote is None:
-                raise OpdiffError("The run was stopped.")
-            _, control, zygote_log, _ = self._zygote
-            ours, theirs = socket.socketpair()
-            log = _log_file()
+            (ours, theirs), log = socket.socketpair(), _log_file()
             with theirs, contextlib.suppress(OSError):
-                socket.send_fds(control, [b"f"], [theirs.fileno(), log.fileno()])
+                launcher.launch(theirs, log)
         connection = Connection(ours.detach())
         with contextlib.suppress(EOFError, OSError, KeyError):
             if connection.poll(_START_TIMEOUT_S):
                 return Child(connection, log, json.loads(connection.recv_bytes())["pid"])
-        connection.close()
-        log.close()
-        with self._lock:
-            printed = b"" if zygote_log.closed else os.pread(zygote_log.fileno(), _LOG_BYTES, 0)
+        with self._lock, connection, log:
+            logs = [file.fileno() for file in (launcher.log, log) if not file.closed]
+            printed = b"".join(os.pread(file, _LOG_BYTES, 0) for file in logs)
         cause = "".join(printed.decode(errors="replace").strip().splitlines()[-1:])
         raise OpdiffError(
             f"Paddle, paddle2onnx or ONNX Runtime did not start: {cause or 'no message'}. "
@@ -216,5 +188,5 @@ def start_early() -> None:
     pool.start()
 
 
-def cpu_pool() -> Pool:
-    return _early.pop() if _early else Pool(gpu=False)
+def cpu_pool(kind: type[SpawnLauncher]) -> Pool:
+    return _early.pop() if _early else Pool(False, kind)

@@ -108,7 +108,7 @@ def _identify(library: str) -> Build:
 
 
 def look_again() -> None:
-    """For a process that lives long: each new zygote imports what is installed by then."""
+    """For a process that lives long: each new fork server imports what is installed by then."""
     importlib.invalidate_caches()
     _owners.cache_clear()
     _identify.cache_clear()

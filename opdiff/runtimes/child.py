@@ -1,4 +1,4 @@
-"""A forked child: it runs one job after another until it is closed, killed or dies."""
+"""A child: it runs one job after another until it is closed, killed or dies."""
 
 import ctypes
 import errno
@@ -21,13 +21,11 @@ from opdiff.runtimes.runners.runner import Refusals
 from opdiff.runtimes.workspace import Workspace
 
 
-def serve(connection: Connection, log: int, scratch: Path) -> NoReturn:
+def serve(connection: Connection, scratch: Path) -> NoReturn:
     def send(message: Json) -> None:
         connection.send_bytes(json.dumps(message).encode())
 
     try:
-        os.dup2(log, 1)
-        os.dup2(log, 2)
         send({"pid": os.getpid()})
         libc = ctypes.CDLL(None)
         workspace = Workspace(scratch, lambda op: send({"at": op}))

@@ -28,7 +28,7 @@ def script(tmp_path_factory):
 @pytest.fixture(scope="module")
 def gpu_host(script):
     with pytest.MonkeyPatch.context() as patch, Host(4) as host:
-        patch.setattr(pool, "ZYGOTE", "scripted_gpu")
+        patch.setattr(pool, "MODULE", "scripted_gpu")
         patch.setenv("PYTHONPATH", str(ROOT / "tests"), prepend=":")
         patch.setenv("GPU_SCRIPT", str(script))
         patch.delenv("CUDA_VISIBLE_DEVICES", raising=False)

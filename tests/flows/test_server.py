@@ -91,13 +91,13 @@ def opdiff_process(folder, command, *flags, cwd=None, **env):
 
 @contextmanager
 def serving(folder, **options):
-    """Gives the process, its API, and what it printed up to then."""
+    """Gives the process and its API."""
     with opdiff_process(folder, "serve", "--port", 0, **options) as process:
         printed = ""
         while not (found := re.search(r"UI is at (http://127.0.0.1:\d+)", printed)):
             printed += (line := process.stdout.readline())
             assert line, printed
-        yield process, f"{found[1]}/api", printed
+        yield process, f"{found[1]}/api"
 
 
 def assert_ends(process, mark):
@@ -109,14 +109,11 @@ def assert_ends(process, mark):
 def test_a_schedule_fires_and_survives_a_kill(tmp_path, prefect_api, download):
     chain(tmp_path / "good", ["tanh"])
     write_zoo(tmp_path, "good", url_of(download))
-    theirs = deploy(prefect_api, "the-users-own")
-    copy_session_database(users := tmp_path / "home/prefect.db")
-    before = users.read_bytes()
+    earlier = deploy(prefect_api, "from-an-earlier-start")
+    copy_session_database(tmp_path / "home/opdiff/history.db")
 
-    with serving(tmp_path) as (first, api, printed), ExitStack() as stack:
-        assert f"a copy of {users}" in printed
-        assert httpx.get(f"{api}/deployments/{theirs}").json()["paused"]
-        assert "<html" in httpx.get(api.removesuffix("/api")).text.lower()
+    with serving(tmp_path) as (first, api), ExitStack() as stack:
+        assert httpx.get(f"{api}/deployments/{earlier}").is_success
         (found,) = post(api, "deployments/filter", deployments={"name": {"any_": ["nightly-zoo"]}})
         assert found["schedules"][0]["schedule"]["timezone"] == "Asia/Shanghai"
         deployment = found["id"]
@@ -132,7 +129,7 @@ def test_a_schedule_fires_and_survives_a_kill(tmp_path, prefect_api, download):
         (elsewhere := tmp_path / "elsewhere").mkdir()
         (elsewhere / ".env").write_text(f"PREFECT_API_URL={api}")
         first.send_signal(signal.SIGSTOP)
-        with serving(tmp_path, cwd=elsewhere) as (second, shared, _):
+        with serving(tmp_path, cwd=elsewhere) as (second, shared):
             assert shared == api
             refused = wait_for_state(api, trigger(api, deployment), "CANCELLED")
             assert "concurrency limit" in refused["message"]
@@ -143,8 +140,7 @@ def test_a_schedule_fires_and_survives_a_kill(tmp_path, prefect_api, download):
         assert_ends(first, tmp_path)
 
     write_zoo(tmp_path, "good")
-    with serving(tmp_path) as (third, api, printed), ExitStack() as stack:
-        assert "a copy" not in printed
+    with serving(tmp_path) as (third, api), ExitStack() as stack:
         wait_for_state(api, trigger(api, deployment), "COMPLETED")
         assert read_json(tmp_path / "out/sweep.json")["counts"]["exports_run"] == 0
         assert state(api, killed)["type"] == "CRASHED"
@@ -162,8 +158,6 @@ def test_a_schedule_fires_and_survives_a_kill(tmp_path, prefect_api, download):
         stack.enter_context(other.accept()[0])
         os.killpg(third.pid, signal.SIGTERM)
         assert_ends(third, tmp_path)
-    assert users.read_bytes() == before
-    assert [path.name for path in users.parent.glob("prefect.db*")] == ["prefect.db"]
 
 
 def test_sigterm_ends_a_sweep_that_reports_to_the_server_of_pyproject_toml(
@@ -184,7 +178,7 @@ def test_sigterm_ends_a_command_that_has_taken_over_the_signal():
         "def command():\n"
         "    signal.signal(signal.SIGTERM, lambda *_: None)\n"
         "    os.kill(os.getpid(), signal.SIGTERM); time.sleep(300)\n"
-        "shell._GRACE_S = 0; shell.run(command)"
+        "shell.processes.GRACE_S = 0; shell.run(command)"
     )
     done = run(sys.executable, "-c", script)
     assert (done.returncode, done.stderr[:12]) == (130, "Interrupted.")
@@ -237,14 +231,8 @@ def test_another_machines_run_is_dead_only_when_silent_and_a_deleted_run_frees_i
 
 
 LOSE_THE_SERVER = """
-import os, psutil
-from opdiff.flows import database
+import psutil
 from opdiff.flows.server import logging_to, prefect_api
-
-# A ready file stands in for the empty database, which takes 12 s to create.
-build = database._build
-database._build = lambda to, source: build(to, source) if source else os.rename("empty.db", to)
-database.use_own_database(print)
 
 with prefect_api():
     from prefect import flow, get_run_logger
@@ -261,21 +249,8 @@ with prefect_api():
 """
 
 
-def test_a_database_that_cannot_be_migrated_is_left_alone_and_a_lost_server_is_left_quietly(
-    tmp_path, prefect_api
-):
-    copy_session_database(tmp_path / "empty.db")
-    copy_session_database(users := tmp_path / "named by the user.db")
-    with closing(sqlite3.connect(users)) as database, database:
-        database.execute("update alembic_version set version_num = 'of_the_future'")
-    before = users.read_bytes()
-    env = {
-        "PREFECT_HOME": str(tmp_path / "home"),
-        "PREFECT_API_DATABASE_CONNECTION_URL": f"sqlite+aiosqlite:///{users}",
-        "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
-    }
+def test_a_lost_server_is_left_quietly(tmp_path, prefect_api):
+    copy_session_database(tmp_path / "opdiff/history.db")
+    env = {"PREFECT_HOME": str(tmp_path), "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false"}
     # Retrying all that is queued would take far longer.
-    done = python(LOSE_THE_SERVER, env=env, cwd=tmp_path, timeout=240)
-    assert not done.stderr
-    assert re.search(f"starts empty, as {users} could not .*of_the_future", done.stdout)
-    assert users.read_bytes() == before
+    assert not python(LOSE_THE_SERVER, env=env, cwd=tmp_path, timeout=240).stderr

@@ -1,12 +1,8 @@
 """The HTML reports, in headless Chromium."""
 
-import os
-import shutil
-
 import pytest
 from helpers import chain
 from photographs import photograph
-from playwright.sync_api import sync_playwright
 
 from opdiff.report.changes import compare
 from opdiff.report.html import render_report
@@ -14,26 +10,6 @@ from opdiff.report.sweep import Fault, Sweep, summarise, total
 from opdiff.report.zoo_files import summary_markdown, write_sweep
 
 HOSTILE = "</script><img src=x onerror=\"document.title='run'\">{{7*7}}|[a](b)"
-QUIET = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--disable-quic",
-]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = (
-        shutil.which("chromium")
-        or shutil.which("chromium-browser")
-        or shutil.which("google-chrome")
-    )
-    if path is None and not os.environ.get("OPDIFF_REQUIRE_BROWSER"):
-        pytest.skip("needs Chromium on PATH")
-    assert path
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=QUIET)
 
 
 @pytest.fixture
