@@ -37,6 +37,7 @@ def check_model(
     since = time.monotonic()
     with _logging(engine, request.out):
         report, written = engine.retrying(lambda: _check(engine, request, stages, repair))
+    report.timeouts = engine.timeouts
     if engine.settled:
         unchanged.remember(engine.store, request, report, engine.records, written)
     report.notes[:0] = engine.host.memory.overrun(since)

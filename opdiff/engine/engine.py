@@ -3,6 +3,7 @@
 import functools
 import math
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Any, Protocol, Self, TypeVar
 from opdiff.engine import records
 from opdiff.engine.host import Host
 from opdiff.errors import LostError, OpdiffError, StoreError
-from opdiff.jobs.failure import Failure
+from opdiff.jobs.failure import TIMED_OUT, Failure
 from opdiff.jobs.job import Job, LocalJob, R, to_record
 from opdiff.program.model import Json
 from opdiff.store import evidence
@@ -67,6 +68,8 @@ class Engine:
         self._present: set[str] = set()
         self._results: dict[str, Any] = {}
         self._watched: dict[str, evidence.Stamp] = {}
+        self._asked: dict[str, tuple[Job[Any], str]] = {}
+        self._first_timeouts: dict[str, str] = {}
         self._lock = threading.Lock()
         self._threads = ThreadPoolExecutor(host.workers + 1)
 
@@ -117,6 +120,7 @@ class Engine:
         """
         missing: dict[str, Job[R]] = {}
         for job in jobs:
+            self._asked.setdefault(job.key, (job, label))
             if job.key not in self._results and not self._recall(job):
                 missing.setdefault(job.key, job)
         waits = self._dispatch(list(missing.values()), label) if missing else []
@@ -129,9 +133,29 @@ class Engine:
 
     @property
     def settled(self) -> bool:
-        """Whether another try would give the same results, as no failure was a passing one."""
-        found = ((job, self._results.get(k)) for k, job in self.ran.items())
-        return not any(isinstance(r, Failure) and records.is_transient(j, r) for j, r in found)
+        """Whether another run would give the same report, as no failure was transient."""
+        for k, job in self.ran.items():
+            if isinstance(result := self._results.get(k), Failure):
+                if records.is_transient(job, result):
+                    return False
+            elif k in self._first_timeouts:
+                return False
+        return True
+
+    @property
+    def timeouts(self) -> list[str]:
+        """A line for each kind of work that timed out, also where nothing needed its result."""
+        found = defaultdict[tuple[str, str], list[int]](list)
+        for k, (job, label) in self._asked.items():
+            if isinstance(result := self._results.get(k), Failure) and result.kind == "timeout":
+                found[label, result.message] += job.ops
+            elif message := self._first_timeouts.get(k):
+                found[label, f"{message} A second try ended in time."] += job.ops
+        lines = []
+        for (label, message), ops in found.items():
+            listed = ", ".join(map(str, sorted(set(ops))))
+            lines.append(f"While {label}{f' (op {listed})' if ops else ''}: {message}")
+        return sorted(lines)
 
     def result_of(self, job: Job[R]) -> R | Failure | None:
         """The result of a job that this engine has finished or found."""
@@ -151,6 +175,8 @@ class Engine:
         with self._lock:
             self._results[job.key] = job.read(record)
             self.ran[job.key] = job
+            if TIMED_OUT in record:
+                self._first_timeouts[job.key] = record[TIMED_OUT]
             self.cached.pop(job.key, None)
             self.paddle_ops_run += record.get("work", 0)
             self._present.update(record.get("objects", ()))

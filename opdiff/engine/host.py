@@ -15,7 +15,7 @@ from opdiff.engine.machine import explain_failure
 from opdiff.engine.memory import MemoryWatch
 from opdiff.engine.pool import Pool, cpu_pool
 from opdiff.errors import OpdiffError
-from opdiff.jobs.failure import DEVICE_ERROR, Failure
+from opdiff.jobs.failure import DEVICE_ERROR, TIMED_OUT, Failure
 from opdiff.jobs.job import Job, to_record
 from opdiff.limits import GPU_CHILDREN, WHOLE_MODEL_TIMEOUT_FACTOR
 from opdiff.processes import ForkLauncher, SpawnLauncher
@@ -97,12 +97,15 @@ class Host:
             if job.gpu:
                 held.enter_context(self._gpu_slots)
             held.enter_context(self._slots)
-            attempt = self._attempt(job, store, timeout, job.fresh)
+            attempt = first = self._attempt(job, store, timeout, job.fresh)
             if attempt.suspect:
                 attempt = self._confirm(job, store, timeout)
         log(attempt.output)
         failure = attempt.failure and explain_failure(attempt.failure, attempt.output)
-        return job.with_output(to_record(failure) if failure else attempt.record, attempt.output)
+        record = job.with_output(to_record(failure) if failure else attempt.record, attempt.output)
+        if first.failure and first.failure.kind == "timeout":
+            record[TIMED_OUT] = first.failure.message
+        return record
 
     def _confirm(self, job: Job[Any], store: Path, timeout: float) -> _Attempt:
         """Try in a new child. On a GPU, a second failure counts only if a sound model runs."""

@@ -3,10 +3,12 @@
 import time
 from typing import Any
 
-from opdiff.jobs.failure import TRANSIENT, Failure
+from opdiff.jobs.failure import TIMED_OUT, TRANSIENT, Failure
 from opdiff.jobs.job import Job
 from opdiff.program.model import Json
 from opdiff.store.store import REDONE, Store
+
+_NOT_SHARED = ("private", "work", TIMED_OUT)
 
 
 def recall(store: Store, job: Job[Any]) -> Json | None:
@@ -42,7 +44,7 @@ def keep(store: Store, job: Job[Any], record: Json, replacing: bool = False) -> 
         if replacing:
             store.discard(job.area, job.key)
         return
-    shared = {name: value for name, value in record.items() if name not in ("private", "work")}
+    shared = {name: value for name, value in record.items() if name not in _NOT_SHARED}
     if "private" in record:
         store.put("private", job.key, record["private"])
         shared["has_private"] = True

@@ -13,6 +13,8 @@ TRANSIENT = frozenset[FailureKind]({"timeout", "killed", "missing", "store", "in
 NO_EVIDENCE = frozenset[FailureKind]({"killed", "internal"})
 # In a child's answer: a runtime raised an error during the job, which may have gone on without it.
 DEVICE_ERROR = "runtime_error"
+# In a host's answer: the message of a time-out, whatever a second try then gave.
+TIMED_OUT = "timed_out"
 
 
 @dataclass(frozen=True)

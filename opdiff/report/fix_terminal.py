@@ -74,6 +74,7 @@ def show_fix(report: Report, out: Path | None) -> None:
     if fix.status == "proved":
         say(facts.proof(fix, report.runtime.provider))
         listed("note", facts.caveats(fix))
+    listed("time-out", report.timeouts)
     show_inputs(report, fix.screening)
     say((f"Opset {fix.opset}. {fix.opset_reason}".rstrip() + f" {facts.work(report)}", "dim"))
     if out:

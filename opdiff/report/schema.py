@@ -337,6 +337,7 @@ class Report(Document):
     matching: Matching | None = None
     instability: list[Instability] = []
     reruns: list[Rerun] = []
+    timeouts: list[str] = []
     notes: list[str] = []
     repairs: list[Repair] = []
     unmended: list[Unmended] = []

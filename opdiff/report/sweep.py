@@ -61,6 +61,7 @@ class ModelResult(Record):
     counts: Counts = Counts()
     faults: list[Fault] = []
     reruns: list[Rerun] = []
+    timeouts: list[str] = []
     providers_used: list[str] = []
     fix: FixStatus | None = None
 
@@ -149,7 +150,8 @@ def summarise(name: str, report: Report) -> ModelResult:
         faults.append(Fault(model=name, op=NO_OP, kind=fix.status, message=fix.message))
     return ModelResult(
         name=name, verdict=report.verdict, summary=report.summary, counts=report.counts,
-        faults=faults, reruns=report.reruns, providers_used=report.runtime.providers_used,
+        faults=faults, reruns=report.reruns,
+        timeouts=report.timeouts, providers_used=report.runtime.providers_used,
         fix=fix.status if fix else None,
     )  # fmt: skip
 

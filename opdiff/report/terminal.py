@@ -118,6 +118,7 @@ def show_report(report: Report, out: Path | None) -> None:
             for u in report.instability
         ],
     )
+    listed("time-out", report.timeouts)
     listed("note", report.notes)
     if report.unvaried_axes and not report.culprits:
         advice = "" if report.options["vary_shapes"] else " --vary-shapes tries others."

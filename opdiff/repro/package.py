@@ -131,10 +131,12 @@ def write_repro(
             with writing_to(out):
                 shutil.copytree(folder, out, dirs_exist_ok=True)
             data = "YOUR REAL operands and weights" if real_data else "synthetic data only"
-            return f"Wrote {out}, with {data}. Its repro.py fails while the fault exists."
+            wrote = f"Wrote {out}, with {data}. Its repro.py fails while the fault exists."
+            return "\ntime-out: ".join([wrote, *engine.timeouts])
         if not real_data and packaged(isolated.case):
             raise OpdiffError(
                 f"Only your real data makes op {op_id} fail; no synthetic data did. "
                 "Add --real-data to put its operands and weights in the reproducer."
             )
-    raise OpdiffError(f"Op {op_id} does not fail as a model of its own, so there is no reproducer.")
+    message = f"Op {op_id} does not fail as a model of its own, so there is no reproducer."
+    raise OpdiffError("\ntime-out: ".join([message, *engine.timeouts]))

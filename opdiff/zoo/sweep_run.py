@@ -115,11 +115,12 @@ class SweepRun:
         pending = [member.name for member in self.plan.members if member.name not in self._results]
         if pending and self._overdue:
             unfinished = f"Its deadline passed with {count(len(pending), 'model')} unchecked."
+        timeouts = [f"{r.name} had a time-out. {line}" for r in self.results for line in r.timeouts]
         sweep = Sweep(
             name=self.plan.name, models=self.results, counts=total(self.results),
             changes=changes.compare(self._known, self.results, first=self._last is None),
             run=self.run if unfinished == RUNNING else self.run.ending(), unfinished=unfinished,
-            pending=pending, warnings=[*self.warnings, *self.checker.warnings],
+            pending=pending, warnings=[*self.warnings, *self.checker.warnings, *timeouts],
         )  # fmt: skip
         if self.remote:
             moved, required = self.remote.transfer, self.plan.config.require_remote
