@@ -147,7 +147,7 @@ def save_layer(
         examples = _examples(layer, inputs)
         attempts = [declared] if declared else [_specs(paddle, examples, b) for b in (True, False)]
         for specs in attempts:
-            with tempfile.TemporaryDirectory(dir=store.root / "tmp") as folder:
+            with tempfile.TemporaryDirectory(dir=store.scratch) as folder:
                 try:
                     _save(paddle, layer, examples, specs, Path(folder))
                 except Exception as error:

@@ -21,6 +21,7 @@ from opdiff.report.documents import documents
 from opdiff.report.files import RUN_FILE, prepare_out, write_files
 from opdiff.report.record import FORMAT
 from opdiff.report.schema import Report
+from opdiff.store.cap import capped
 from opdiff.store.store import Store
 
 RepairStage = Callable[[Engine, Diagnosis], Converted]
@@ -35,7 +36,7 @@ def check_model(
     """Check a model. Mend it if the request has an output, and write reports if it has a folder."""
     require_destinations(request)
     since = time.monotonic()
-    with _logging(engine, request.out):
+    with capped(engine.store), _logging(engine, request.out):
         report, written = engine.retrying(lambda: _check(engine, request, stages, repair))
     report.timeouts = engine.timeouts
     if engine.settled:

@@ -52,11 +52,8 @@ class _Waiting:
 class DaskWorkers:
     """A thread for each of a worker's threads feeds it, and one more looks for new workers."""
 
-    def __init__(
-        self, cluster: Cluster, store: Store, settings: SweepSettings, max_store: int | None
-    ) -> None:
-        self.cluster, self.store = cluster, store
-        self.settings, self.max_store = settings, max_store
+    def __init__(self, cluster: Cluster, store: Store, settings: SweepSettings) -> None:
+        self.cluster, self.store, self.settings = cluster, store, settings
         self._troubles: dict[str, None] = {}
         self._waiting: list[_Waiting] = []
         self._present: dict[str, Worker] = {}
@@ -91,7 +88,7 @@ class DaskWorkers:
             self._changed.notify_all()
         if not self.cluster.lost and self._present:
             with contextlib.suppress(OSError):
-                arguments = self.settings.run, None if self.cluster.local else self.max_store
+                arguments = self.settings.run, self.settings.max_store
                 where = {"workers": list(self._present), "on_error": "ignore"}
                 self.cluster.client.run(remote.end_sweep, *arguments, **where)
 

@@ -64,11 +64,9 @@ class Models:
 
             children = 1 if cluster.local and "cuda" not in plan.providers else None
             settings = worker.SweepSettings(
-                run.id, serialize_context(), children, plan.memory_budget
+                run.id, serialize_context(), children, plan.memory_budget, plan.config.max_store
             )
-            self._dask = dask_workers.DaskWorkers(
-                cluster, resources.store, settings, plan.config.max_store
-            )
+            self._dask = dask_workers.DaskWorkers(cluster, resources.store, settings)
 
     @property
     def warnings(self) -> list[str]:

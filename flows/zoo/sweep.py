@@ -24,7 +24,6 @@ from opdiff.flows.resources import Resources, open_cluster
 from opdiff.flows.zoo.models import Models
 from opdiff.flows.zoo.recovery import close_subflows
 from opdiff.report import text
-from opdiff.report.files import writing_to
 from opdiff.report.record import Run
 from opdiff.report.sweep import ModelResult, Sweep
 from opdiff.report.zoo_files import marked_unfinished, summary_markdown
@@ -59,8 +58,7 @@ def sweep_flow(
     run = Run.start(str(runtime.flow_run.id))
     with marked_unfinished(Path(out), Path(config).stem, run), impatient():
         plan = make_plan(Path(config), Path(store) if store else None, provider, redo or ())
-        with writing_to(Path(out)):
-            opened = Store.open(plan.store)
+        opened = Store.open(plan.store, plan.config.max_store)
         with (
             Host(workers or plan.config.workers, plan.memory_budget) as host,
             open_cluster(dask or plan.config.dask, opened, host, plan.providers) as cluster,

@@ -18,9 +18,8 @@ from opdiff.flows.monitor import Monitor, impatient
 from opdiff.flows.resources import Resources
 from opdiff.flows.zoo.model import check_member
 from opdiff.options import Options
-from opdiff.store import parcels
+from opdiff.store import cap, leases, parcels
 from opdiff.store.parcels import Part, Span
-from opdiff.store.prune import prune_store
 from opdiff.store.store import Store
 from opdiff.targets import Target
 from opdiff.zoo.order_folder import OrderFolder
@@ -38,6 +37,7 @@ class SweepSettings:
     context: dict[str, Any] | None
     children: int | None
     memory_budget: int | None
+    max_store: int | None
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,8 @@ class Reply:
     task_runs: Counter[UUID]
 
 
-def _store() -> Store:
-    return Store.open(defaults.store())
+def _store(max_bytes: int | None = None) -> Store:
+    return Store.open(defaults.store(), max_bytes)
 
 
 def _host(settings: SweepSettings) -> Host:
@@ -78,7 +78,8 @@ def target(settings: SweepSettings, options: Options) -> Target:
 def carry_out(settings: SweepSettings, order: Order) -> Reply:
     monitor = Monitor(lost=settings.context is None)
     with (
-        OrderFolder.open(store := _store(), order) as folder,
+        leases.holding(store := _store(settings.max_store)),
+        OrderFolder.open(store, order) as folder,
         hydrated_context(settings.context) if settings.context else contextlib.nullcontext(),
         impatient(),
     ):
@@ -95,5 +96,4 @@ def end_sweep(run: str, max_store: int | None) -> None:
         host = _hosts.pop(run, None)
     if host:
         host.close()
-        if max_store is not None:
-            prune_store(_store().root, max_store, None)
+        cap.trim(store := _store(max_store), cap.cap_of(store))

@@ -187,6 +187,7 @@ class Engine:
         for name in names:
             if name in self._present:
                 continue
+            self.store.touch(area, name)
             found = self.store.holds(area, name, self._distrust)
             if not found and not (self.fetch and self.fetch(area, name)):
                 if name in self._suppliers:

@@ -26,7 +26,7 @@ class Batch:
     @classmethod
     @contextlib.contextmanager
     def open(cls, catalogue: Catalogue) -> Iterator["Batch"]:
-        folder = catalogue.store.root / "tmp" / digest(uuid.uuid4().bytes)
+        folder = catalogue.store.scratch / digest(uuid.uuid4().bytes)
         try:
             yield cls(catalogue, folder)
         finally:

@@ -165,8 +165,8 @@ class Catalogue:
     @contextlib.contextmanager
     def copy(self, md5: str, *stored: Path) -> Iterator[Path | None]:
         """A verified scratch copy of an object, or None if there is no sound one."""
-        scratch = self.store.root / "tmp" / uuid.uuid4().hex
-        scratch.parent.mkdir(exist_ok=True)
+        scratch = self.store.scratch / uuid.uuid4().hex
+        scratch.parent.mkdir(parents=True, exist_ok=True)
         try:
             if self._obtain(md5, [*stored, self.repo.cached(md5)], scratch):
                 yield scratch

@@ -47,7 +47,7 @@ def link(source: Path, target: Path) -> None:
         shutil.copyfile(source, target)
 
 
-def _object(md5: str) -> tuple[str, ...]:
+def object_parts(md5: str) -> tuple[str, ...]:
     return "files", "md5", md5[:2], md5[2:]
 
 
@@ -59,7 +59,14 @@ class DvcRepo:
         self._inside_store = settings["url"] == str(store.root / DEFAULT_REMOTE)
 
     def configure(self) -> None:
-        """Let DVC's own commands work in the store. Credentials go to a file of their own."""
+        """Let DVC's own commands work in the store. Credentials go to a file of their own.
+
+        Where the store lies in a DVC project of the user's, their config is left as it is.
+        """
+        if (self.store.root / ".dvc" / "config").exists():
+            core = self._read("config").get("core")
+            if not isinstance(core, dict) or core.get("remote") != REMOTE_NAME:
+                return
         remote = f'remote "{REMOTE_NAME}"'
         core = {"no_scm": True, "analytics": False, "check_update": False, "remote": REMOTE_NAME}
         shared = {"core": core, "cache": {"type": "reflink,hardlink,copy"}}
@@ -71,15 +78,18 @@ class DvcRepo:
         )
         self._edit("config.local", {remote: self.settings}, remote, 0o600)
 
-    def _edit(self, name: str, sections: Json, replaced: str, mode: int) -> None:
+    def _read(self, name: str) -> Any:
         # DVC's own editor writes only ASCII, though it reads any path.
         from configobj import ConfigObj, ConfigObjError  # type: ignore[import-untyped]
 
-        path = self.store.root / ".dvc" / name
         try:
-            config = ConfigObj(os.fsdecode(path.read_bytes()).splitlines(), interpolation=False)
+            text = os.fsdecode((self.store.root / ".dvc" / name).read_bytes())
+            return ConfigObj(text.splitlines(), interpolation=False)
         except (OSError, ConfigObjError):
-            config = ConfigObj(interpolation=False)
+            return ConfigObj(interpolation=False)
+
+    def _edit(self, name: str, sections: Json, replaced: str, mode: int) -> None:
+        config, path = self._read(name), self.store.root / ".dvc" / name
         config.pop(replaced, None)
         config.merge(sections)
         with self.store.writing(path) as scratch:
@@ -124,15 +134,18 @@ class DvcRepo:
 
     def cached(self, md5: str) -> Path:
         """Where `dvc pull` leaves an object."""
-        return self.store.root.joinpath(".dvc", "cache", *_object(md5))
+        return self.store.root.joinpath(".dvc", "cache", *object_parts(md5))
 
     def download(self, md5: str, target: Path) -> None:
-        with self._fs.open(self._path(*_object(md5)), "rb") as source, target.open("wb") as file:
+        with (
+            self._fs.open(self._path(*object_parts(md5)), "rb") as source,
+            target.open("wb") as file,
+        ):
             shutil.copyfileobj(source, file, 2**20)
 
     def upload(self, objects: Mapping[str, Path]) -> None:
         """Send files by their md5. They replace what is there, which may be damaged."""
-        self._put({self._path(*_object(md5)): source for md5, source in objects.items()})
+        self._put({self._path(*object_parts(md5)): source for md5, source in objects.items()})
 
     def _put(self, sources: Mapping[str, Path]) -> None:
         from dvc.fs import generic, localfs

@@ -60,7 +60,7 @@ def _once(store: Store, name: str, fill: Callable[[Path], None]) -> Path:
     try:
         if not folder.is_dir():
             folder.parent.mkdir(exist_ok=True)
-            scratch = Path(tempfile.mkdtemp(dir=store.root / "tmp"))
+            scratch = Path(tempfile.mkdtemp(dir=store.scratch))
             try:
                 fill(scratch)
                 scratch.rename(folder)

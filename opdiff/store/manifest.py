@@ -22,7 +22,7 @@ PUBLISHED = "published"
 MANIFESTS = "manifests"
 PACK = "records.json"
 REDONE_FILE = "redone.json"
-_MD5 = re.compile(r"[0-9a-f]{32}")
+MD5 = re.compile(r"[0-9a-f]{32}")
 
 _Time = Annotated[float, msgspec.Meta(gt=0)]
 
@@ -75,7 +75,7 @@ class Manifest:
         hashes += found.index.shards if found.index else []
         keys = [found.batch, found.pack, *found.records, *found.latest, *found.redone]
         sound = digest(text) == name and found.format <= FORMAT and PACK in found.files
-        if sound and all(map(_MD5.fullmatch, hashes)) and all(map(is_key, keys)):
+        if sound and all(map(MD5.fullmatch, hashes)) and all(map(is_key, keys)):
             return cls(name, text, found)
         return None
 

@@ -71,8 +71,8 @@ def write(store: Store, parcel: list[Span], contents: list[bytes], transfer: str
     """An entry appears when its last span has. ``transfer`` keeps concurrent ones apart."""
     for (part, start, end), content in zip(parcel, contents, strict=True):
         target = store.path(part.area, part.key)
-        begun = store.root / "tmp" / f"{transfer}-{part.key}"
-        with store.writing(target if end == part.size else begun) as scratch:
+        begun = store.scratch / f"{transfer}-{part.key}"
+        with store.writing(target if end == part.size else begun, len(content)) as scratch:
             if start:
                 begun.replace(scratch)
             with scratch.open("ab") as file:

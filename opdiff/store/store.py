@@ -37,21 +37,56 @@ REDONE = "redone"
 
 Area = Literal["records", "private", "latest", "objects", "values"]
 _CHECKSUM = 2 * DIGEST_BYTES
+# A folder that holds only these counts as empty.
+_CLUTTER = {"lost+found", ".DS_Store", ".gitignore", ".gitkeep"}
+_RESERVE_BYTES = 2**28
+
+
+def reserve(disk_bytes: int) -> int:
+    """How much of a disk the store leaves free."""
+    return min(_RESERVE_BYTES, disk_bytes // 20)
 
 
 class Store:
     """Any number of processes may share one store."""
 
-    def __init__(self, root: Path) -> None:
-        self.root = root.absolute()
+    def __init__(self, root: Path, max_bytes: int | None = None) -> None:
+        """``max_bytes`` is the cap that a zoo's config sets."""
+        self.root, self.max_bytes = root.absolute(), max_bytes
+        self.scratch = self.root / "tmp" / "opdiff-scratch"
 
     @classmethod
-    def open(cls, root: Path) -> Store:
+    def open(cls, root: Path, max_bytes: int | None = None) -> Store:
         """Create the store if need be, and make sure that it is usable."""
         cls.check_format(root)
-        store = cls(root)
+        store = cls(root, max_bytes)
+        if not os.path.lexists(root / MARKER):
+            store._create()
         store.write(store.root / MARKER, json.dumps({"format": FORMAT}).encode())
         return store
+
+    def _create(self) -> None:
+        """The marker comes first, so that a process that opens the store meanwhile accepts it."""
+        try:
+            self.root.mkdir(0o700, parents=True, exist_ok=True)
+            others = sorted({path.name for path in self.root.iterdir()} - _CLUTTER)
+            if others and not (self.root / MARKER).exists():
+                raise StoreError(
+                    f"{self.root} is not an opdiff store, and holds other things, such as "
+                    f"{others[0]}. Give a new or empty folder with --store."
+                )
+            # A volume that is mounted for the store may belong to another user.
+            with contextlib.suppress(PermissionError):
+                self.root.chmod(0o700)
+            (self.root / MARKER).touch()
+        except OSError as error:
+            raise self._unwritable(error) from None
+
+    def _unwritable(self, error: OSError) -> StoreError:
+        return StoreError(
+            f"Cannot write to the store {self.root}: {error.strerror}. Free some space "
+            "(`opdiff prune`), or give a writable folder with --store."
+        )
 
     @staticmethod
     def check_format(root: Path) -> None:
@@ -76,25 +111,37 @@ class Store:
             return []
 
     @contextlib.contextmanager
-    def writing(self, target: Path) -> Iterator[Path]:
-        """Yield a scratch path, and move it to target once it is complete."""
-        scratch = self.root / "tmp" / uuid.uuid4().hex
+    def writing(self, target: Path, size: int = 0) -> Iterator[Path]:
+        """Yield a scratch path, and move it to target once it is complete.
+
+        A tensor or object of ``size`` bytes is refused if it would all but fill the disk.
+        """
+        scratch = self.scratch / uuid.uuid4().hex
         try:
             for folder in (scratch.parent, target.parent):
                 if not folder.is_dir():
                     folder.mkdir(parents=True, exist_ok=True)
+            if size and target.parent.name in ("values", "objects"):
+                self._require_room(size)
             yield scratch
             scratch.replace(target)
         except OSError as error:
             with contextlib.suppress(OSError):
                 scratch.unlink()
+            raise self._unwritable(error) from None
+
+    def _require_room(self, size: int) -> None:
+        disk = shutil.disk_usage(self.root)
+        # Some network file systems report no size at all.
+        if disk.total and disk.free - size < reserve(disk.total):
             raise StoreError(
-                f"Cannot write to the store {self.root}: {error.strerror}. Free some space "
-                "(`opdiff prune`), or give a writable folder with --store."
-            ) from None
+                f"This run would fill the disk of the store {self.root}, which has "
+                f"{disk.free / 2**20:,.0f} MiB left, so it was stopped. Free some space, use "
+                "smaller inputs, or give a folder on a larger disk with --store."
+            )
 
     def write(self, target: Path, *chunks: bytes | memoryview) -> None:
-        with self.writing(target) as scratch, scratch.open("wb") as file:
+        with self.writing(target, sum(map(len, chunks))) as scratch, scratch.open("wb") as file:
             for chunk in chunks:
                 file.write(chunk)
 
@@ -129,7 +176,7 @@ class Store:
         if self.holds("objects", name, verify=True):
             self.touch("objects", name)
         elif isinstance(content, Path):
-            with self.writing(self.path("objects", name)) as scratch:
+            with self.writing(self.path("objects", name), content.stat().st_size) as scratch:
                 shutil.copyfile(content, scratch)
         else:
             self.write(self.path("objects", name), content)

@@ -44,7 +44,7 @@ class OrderFolder:
     @contextlib.contextmanager
     def open(cls, store: Store, order: Order) -> Iterator["OrderFolder"]:
         """Raises LostError if a file of the order has not arrived whole."""
-        with tempfile.TemporaryDirectory(prefix="order-", dir=store.root / "tmp") as root:
+        with tempfile.TemporaryDirectory(prefix="order-", dir=store.scratch) as root:
             try:
                 folder = cls(store, order, Path(root))
             except OSError as error:

@@ -16,8 +16,8 @@ from opdiff.report.record import Run
 from opdiff.report.sweep import RUNNING, Fault, ModelResult, RemoteInfo, Sweep, total
 from opdiff.report.text import count, some
 from opdiff.report.zoo_files import write_sweep
+from opdiff.store.cap import capped
 from opdiff.store.keys import key
-from opdiff.store.prune import prune_store
 from opdiff.store.publisher import Work
 from opdiff.store.remote import Remote
 from opdiff.store.store import Store
@@ -92,6 +92,11 @@ class SweepRun:
 
     def sweep(self, progress: Callable[[int, ModelResult], None]) -> Sweep:
         """``progress`` is told of each result, and of how many there are with it."""
+        # A model's tensors may go when it ends, unless they are still to be pushed.
+        with capped(self.store, tensors=self.plan.config.share.values):
+            return self._sweep(progress)
+
+    def _sweep(self, progress: Callable[[int, ModelResult], None]) -> Sweep:
         try:
             with _every(_PUSH_EVERY_S, self._push_new):
                 self._check_all(progress)
@@ -106,8 +111,6 @@ class SweepRun:
         self._remember()
         if self.remote:
             self.remote.publish(self.checker.work)
-        if (limit := self.plan.config.max_store) is not None:
-            prune_store(self.store.root, limit, None)
         return self.write()
 
     def write(self, unfinished: str | None = None) -> Sweep:

@@ -54,7 +54,7 @@ def test_nights_on_other_hosts(tmp_path, prefect_api, check):
         cluster.add("dies")
         cluster.await_workers("dies")
         with sweep("store") as process:
-            wait_for(lambda: list(tmp_path.glob("hosts/dies/store/tmp/order-*")))
+            wait_for(lambda: list(tmp_path.glob("hosts/dies/store/tmp/*/order-*")))
             cluster.workers["dies"].send_signal(signal.SIGSTOP)
             cluster.add("unfit", another_onnx(tmp_path / "other"))
             cluster.add("full", {"OPDIFF_STORE": str(tmp_path / "other/onnx/__init__.py/store")})
@@ -93,7 +93,7 @@ def test_nights_on_other_hosts(tmp_path, prefect_api, check):
         for name in ("unfit", "full"):
             cluster.workers[name].kill()
         with sweep("store") as process:
-            wait_for(lambda: list(tmp_path.glob("hosts/lasts/store/tmp/order-*")))
+            wait_for(lambda: list(tmp_path.glob("hosts/lasts/store/tmp/*/order-*")))
             cluster.workers["lasts"].send_signal(signal.SIGSTOP)
             cluster.scheduler.kill()
             third = result(process)

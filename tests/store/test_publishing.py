@@ -267,7 +267,8 @@ def test_an_export_that_another_process_found_damaged_is_replaced(connect, tmp_p
 def test_the_remote_inside_a_store_is_refilled_after_pruning(connect, tmp_path):
     keys = nights(own := connect("own", url=None), 4)
     assert {path.stat().st_nlink for path in own.store.root.glob("objects/*")} == {2}
-    prune_store(own.store.root, prune_store(own.store.root, None, None)[1] - 1, None)
+    prune_store(own.store.root, sum(p.stat().st_size for p in tmp_path.glob("own/[ro]*s/*")), None)
     assert not [*own.store.root.glob("manifests/*"), *own.store.root.glob("published/*")]
+    assert {path.stat().st_nlink for path in own.store.root.glob("objects/*")} == {1}
     connect("own", url=None).publish(Work(used=set(keys)))
     assert has_all(connect(url="own/remote"), keys)

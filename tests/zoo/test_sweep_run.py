@@ -44,7 +44,7 @@ def sweep(tmp_path):
         (tmp_path / "zoo.yaml").write_text(f"models: [{models}]\n{more}")
         with marked_unfinished(tmp_path / "out", "zoo", started := Run.start()):
             plan = make_plan(tmp_path / "zoo.yaml", tmp_path / "store")
-            store = Store.open(plan.store)
+            store = Store.open(plan.store, plan.config.max_store)
             remote = plan.remote and Remote(store, plan.remote, weights=True, values=False)
             if remote:
                 remote.connect()
