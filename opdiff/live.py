@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 
 from opdiff.errors import OpdiffError
-from opdiff.jobs.messages import tidy
 from opdiff.judge.measure import measure
+from opdiff.messages import Wording, tidy
 from opdiff.program.inputs import read_arrays
 from opdiff.program.read import read_program
 from opdiff.program.weights import Array
@@ -151,7 +151,7 @@ def save_layer(
                 try:
                     _save(paddle, layer, examples, specs, Path(folder))
                 except Exception as error:
-                    cause = tidy(str(error).strip().rpartition("Error: ")[2])
+                    cause = tidy(Wording.BEFORE_TRACED_ERROR.remove(str(error)))
                     continue
                 kept = fetch.keep_folder(store, Path(folder))
             names = list(read_program((kept / "inference.json").read_bytes()).signature)

@@ -4,7 +4,7 @@ import resource
 from dataclasses import replace
 
 from opdiff.jobs.failure import Failure
-from opdiff.jobs.messages import exhaustion, first_error
+from opdiff.messages import exhaustion, first_error
 
 
 def _memory_limit() -> int | None:

@@ -14,7 +14,7 @@ from opdiff import processes
 from opdiff.errors import OpdiffError
 from opdiff.jobs.failure import Failure
 from opdiff.jobs.job import to_record
-from opdiff.jobs.messages import first_error
+from opdiff.messages import first_error
 from opdiff.processes import ForkLauncher, SpawnLauncher
 from opdiff.program.model import Json
 

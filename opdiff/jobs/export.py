@@ -1,7 +1,6 @@
 """Jobs that convert a cut, or the whole model, with paddle2onnx."""
 
 import functools
-import re
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ from opdiff import limits
 from opdiff.jobs.builds import build
 from opdiff.jobs.failure import Failure
 from opdiff.jobs.job import Job, Result
-from opdiff.jobs.messages import chosen_opset, converter_warnings
+from opdiff.messages import Wording, chosen_opset, converter_warnings
 from opdiff.program.model import Json
 from opdiff.store.keys import digest, key
 
@@ -20,7 +19,6 @@ _OPTIMIZER_LIBRARIES = {
     "polygraphy": ("polygraphy", "onnx-graphsurgeon", "onnxruntime"),
     "onnxoptimizer": ("onnxoptimizer",),
 }
-_UNSUPPORTED = re.compile(r"unsupported operators|not supported yet", re.IGNORECASE)
 # As float32, these bytes read 3156.3 and -6328.7.
 FILLERS = (0x45, 0xC5)
 
@@ -92,7 +90,7 @@ class Conversion(Job[Export], frozen=True, kw_only=True):
 
     def interpret(self, failure: Failure) -> Failure:
         """The converter aborts both when it crashes and when it declines; its log tells which."""
-        if _UNSUPPORTED.search(failure.message):
+        if Wording.NO_CONVERTER.search(failure.message):
             text = "paddle2onnx has no converter for it."
             return replace(failure, kind="unsupported", message=text)
         if failure.kind == "crash" and failure.logged and failure.signal == "SIGABRT":

@@ -12,9 +12,9 @@ from msgspec import structs
 from opdiff.jobs.builds import target_key
 from opdiff.jobs.infer_paddle import Differences, PaddleRun
 from opdiff.jobs.job import Job, R, Result
-from opdiff.jobs.messages import loader_error
 from opdiff.judge.meaning import Meaning
 from opdiff.judge.measure import Difference, Ruling, WorstElement
+from opdiff.messages import loader_error
 from opdiff.program.model import Json
 from opdiff.program.trace import Ref
 from opdiff.targets import Target

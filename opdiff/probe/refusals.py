@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from opdiff.messages import Wording
 from opdiff.program.graph import Graph
 from opdiff.program.model import Op
 from opdiff.program.trace import ARRAY, Trace
@@ -23,7 +24,7 @@ class Refusal:
 def cause(graph: Graph, refusal: Refusal) -> str | None:
     """A sentence on the cause, if it lies in the model."""
     op = refusal.op
-    if not op.name.startswith("pd_op.") or "corresponding OpInfo" in refusal.message:
+    if not op.name.startswith("pd_op.") or Wording.UNKNOWN_OP.search(refusal.message):
         return (
             f"This Paddle has no op {op.name}: it is a custom op, or one of another release. "
             "Write that part with Paddle's own ops, and save the model again."
@@ -36,7 +37,7 @@ def cause(graph: Graph, refusal: Refusal) -> str | None:
                 f"Op {source.id} ({source.name}) declares a {declared} result and gives "
                 f"{ref.dtype}, whatever the inputs. Save the model without using that result."
             )
-    if "LoD" in refusal.message:
+    if Wording.NEEDS_LOD.search(refusal.message):
         return (
             "That op needs LoD offsets, which neither arrays nor ONNX can carry. Save the model "
             "with padded sequences and their lengths."

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from opdiff.errors import OpdiffError
+from opdiff.messages import Wording
 from opdiff.options import suggest
 from opdiff.program.dtypes import is_bfloat16, numpy_type
 from opdiff.program.locate import head
@@ -133,7 +134,7 @@ def read_arrays(path: Path) -> dict[str, Array] | Array:
                 return content
             return {name: np.asarray(content[name]) for name in content.files}
     except (ValueError, OSError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
-        if "pickle" in str(error):
+        if Wording.HOLDS_PICKLE.search(str(error)):
             raise pickled from None
         raise OpdiffError(f"{path} is damaged or truncated ({error}). {advice}") from None
 

@@ -9,8 +9,8 @@ from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
 from opdiff import __version__
 from opdiff.jobs.failure import FailedError
-from opdiff.jobs.messages import tidy
 from opdiff.jobs.repair import Renamed, RenameData, Stitch, Stitched
+from opdiff.messages import tidy
 from opdiff.onnx_writer.lowerings.builder import element_type
 from opdiff.onnx_writer.stitch.canvas import Canvas, rename
 from opdiff.onnx_writer.stitch.wiring import Wiring

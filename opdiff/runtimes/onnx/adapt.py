@@ -5,8 +5,8 @@ from msgspec import structs
 
 from opdiff.jobs.export import Export
 from opdiff.jobs.failure import FailedError
-from opdiff.jobs.messages import tidy
 from opdiff.jobs.repair import Adapt
+from opdiff.messages import tidy
 from opdiff.onnx_writer.fragments import conform, stored
 from opdiff.program.graph import parse_graph
 from opdiff.runtimes.onnx import converter

@@ -3,9 +3,9 @@
 import contextlib
 import ctypes
 import importlib
+import io
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from unittest import mock
 
 import onnx
 import paddle2onnx
@@ -23,7 +23,7 @@ from opdiff.jobs.export import (
 )
 from opdiff.jobs.failure import FailedError
 from opdiff.jobs.load import ImportOnnx
-from opdiff.jobs.messages import tidy
+from opdiff.messages import Wording, tidy
 from opdiff.program.narrow import narrow
 from opdiff.program.weights import Slot, write_weights
 from opdiff.runtimes.onnx import graphs, large
@@ -113,9 +113,10 @@ def _convert(
     if recipe.optimizer == "polygraphy":
         # paddle2onnx tells Polygraphy to run pip, unless its settings were read beforehand.
         importlib.import_module("polygraphy.config")
-    # paddle2onnx calls onnx.save only for an optimised model, and else writes the plain one.
-    with _filling_memory(recipe.filler), mock.patch("onnx.save", wraps=onnx.save) as save:
-        try:
+    # Only its printed words tell that paddle2onnx gave up on the optimiser.
+    printed = io.StringIO()
+    try:
+        with _filling_memory(recipe.filler), contextlib.redirect_stdout(printed):
             content = paddle2onnx.export(
                 str(program),
                 str(weights or ""),
@@ -123,9 +124,13 @@ def _convert(
                 opset_version=recipe.opset,
                 optimize_tool=recipe.optimizer,
             )
-        except (SystemExit, UnboundLocalError):
-            return b"", None
-    return (content, None) if plain else (saved.read_bytes(), save.called)
+    except (SystemExit, UnboundLocalError):
+        return b"", None
+    finally:
+        print(printed.getvalue(), end="")
+    if plain:
+        return content, None
+    return saved.read_bytes(), not Wording.OPTIMIZER_SKIPPED.search(printed.getvalue())
 
 
 def export_files(workspace: Workspace, job: ExportFiles) -> Written:

@@ -5,7 +5,7 @@ from paddle.base import core
 from paddle.decomposition import decomp
 
 from opdiff.jobs.failure import FailedError
-from opdiff.jobs.messages import paddle_message
+from opdiff.messages import paddle_message
 from opdiff.program.narrow import narrow
 from opdiff.program.read import read_program
 from opdiff.runtimes.paddle.kernels import load_program, program_text

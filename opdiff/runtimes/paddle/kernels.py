@@ -9,7 +9,7 @@ import numpy as np
 import paddle
 from paddle.base import core
 
-from opdiff.jobs.messages import exhaustion, paddle_message
+from opdiff.messages import Wording, exhaustion, paddle_message
 from opdiff.program.cut import Facts, cut
 from opdiff.program.dtypes import BFLOAT16, is_bfloat16, numpy_type
 from opdiff.program.graph import Graph
@@ -172,8 +172,7 @@ class Kernels:
             text = paddle_message(error)
             if exhaustion(text):
                 raise MemoryError from None
-            missing = "kernel" in text and ("not registered" in text or "NotFound" in text)
-            raise PaddleError(op.id, text, missing or "Unimplemented" in text) from None
+            raise PaddleError(op.id, text, bool(Wording.NO_KERNEL.search(text))) from None
         tensors = [*feeds.values(), *(r for r in results if not isinstance(r, tuple))]
         if sum(tensor.nbytes for tensor in tensors) <= _KEPT_BYTES and not arrays:
             self._executors[alone.text] = executor

@@ -1,6 +1,5 @@
 """Translate a legacy .pdmodel to PIR, the way paddle2onnx does before it exports one."""
 
-import re
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -11,14 +10,13 @@ from paddle2onnx.convert import load_parameter, save_program
 
 from opdiff.errors import OpdiffError
 from opdiff.jobs.load import Label, Translate, Translated
-from opdiff.jobs.messages import paddle_message
+from opdiff.messages import Wording, paddle_message
 from opdiff.program.locate import SAVE
 from opdiff.program.model import Type
 from opdiff.program.weights import match_weights
 from opdiff.runtimes.workspace import Workspace
 
 paddle.enable_static()
-_UNTRANSLATED = re.compile(r"Op (\w+) should have corresponding OpInfo")
 
 
 def translate(workspace: Workspace, job: Translate) -> Translated:
@@ -74,7 +72,7 @@ def _to_pir(old: Any, program: str) -> tuple[Any, Any]:
     try:
         new, values = paddle.pir.translate_to_pir_with_param_map(old.desc)
     except (ValueError, RuntimeError, SystemError) as error:
-        if not (found := _UNTRANSLATED.search(str(error))):
+        if not (found := Wording.UNTRANSLATED_OP.search(str(error))):
             raise
         raise OpdiffError(
             f"{program} holds the old op {found[1]}, which Paddle's new IR lacks, so paddle2onnx 2 "

@@ -9,8 +9,8 @@ import numpy as np
 from opdiff.jobs.failure import FailedError
 from opdiff.jobs.infer_onnx import Alter, Referee, Refereed, Repeat, Variation
 from opdiff.jobs.infer_paddle import Computed, Differences, PaddleRun, RunNatively, RunOps
-from opdiff.jobs.messages import paddle_message
 from opdiff.judge.measure import Ruling, is_float, magnitude, measure
+from opdiff.messages import paddle_message
 from opdiff.program.cut import cut
 from opdiff.program.graph import Graph
 from opdiff.program.model import Op

@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ import onnx
 import onnxruntime
 
 from opdiff.jobs.failure import FailedError
+from opdiff.messages import Wording
 from opdiff.program.dtypes import BFLOAT16, is_bfloat16, numpy_type
 from opdiff.program.weights import Array
 from opdiff.runtimes.onnx.graphs import Feed
@@ -19,9 +19,6 @@ from opdiff.runtimes.runners.runner import refusal
 from opdiff.targets import Target
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
-_INVALID = re.compile(
-    r"invalid[_ ](graph|model)|Type Error|inference ?(failed|error)", re.IGNORECASE
-)
 
 
 @functools.cache
@@ -55,7 +52,7 @@ class OnnxRuntimeRunner:
                 content, options, providers=providers, enable_fallback=False
             )
         except Exception as error:
-            invalid = _INVALID.search(str(error))
+            invalid = Wording.INVALID_GRAPH.search(str(error))
             raise refusal(error, "invalid_graph" if invalid else "refused") from None
         if cuda and self._session.get_providers()[0] != CUDA:
             raise FailedError("input", "ONNX Runtime could not start its CUDA provider.")

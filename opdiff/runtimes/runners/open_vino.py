@@ -1,7 +1,6 @@
 """OpenVINO on the CPU, in float32."""
 
 import functools
-import re
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -12,6 +11,7 @@ import numpy as np
 import onnx
 
 from opdiff.jobs.failure import FailedError
+from opdiff.messages import Wording
 from opdiff.program.dtypes import BFLOAT16, is_bfloat16, numpy_type
 from opdiff.runtimes.onnx import graphs
 from opdiff.runtimes.onnx.graphs import Feed
@@ -26,9 +26,6 @@ _SETTINGS = {
     "INFERENCE_NUM_THREADS": 1,
     "ENABLE_CPU_PINNING": False,
 }
-_PLACE = re.compile(
-    r"(Exception from|Check '.*?' failed at) \S+:\d+:?|FrontEnd API failed with \w+:"
-)
 
 
 @functools.cache
@@ -44,7 +41,7 @@ def _openvino() -> tuple[Any, Any]:
 
 
 def _refusal(error: Exception) -> FailedError:
-    return refusal(RuntimeError(_PLACE.sub("", str(error))))
+    return refusal(RuntimeError(Wording.OPENVINO_LOCATION.remove(str(error))))
 
 
 def _compile(content: bytes, external: list[str], folder: Path, ranks: Mapping[str, int]) -> Any:

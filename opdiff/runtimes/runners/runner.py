@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from opdiff.jobs.failure import FailedError, FailureKind
-from opdiff.jobs.messages import exhaustion, tidy
+from opdiff.messages import exhaustion, tidy
 from opdiff.runtimes.onnx.graphs import Feed
 from opdiff.targets import Target
 
