@@ -11,7 +11,7 @@ from typing import Any
 from prefect import Task
 
 from opdiff.engine.engine import Engine, Wait
-from opdiff.engine.packing import PackedJobs, PackedResults, needs, run_packed
+from opdiff.engine.packing import PackedJobs, PackedResults, entries_read, run_packed
 from opdiff.errors import OpdiffError
 from opdiff.flows.cluster import Cluster, Worker, WorkerLostError
 from opdiff.flows.local_cluster import GPU
@@ -43,8 +43,10 @@ def _split(store: Store, jobs: list[Job[Any]]) -> Iterator[list[Job[Any]]]:
             yield part
             part, total, packed = [], 0, set()
         with contextlib.suppress(OSError):
-            total += sum(store.path(*p).stat().st_size for p in needs(job) if p not in packed)
-        packed.update(needs(job))
+            total += sum(
+                store.path(*p).stat().st_size for p in entries_read(job) if p not in packed
+            )
+        packed.update(entries_read(job))
         part.append(job)
     yield part
 

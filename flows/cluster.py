@@ -18,7 +18,7 @@ from prefect_dask import DaskTaskRunner
 from opdiff import __version__, defaults
 from opdiff.errors import MachineError, OpdiffError
 from opdiff.flows.local_cluster import GPU, start_cluster
-from opdiff.jobs.builds import Build, builds, look_again
+from opdiff.jobs.builds import Build, builds, forget_builds
 from opdiff.jobs.own_build import own_build
 from opdiff.targets import TARGETS
 
@@ -77,7 +77,7 @@ def _builds(libraries: Sequence[str]) -> dict[str, Build]:
 def _describe_worker(
     api: str | None, libraries: Sequence[str]
 ) -> tuple[dict[str, Build], str, bool]:
-    look_again()
+    forget_builds()
     try:
         reached = httpx.get(f"{api}/health", timeout=10).status_code < 500
     except httpx.HTTPError:

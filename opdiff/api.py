@@ -132,6 +132,6 @@ def _places(
 
 
 def _run(request: Request, store: Path, workers: int | None, prefect: bool | None) -> Report:
-    builds.look_again()
+    builds.forget_builds()
     with Host(workers, request.options.memory_budget) as host:
         return run_check(request, store, host, prefect=prefect)

@@ -39,7 +39,7 @@ def check_model(
     with capped(engine.store), _logging(engine, request.out):
         report, written = engine.retrying(lambda: _check(engine, request, stages, repair))
     report.timeouts = engine.timeouts
-    if engine.settled:
+    if engine.repeatable:
         unchanged.remember(engine.store, request, report, engine.records, written)
     report.notes[:0] = engine.host.memory.overrun(since)
     return finish(engine.store, request, report)

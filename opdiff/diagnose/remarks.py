@@ -5,7 +5,7 @@ from pathlib import Path
 
 from opdiff.diagnose.explain.commands import paddle2onnx_command
 from opdiff.engine.engine import Engine
-from opdiff.jobs.export import Export, ExportFiles, Recipe, Written
+from opdiff.jobs.export import Export, ExportFiles, Recipe, WrittenSize
 from opdiff.jobs.failure import Failure
 from opdiff.probe.model import Model
 
@@ -36,4 +36,4 @@ def _writes_nothing(engine: Engine, model: Model) -> bool:
     weights = str(files.weights.absolute()) if files.weights else None
     job = ExportFiles(str(files.program.absolute()), weights, model.digest)
     written = engine.one(job, "exporting the files as they are named")
-    return isinstance(written, Written) and not written.size
+    return isinstance(written, WrittenSize) and not written.size

@@ -35,7 +35,7 @@ class Workers(Protocol):
         """Send jobs off. Each function waits for some, and hands them to ``engine.accept``."""
 
 
-class _Tally(threading.local):
+class _ThreadCount(threading.local):
     started = 0
 
 
@@ -62,8 +62,8 @@ class Engine:
         self.ran: dict[str, Job[Any]] = {}
         self.cached: dict[str, Job[Any]] = {}
         self.paddle_ops_run = 0
-        self._distrust = False
-        self._tally = _Tally()
+        self._verify_entries = False
+        self._thread_count = _ThreadCount()
         self._suppliers: dict[str, Callable[[], Any]] = {}
         self._present: set[str] = set()
         self._results: dict[str, Any] = {}
@@ -76,7 +76,7 @@ class Engine:
     @property
     def started_by_thread(self) -> int:
         """How many jobs the calling thread has asked for that the store could not answer."""
-        return self._tally.started
+        return self._thread_count.started
 
     def __enter__(self) -> Self:
         return self
@@ -98,7 +98,7 @@ class Engine:
 
     def restart(self) -> None:
         """After stored content was found damaged, verify everything before it is used."""
-        self._distrust = True
+        self._verify_entries = True
         self._present.clear()
         self._results.clear()
 
@@ -121,7 +121,7 @@ class Engine:
         missing: dict[str, Job[R]] = {}
         for job in jobs:
             self._asked.setdefault(job.key, (job, label))
-            if job.key not in self._results and not self._recall(job):
+            if job.key not in self._results and not self._look_up(job):
                 missing.setdefault(job.key, job)
         waits = self._dispatch(list(missing.values()), label) if missing else []
         return functools.partial(self._collect, jobs, waits)
@@ -132,7 +132,7 @@ class Engine:
         return [k for k, job in {**self.cached, **self.ran}.items() if job.area == "records"]
 
     @property
-    def settled(self) -> bool:
+    def repeatable(self) -> bool:
         """Whether another run would give the same report, as no failure was transient."""
         for k, job in self.ran.items():
             if isinstance(result := self._results.get(k), Failure):
@@ -171,7 +171,7 @@ class Engine:
     def accept(self, job: Job[Any], record: Json) -> None:
         if not job.portable and (changed := evidence.changed(self.store, self._watched)):
             raise evidence.changed_error(changed[0])
-        records.keep(self.store, job, record, self.redo)
+        records.save(self.store, job, record, self.redo)
         with self._lock:
             self._results[job.key] = job.read(record)
             self.ran[job.key] = job
@@ -188,7 +188,7 @@ class Engine:
             if name in self._present:
                 continue
             self.store.touch(area, name)
-            found = self.store.holds(area, name, self._distrust)
+            found = self.store.holds(area, name, self._verify_entries)
             if not found and not (self.fetch and self.fetch(area, name)):
                 if name in self._suppliers:
                     self._suppliers[name]()
@@ -211,12 +211,12 @@ class Engine:
 
     def _perform(self, job: Job[Any], again: bool) -> None:
         """Unless it must be done ``again``, a job that another engine has just done is taken."""
-        with self.host.sole(job):
-            if again or not self._recall(job, fetching=False):
+        with self.host.lock_job(job):
+            if again or not self._look_up(job, fetching=False):
                 self.accept(job, self.host.perform(job, self.store.root, self.timeout, self.log))
 
     def _dispatch(self, jobs: list[Job[Any]], label: str, again: bool = False) -> list[Wait]:
-        self._tally.started += len(jobs)
+        self._thread_count.started += len(jobs)
         for job in jobs:
             self.provide("objects", job.objects)
             self.provide("values", job.values)
@@ -245,13 +245,13 @@ class Engine:
         waits: list[Wait] = [self._threads.submit(perform, batch).result for batch in batches]
         return waits + (self.workers.submit(self, away, label) if self.workers and away else [])
 
-    def _recall(self, job: Job[Any], fetching: bool = True) -> bool:
+    def _look_up(self, job: Job[Any], fetching: bool = True) -> bool:
         if self.redo and job.key not in self.ran:
             return False
-        record = records.recall(self.store, job)
+        record = records.find(self.store, job)
         fetch = self.fetch if fetching and job.area == "records" else None
         if record is None and fetch and fetch("records", job.key):
-            record = records.recall(self.store, job)
+            record = records.find(self.store, job)
         if record is None:
             return False
         self._results[job.key] = job.read(record)

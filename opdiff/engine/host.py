@@ -76,7 +76,7 @@ class Host:
         for pool in self._pools.values():
             pool.close()
 
-    def sole(self, job: Job[Any]) -> contextlib.AbstractContextManager[None]:
+    def lock_job(self, job: Job[Any]) -> contextlib.AbstractContextManager[None]:
         """Wait until no other engine is at this job. Models often have ops in common."""
         return self._turns.hold(job.key)
 
@@ -88,7 +88,7 @@ class Host:
         log: Callable[[str], None] = lambda text: None,
     ) -> Json:
         """Run a job in a child, and give its record. ``timeout`` is that of one op."""
-        timeout = job.patience or timeout * (WHOLE_MODEL_TIMEOUT_FACTOR if job.whole else 1)
+        timeout = job.time_limit or timeout * (WHOLE_MODEL_TIMEOUT_FACTOR if job.whole else 1)
         self.memory.start()
         with contextlib.ExitStack() as held:
             # Under a budget, the jobs that hold all of a model's weights take turns.

@@ -13,7 +13,7 @@ from opdiff.program.model import Json
 from opdiff.store.store import Area, Store
 
 
-def needs(job: Job[Any]) -> list[tuple[Area, str]]:
+def entries_read(job: Job[Any]) -> list[tuple[Area, str]]:
     return [*(("objects", k) for k in job.objects), *(("values", k) for k in job.values)]
 
 
@@ -23,7 +23,7 @@ class PackedJobs:
     def __init__(self, store: Store, jobs: Sequence[Job[Any]], timeout: float) -> None:
         self.jobs, self.timeout = list(jobs), timeout
         try:
-            places = dict.fromkeys(place for job in jobs for place in needs(job))
+            places = dict.fromkeys(place for job in jobs for place in entries_read(job))
             self.files = {place: store.path(*place).read_bytes() for place in places}
         except OSError as error:
             raise LostError(str(error)) from None

@@ -11,7 +11,7 @@ from opdiff.store.store import REDONE, Store
 _NOT_SHARED = ("private", "work", TIMED_OUT)
 
 
-def recall(store: Store, job: Job[Any]) -> Json | None:
+def find(store: Store, job: Job[Any]) -> Json | None:
     """A job's stored record, marked as used."""
     area = job.area
     record = store.get(area, job.key) if area else None
@@ -29,11 +29,11 @@ def recall(store: Store, job: Job[Any]) -> Json | None:
 
 
 def is_transient(job: Job[Any], failure: Failure) -> bool:
-    """Having given up on an experiment is a result like any other."""
-    return failure.kind in TRANSIENT and not (job.patience and failure.kind == "timeout")
+    """Whether a failure is not stored. A time-out at a job's own ``time_limit`` is stored."""
+    return failure.kind in TRANSIENT and not (job.time_limit and failure.kind == "timeout")
 
 
-def keep(store: Store, job: Job[Any], record: Json, replacing: bool = False) -> None:
+def save(store: Store, job: Job[Any], record: Json, replacing: bool = False) -> None:
     """Store a record, unless it is a transient failure. Element values are stored apart.
 
     A record that is ``replacing`` another is dated, so that it replaces shared copies too.

@@ -41,14 +41,14 @@ class _Owner:
     version: str
     lines: list[str]
 
-    def witnesses(self, package: Path) -> list[list[str]]:
-        """The lines of the files that tell two builds apart: the native ones, and the first."""
+    def identifying_files(self, package: Path) -> list[list[str]]:
+        """The lines of the files that tell two builds apart: native code and __init__.py."""
         first = f"{package.name}/__init__.py,"
         chosen = (line for line in self.lines if line.startswith(first) or _NATIVE.search(line))
         return [line.rsplit(",", 2) for line in chosen]
 
     def is_on_disk(self, package: Path) -> bool:
-        for name, checksum, size in self.witnesses(package):
+        for name, checksum, size in self.identifying_files(package):
             path = package.parent / name
             if not path.is_file() or str(path.stat().st_size) != size:
                 return False
@@ -107,7 +107,7 @@ def _identify(library: str) -> Build:
     return Build(version, key(evidence.stamps(_own_files(package))))
 
 
-def look_again() -> None:
+def forget_builds() -> None:
     """For a process that lives long: each new fork server imports what is installed by then."""
     importlib.invalidate_caches()
     _owners.cache_clear()

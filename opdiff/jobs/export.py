@@ -145,14 +145,14 @@ class ExportModel(Conversion, frozen=True):
         return True
 
 
-class Written(Result, frozen=True):
+class WrittenSize(Result, frozen=True):
     size: int
 
 
-class ExportFiles(Job[Written], frozen=True):
+class ExportFiles(Job[WrittenSize], frozen=True):
     """Give the converter a user's files under their own names, and see how much it writes."""
 
-    KIND, RESULT = "export files", Written
+    KIND, RESULT = "export files", WrittenSize
 
     program: str
     weights: str | None
@@ -166,14 +166,14 @@ class ExportFiles(Job[Written], frozen=True):
         return True
 
 
-class Joined(Result, frozen=True):
+class JoinedFile(Result, frozen=True):
     objects: list[str]
 
 
-class JoinWeights(Job[Joined], frozen=True):
+class JoinWeights(Job[JoinedFile], frozen=True):
     """Make one file of an export and its external data."""
 
-    KIND, RESULT, AREA = "join", Joined, "private"
+    KIND, RESULT, AREA = "join", JoinedFile, "private"
     export: tuple[str, ...]
 
     def key_parts(self) -> tuple[Any, ...]:

@@ -7,9 +7,9 @@ from typing import Literal
 FaultKind = Literal["unsupported", "export_error", "crash", "invalid_graph", "refused", "timeout"]
 FailureKind = Literal[FaultKind, "paddle", "killed", "missing", "store", "input", "internal"]
 
-# These say nothing lasting, so they are never stored.
+# Another try may end differently, so these are never stored.
 TRANSIENT = frozenset[FailureKind]({"timeout", "killed", "missing", "store", "input", "internal"})
-# These say nothing about the export either.
+# These also say nothing about the export.
 NO_EVIDENCE = frozenset[FailureKind]({"killed", "internal"})
 # In a child's answer: a runtime raised an error during the job, which may have gone on without it.
 DEVICE_ERROR = "runtime_error"

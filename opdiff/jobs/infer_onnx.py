@@ -200,14 +200,14 @@ class Alter(_ReplayJob[Differences], frozen=True):
         return (*super().objects, *(name for o in self.overrides for name in o.onnx.export))
 
 
-class Variation(Result, frozen=True):
+class RunToRunErrors(Result, frozen=True):
     """The largest difference between runs, for each side that varies."""
 
     varies: dict[Literal["paddle", "onnx"], float]
 
 
-class Repeat(_ReplayJob[Variation], frozen=True):
-    KIND, RESULT = "repeat", Variation
+class Repeat(_ReplayJob[RunToRunErrors], frozen=True):
+    KIND, RESULT = "repeat", RunToRunErrors
 
     times: int
 

@@ -24,9 +24,9 @@ class Result(msgspec.Struct, frozen=True, omit_defaults=True):
 class Job(msgspec.Struct, Generic[R], frozen=True, kw_only=True, eq=False, dict=True):
     """A request for work, whose small result is stored under a key made from its content.
 
-    ``ops`` are the ops that it is about. ``patience`` caps the time of an experiment that decides
-    no verdict; having given up on it is a result like any other. A ``repetition`` is never stored,
-    and a ``fresh`` one gets a new child. None of these is part of the content.
+    ``ops`` are the ops that it is about. ``time_limit`` replaces the user's time-out for an
+    optional experiment, whose time-out is then stored as its result. A ``repetition`` is never
+    stored, and a ``fresh`` job gets a new child. None of these is part of the content.
 
     Raise a kind's ``REVISION`` when the same job could give another result, or when the fields of
     its result change. Its older records are then never looked up.
@@ -39,7 +39,7 @@ class Job(msgspec.Struct, Generic[R], frozen=True, kw_only=True, eq=False, dict=
     COUNTED_AS: ClassVar[Counted | None] = None
 
     ops: tuple[int, ...] = ()
-    patience: float | None = None
+    time_limit: float | None = None
     repetition: int | None = None
     fresh: bool = False
 

@@ -42,7 +42,7 @@ class Weight(msgspec.Struct, frozen=True):
         return array
 
 
-class Loaded(Result, frozen=True):
+class LoadedFiles(Result, frozen=True):
     """``objects`` holds the program."""
 
     objects: list[str]
@@ -50,10 +50,10 @@ class Loaded(Result, frozen=True):
     weights_digest: str | None
 
 
-class Load(LocalJob[Loaded], frozen=True):
+class Load(LocalJob[LoadedFiles], frozen=True):
     """Read a program, and key each weight by its bytes."""
 
-    KIND, RESULT, AREA = "load", Loaded, "private"
+    KIND, RESULT, AREA = "load", LoadedFiles, "private"
 
     program: Path
     weights: Path | None
@@ -62,7 +62,7 @@ class Load(LocalJob[Loaded], frozen=True):
     def key_parts(self) -> tuple[Any, ...]:
         return ([digest_file(path) if path else None for path in (self.program, self.weights)],)
 
-    def compute(self, store: Store) -> Loaded:
+    def compute(self, store: Store) -> LoadedFiles:
         content, file = self.program.read_bytes().removeprefix(b"\xef\xbb\xbf"), self.weights
         declared = read_program(content, str(self.shown_as)).weights
         weights = {
@@ -70,7 +70,9 @@ class Load(LocalJob[Loaded], frozen=True):
             for name, slot in match_weights(declared, file, self.shown_as).items()
             if file
         }
-        return Loaded([store.put_object(content)], weights, digest_file(file) if file else None)
+        return LoadedFiles(
+            [store.put_object(content)], weights, digest_file(file) if file else None
+        )
 
 
 class Translated(Result, frozen=True):

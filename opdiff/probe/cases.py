@@ -35,7 +35,7 @@ def store_operands(engine: Engine, arrays: Mapping[str, Array]) -> dict[str, Ref
 
 
 def synthetic_case(
-    engine: Engine, alone: Cut, arrays: Mapping[str, Array], patience: float | None = None
+    engine: Engine, alone: Cut, arrays: Mapping[str, Array], time_limit: float | None = None
 ) -> OpCase | Failure:
     """Run a cut in Paddle on an array for each of its inputs and weights."""
     operands, graph = store_operands(engine, arrays), parse_graph(alone.text)
@@ -50,7 +50,7 @@ def synthetic_case(
         },
     )
     # Paddle may write out of bounds on operands that make no sense, and spoil its process.
-    job = RunOps(run, patience=patience, fresh=True)
+    job = RunOps(run, time_limit=time_limit, fresh=True)
     found = engine.one(job, "running Paddle on synthetic operands")
     if isinstance(found, Failure):
         return found

@@ -17,7 +17,7 @@ from opdiff.program.narrow import has_doubles
 _UNINITIALISED = "paddle2onnx builds it from uninitialised memory, so any export may be wrong."
 _FILLS = (0, 1, -1, 2)
 # A kernel may loop for ever on an operand that makes no sense.
-_PATIENCE_S = 5
+_TIME_LIMIT_S = 5
 
 
 def try_with_flaws(prober: Prober, probes: Sequence[Probe]) -> list[list[Outcome]]:
@@ -78,7 +78,7 @@ def _ignored_operand(prober: Prober, outcome: Outcome) -> Outcome | None:
         jobs = [
             Alter(
                 *runs, against_onnx=False, fills=((graph.home(port.leaf), fill),),
-                ops=(trial.op,), patience=_PATIENCE_S,
+                ops=(trial.op,), time_limit=_TIME_LIMIT_S,
             )
             for fill in _FILLS
         ]  # fmt: skip

@@ -97,7 +97,7 @@ def add_sample(
     trace = trace_sample(engine, model, sample, len(recording.samples), iterations)
     if stop := trace.stopped:
         refusal = Refusal(model.graph.ops[stop.op], stop.message, trace)
-        if sample.optional or not stop.incapable:
+        if sample.optional or not stop.paddles_fault:
             return refusal
         doubts = (*doubts, f"Paddle itself could not finish the model. {refusal.where}")
     samples, traces = (*recording.samples, sample), (*recording.traces, trace)
@@ -135,7 +135,7 @@ def trace_sample(
         if result.at is None or (job.stop and result.at >= job.stop.op):
             error = MachineError if result.is_undecided else OpdiffError
             raise error(f"Paddle cannot run {model.files.program}: {result.message}")
-        job = structs.replace(job, stop=Stop(result.at, result.message, incapable=True))
+        job = structs.replace(job, stop=Stop(result.at, result.message, paddles_fault=True))
     return _trace(engine, job, result, number)
 
 

@@ -30,11 +30,11 @@ class Ref(NamedTuple):
 
 
 class Stop(msgspec.Struct, frozen=True):
-    """Where Paddle gave up. ``incapable`` says that the inputs are not the cause."""
+    """Where Paddle gave up. ``paddles_fault`` says that the inputs are not the cause."""
 
     op: int
     message: str
-    incapable: bool
+    paddles_fault: bool
 
 
 class StepNotes(msgspec.Struct, frozen=True, omit_defaults=True):

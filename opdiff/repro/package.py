@@ -28,7 +28,7 @@ from opdiff.report.documents import read_report
 from opdiff.report.files import RUN_FILE, write_files, writing_to
 from opdiff.report.schema import Culprit
 from opdiff.repro.isolate import arrays_of, isolate
-from opdiff.repro.shrink import PATIENCE_S, synthetic_cases
+from opdiff.repro.shrink import TIME_LIMIT_S, synthetic_cases
 from opdiff.store.store import Store
 
 _CARRIED_OVER = {"optimize", "fp16", "provider", "tf32", "tolerance", "op_tolerances"}
@@ -109,7 +109,7 @@ def write_repro(
     checked = Options(**report.options)
     options = Options(
         **checked.model_dump(include=_CARRIED_OVER),
-        opset=min(max(report.export.opset, 7), 23), timeout=min(checked.timeout, PATIENCE_S),
+        opset=min(max(report.export.opset, 7), 23), timeout=min(checked.timeout, TIME_LIMIT_S),
     )  # fmt: skip
     with (
         Host() as host,

@@ -14,7 +14,7 @@ from opdiff.repro.isolate import Isolated
 
 _SHRINK_ATTEMPTS = 40
 # A synthetic operand may keep a loop from ending.
-PATIENCE_S = 10
+TIME_LIMIT_S = 10
 
 
 def _fault(culprit: Isolated, case: OpCase) -> CulpritKind | None:
@@ -51,11 +51,11 @@ def _resized(culprit: Isolated, case: OpCase, style: int, sizes: dict[int, int])
     for name, leaf, _ in (*case.cut.inputs, *case.cut.weights):
         declare(leaf, arrays[name].shape)
     all_results = fetching([leaf for op in ops for leaf in graph.used(op)])
-    if not isinstance(ran := synthetic_case(engine, all_results, arrays, PATIENCE_S), OpCase):
+    if not isinstance(ran := synthetic_case(engine, all_results, arrays, TIME_LIMIT_S), OpCase):
         return None
     for name, leaf, _ in all_results.outputs:
         declare(leaf, ran.results[name].shape)
-    found = synthetic_case(engine, fetching(graph.used(graph.ops[probe.op])), arrays, PATIENCE_S)
+    found = synthetic_case(engine, fetching(graph.used(graph.ops[probe.op])), arrays, TIME_LIMIT_S)
     return found if isinstance(found, OpCase) else None
 
 
@@ -86,7 +86,7 @@ def synthetic_cases(culprit: Isolated) -> Iterator[OpCase]:
     fault = _fault(culprit, real)
     for style in range(synthetic.STYLES):
         arrays = _drawn(culprit, real, style, {})
-        case = synthetic_case(engine, real.cut, arrays, PATIENCE_S)
+        case = synthetic_case(engine, real.cut, arrays, TIME_LIMIT_S)
         if not isinstance(case, OpCase):
             # An export can fail without being run.
             case = OpCase(real.cut, store_operands(engine, arrays), {}, None)

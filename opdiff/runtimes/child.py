@@ -17,7 +17,7 @@ from opdiff.jobs.failure import DEVICE_ERROR, FailedError, Failure
 from opdiff.jobs.job import to_record
 from opdiff.program.model import Json
 from opdiff.runtimes.handlers import HANDLERS
-from opdiff.runtimes.runners.runner import Refusals
+from opdiff.runtimes.runners.runner import RuntimeErrors
 from opdiff.runtimes.workspace import Workspace
 
 
@@ -30,9 +30,9 @@ def serve(connection: Connection, scratch: Path) -> NoReturn:
         libc = ctypes.CDLL(None)
         workspace = Workspace(scratch, lambda op: send({"at": op}))
         while True:
-            before = Refusals.count
+            before = RuntimeErrors.count
             result = _perform(json.loads(connection.recv_bytes()), workspace)
-            result[DEVICE_ERROR] = Refusals.count > before
+            result[DEVICE_ERROR] = RuntimeErrors.count > before
             sys.stdout.flush()
             libc.fflush(None)
             send({"result": result})

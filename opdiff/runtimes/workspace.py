@@ -17,9 +17,9 @@ _CACHE_ENTRIES = 512
 
 
 class Workspace:
-    def __init__(self, scratch: Path, announce: Callable[[int], None]) -> None:
+    def __init__(self, scratch: Path, report_op: Callable[[int], None]) -> None:
         self.scratch = scratch
-        self.announce = announce
+        self.report_op = report_op
         self.store = Store(scratch)
         self._cache: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
         self._bytes = 0

@@ -81,6 +81,6 @@ class OrderFolder:
         parts += filter(None, (parcels.describe(self.store, "objects", k) for k in files.values()))
         ran = sorted({name for engine in self._engines for name in engine.ran} & set(records))
         return Delivery(
-            result, report.model_dump_json(), self._engines[-1].settled, records, ran, files,
+            result, report.model_dump_json(), self._engines[-1].repeatable, records, ran, files,
             list(dict.fromkeys(parts)), log,
         )  # fmt: skip

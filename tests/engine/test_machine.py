@@ -54,7 +54,7 @@ def test_failures_from_the_first_release_are_doubted(tmp_path, message, trusted)
     store, job = Store.open(tmp_path), ExportCut("text", (), Recipe(17))
     old = {"kind": "crash", "message": message, "signal": None, "at": None}
     store.put("records", job.key, {"failure": old})
-    assert (records.recall(store, job) is not None) == trusted
+    assert (records.find(store, job) is not None) == trusted
 
 
 def test_redone_work_replaces_what_was_stored_and_shared(check, tmp_path, monkeypatch):

@@ -102,8 +102,8 @@ def test_a_death_is_a_result_and_only_a_lasting_one_is_cached(
     record = host.perform(job, store.root, 1)
     failure = job.read(record)
     assert (failure.kind, failure.signal) == (kind, "SIGSEGV" if kind == "crash" else None)
-    records.keep(store, job, record)
-    assert (records.recall(store, job) is not None) == (kind == "crash")
+    records.save(store, job, record)
+    assert (records.find(store, job) is not None) == (kind == "crash")
 
 
 def test_a_time_out_is_not_remembered_as_a_verdict(check, tmp_path, time_out):

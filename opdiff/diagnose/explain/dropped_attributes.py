@@ -16,7 +16,7 @@ from opdiff.program.read import LABELS, read_attribute
 from opdiff.report.schema import Culprit
 
 # A kernel may loop for ever on an attribute that makes no sense.
-_PATIENCE_S = 5
+_TIME_LIMIT_S = 5
 _NUMBERS = ("0.a_i32", "0.a_i64", "0.a_f32", "0.a_f64")
 # Words that attributes commonly choose between.
 _CHOICES = (
@@ -45,7 +45,7 @@ def _alternatives(value: Json) -> Iterator[Json]:
 def _variants(recording: Recording, op: Op, trial: Trial) -> Iterator[tuple[str, Alter]]:
     graph = recording.graph
     runs = recording.onnx_run(trial), recording.paddle_run(trial)
-    unaltered = Alter(*runs, against_onnx=True, ops=(op.id,), patience=_PATIENCE_S)
+    unaltered = Alter(*runs, against_onnx=True, ops=(op.id,), time_limit=_TIME_LIMIT_S)
     for attribute in op.raw["A"]:
         for value in _alternatives(attribute["AT"]) if attribute["N"] not in LABELS else ():
             text = f"`{attribute['N']}` were {json.dumps(read_attribute(value))}"

@@ -16,10 +16,10 @@ from opdiff.jobs.export import (
     ExportCut,
     ExportFiles,
     ExportModel,
-    Joined,
+    JoinedFile,
     JoinWeights,
     Recipe,
-    Written,
+    WrittenSize,
 )
 from opdiff.jobs.failure import FailedError
 from opdiff.jobs.load import ImportOnnx
@@ -85,12 +85,12 @@ def _export(
     return structs.replace(export, optimized=optimized, attached=bool(detached))
 
 
-def join_weights(workspace: Workspace, job: JoinWeights) -> Joined:
+def join_weights(workspace: Workspace, job: JoinWeights) -> JoinedFile:
     model = onnx.load_from_string(workspace.store.get_object(job.export[0]))
     for name in job.export[1:]:
         workspace.store.object_path(name)
     onnx.load_external_data_for_model(model, str(workspace.store.root / "objects"))
-    return Joined([workspace.store.put_object(model.SerializeToString())])
+    return JoinedFile([workspace.store.put_object(model.SerializeToString())])
 
 
 @contextlib.contextmanager
@@ -133,9 +133,9 @@ def _convert(
     return saved.read_bytes(), not Wording.OPTIMIZER_SKIPPED.search(printed.getvalue())
 
 
-def export_files(workspace: Workspace, job: ExportFiles) -> Written:
+def export_files(workspace: Workspace, job: ExportFiles) -> WrittenSize:
     weights = Path(job.weights) if job.weights else None
-    return Written(len(_convert(workspace, Path(job.program), weights, Recipe(_ANY_OPSET))[0]))
+    return WrittenSize(len(_convert(workspace, Path(job.program), weights, Recipe(_ANY_OPSET))[0]))
 
 
 def _to_float16(workspace: Workspace, content: bytes) -> bytes:

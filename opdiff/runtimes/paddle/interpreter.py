@@ -59,7 +59,7 @@ Values = dict[int, KeyedValue]
 Sources = Mapping[int, Callable[[], KeyedValue]]
 
 
-class _Live(Values):
+class _LiveValues(Values):
     """The values alive. Sources are read when first needed, so weights never all lie in memory."""
 
     def __init__(self, load: Callable[[int], KeyedValue]) -> None:
@@ -94,7 +94,7 @@ class Interpreter:
     def run(self, ops: Sequence[Op], sources: Sources, outputs: Iterable[int]) -> Values:
         home, outputs = self.graph.home, list(outputs)
         at_home = {home(leaf): source for leaf, source in sources.items()}
-        self.values = _Live(lambda leaf: self._widen(at_home[leaf]()))
+        self.values = _LiveValues(lambda leaf: self._widen(at_home[leaf]()))
         last_use = {
             home(leaf): op.id
             for op in ops
@@ -104,7 +104,7 @@ class Interpreter:
             last_use.pop(home(leaf), None)
         for op in ops:
             if self.graph.is_computation(op):
-                self.workspace.announce(op.id)
+                self.workspace.report_op(op.id)
             self.step(op)
             for leaf in (*self.graph.reads[op.id], *self.graph.writes[op.id]):
                 if last_use.get(home(leaf)) == op.id:
@@ -179,7 +179,7 @@ class Interpreter:
             return {leaf: elements[at]}
         if not 0 <= at <= len(elements):
             text = f"A write at {at} leaves a gap in an array of {len(elements)}."
-            raise PaddleError(op.id, text, incapable=True)
+            raise PaddleError(op.id, text, paddles_fault=True)
         return {leaf: KeyedValue(name, (*elements[:at], operands[1], *elements[at + 1 :]))}
 
     def run_block(self, block: Block, arguments: Sequence[KeyedValue]) -> list[KeyedValue]:
@@ -209,7 +209,7 @@ class Interpreter:
             taken = op.blocks[:1] if condition.tensor.all() else op.blocks[1:]
             state = self.run_block(taken[0], []) if taken else []
         else:
-            raise PaddleError(op.id, f"opdiff cannot step into {op.name}.", incapable=True)
+            raise PaddleError(op.id, f"opdiff cannot step into {op.name}.", paddles_fault=True)
         writes = dict(zip(graph.flat(op.results), state, strict=True))
         for leaf in graph.writes[op.id][len(writes) :]:
             writes[leaf] = self.values[leaf]

@@ -36,11 +36,11 @@ _UNSPECIFIED = frozenset({"pd_op.empty", "pd_op.empty_like"})
 
 
 class PaddleError(Exception):
-    """Paddle could not run an op. ``incapable`` says that the fault is not the operands'."""
+    """Paddle could not run an op. ``paddles_fault`` says that the fault is not the operands'."""
 
-    def __init__(self, op: int, message: str, incapable: bool = False) -> None:
+    def __init__(self, op: int, message: str, paddles_fault: bool = False) -> None:
         super().__init__(message)
-        self.op, self.incapable = op, incapable
+        self.op, self.paddles_fault = op, paddles_fault
 
 
 def load_program(workspace: Workspace, text: str | bytes) -> Any:
@@ -105,7 +105,7 @@ def convert(data: Data, dtype: str) -> Data:
 
 
 @dataclass(frozen=True)
-class Results:
+class OpResults:
     data: dict[int, Data]
     random: bool
     widened: bool = False
@@ -118,24 +118,26 @@ class Kernels:
         self.workspace, self.graph, self.edits = workspace, graph, edits
         self._cuts: dict[tuple[int, str | None], Any] = {}
         self._executors: OrderedDict[str, Executor] = OrderedDict()
-        self._incapable: set[tuple[int, str | None]] = set()
+        self._no_kernel: set[tuple[int, str | None]] = set()
 
-    def run(self, op: Op, operands: Mapping[int, Data], seed: int, exact: bool = False) -> Results:
+    def run(
+        self, op: Op, operands: Mapping[int, Data], seed: int, exact: bool = False
+    ) -> OpResults:
         """Where Paddle has no kernel for a type, float32 stands in and the results say so."""
         attempts = ["float64", "float32"] if exact else [None, "float32"]
         if op.name == DEQUANTIZE and self.graph.used(op) == [op.results[0]]:
             arrays = [np.asarray(operands[leaf]) for leaf in self.graph.flat(op.operands)]
-            return Results({op.results[0]: run_eagerly(op, arrays)}, random=False)
+            return OpResults({op.results[0]: run_eagerly(op, arrays)}, random=False)
         halves = any(self.graph.types[leaf].dtype in FLOATS[:2] for leaf in operands)
         for dtype in attempts:
-            if dtype != attempts[-1] and (op.id, dtype) in self._incapable:
+            if dtype != attempts[-1] and (op.id, dtype) in self._no_kernel:
                 continue
             try:
                 results = self._run(op, operands, seed, dtype)
             except PaddleError as error:
-                if dtype == attempts[-1] or not (exact or halves or error.incapable):
+                if dtype == attempts[-1] or not (exact or halves or error.paddles_fault):
                     raise
-                self._incapable.add((op.id, dtype))
+                self._no_kernel.add((op.id, dtype))
                 continue
             if dtype == attempts[0]:
                 return results
@@ -144,10 +146,10 @@ class Kernels:
                 leaf: convert(value, wanted[leaf]) if wanted[leaf] in FLOATS else value
                 for leaf, value in results.data.items()
             }
-            return Results(data, results.random, widened=True)
+            return OpResults(data, results.random, widened=True)
         raise AssertionError("the last attempt returns or raises")
 
-    def _run(self, op: Op, operands: Mapping[int, Data], seed: int, dtype: str | None) -> Results:
+    def _run(self, op: Op, operands: Mapping[int, Data], seed: int, dtype: str | None) -> OpResults:
         if dtype:
             operands = {leaf: convert(data, dtype) for leaf, data in operands.items()}
         arrays = {leaf: data for leaf, data in operands.items() if isinstance(data, tuple)}
@@ -181,7 +183,7 @@ class Kernels:
         seeded = bool(op.attributes.get("seed")) and not op.attributes.get("is_test")
         random = generator.random() != untouched or seeded or op.name in _UNSPECIFIED
         leaves = [port.leaf for port in alone.outputs]
-        return Results(dict(zip(leaves, results, strict=True)), random)
+        return OpResults(dict(zip(leaves, results, strict=True)), random)
 
     def _cut(self, op: Op, arrays: Mapping[int, tuple[Array, ...]], dtype: str | None) -> Any:
         graph = self.graph

@@ -170,7 +170,7 @@ def trace(workspace: Workspace, job: RecordTrace) -> TraceRecord:
     try:
         recorder.run([op for op in ops if not op.is_weight], sources, [])
     except PaddleError as error:
-        stop = Stop(error.op, str(error), error.incapable)
+        stop = Stop(error.op, str(error), error.paddles_fault)
     return TraceRecord(
         recorder.refs, recorder.steps, list(recorder.executions.items()), sorted(recorder.widened),
         recorder.longest_loop, stop, recorder.ops_run, recorder.blank,

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from opdiff.jobs.failure import FailedError
-from opdiff.jobs.infer_onnx import Alter, Referee, Refereed, Repeat, Variation
+from opdiff.jobs.infer_onnx import Alter, Referee, Refereed, Repeat, RunToRunErrors
 from opdiff.jobs.infer_paddle import Computed, Differences, PaddleRun, RunNatively, RunOps
 from opdiff.judge.measure import Ruling, is_float, magnitude, measure
 from opdiff.messages import paddle_message
@@ -40,7 +40,7 @@ def _load(workspace: Workspace, leaf: int, ref: Ref, change: Substitution) -> Ke
     return KeyedValue(ref.key, change(leaf, workspace.value(ref.key)))
 
 
-def _play(
+def _run_ops(
     interpreter: Interpreter, run: PaddleRun, change: Substitution = _unchanged
 ) -> dict[str, Array]:
     sources = {
@@ -56,7 +56,7 @@ def _play(
 
 
 def run_ops(workspace: Workspace, job: RunOps) -> Computed:
-    results = _play(Interpreter(workspace, workspace.graph(job.paddle.program)), job.paddle)
+    results = _run_ops(Interpreter(workspace, workspace.graph(job.paddle.program)), job.paddle)
     rows = {name: (array_key(a), a.dtype.name, a.shape) for name, a in results.items()}
     for name, (key, _, _) in rows.items():
         workspace.store.put_value(key, results[name])
@@ -75,7 +75,7 @@ def _error(exact: Array, got: Any, floored: bool = False) -> float | None:
 def referee(workspace: Workspace, job: Referee) -> Refereed:
     graph, expect = workspace.graph(job.paddle.program), job.onnx.expect
     precise, plain = Interpreter(workspace, graph, exact=True), Interpreter(workspace, graph)
-    exact, got = _play(precise, job.paddle), runs.outputs_of(workspace, job.onnx)
+    exact, got = _run_ops(precise, job.paddle), runs.outputs_of(workspace, job.onnx)
     against = functools.partial(_error, floored=job.onnx.floored)
     theirs = {name: against(exact[name], got[name]) for name in expect}
     own = {name: against(exact[name], workspace.value(expect[name])) or 0.0 for name in expect}
@@ -99,7 +99,7 @@ def _errors_nearby(
     for seed in range(_JITTERS):
         moved = functools.partial(_jitter, plain.graph, seed)
         try:
-            truth, own = _play(precise, run, moved), _play(plain, run, moved)
+            truth, own = _run_ops(precise, run, moved), _run_ops(plain, run, moved)
         except FailedError:
             return
         for name in exact:
@@ -122,7 +122,7 @@ def _jitter(graph: Graph, seed: int, leaf: int, array: Array) -> Array:
     return np.asarray(array * (1 + noise), np.float32)
 
 
-class _Hybrid(Interpreter):
+class _OverridingInterpreter(Interpreter):
     """Paddle, except that chosen ops get their results from their ONNX export."""
 
     def __init__(self, workspace: Workspace, job: Alter) -> None:
@@ -154,7 +154,9 @@ def alter(workspace: Workspace, job: Alter) -> Differences:
         name: runs.compare(result, got[name])
         if job.against_onnx
         else runs.compare(workspace.value(job.onnx.expect[name]), result)
-        for name, result in _play(_Hybrid(workspace, job), job.paddle, change).items()
+        for name, result in _run_ops(
+            _OverridingInterpreter(workspace, job), job.paddle, change
+        ).items()
     }
     return Differences(differences)
 
@@ -173,13 +175,13 @@ def native(workspace: Workspace, job: RunNatively) -> Differences:
     return Differences({n: runs.compare(workspace.value(job.expect[n]), r) for n, r in pairs})
 
 
-def repeat(workspace: Workspace, job: Repeat) -> Variation:
+def repeat(workspace: Workspace, job: Repeat) -> RunToRunErrors:
     interpreter = Interpreter(workspace, workspace.graph(job.paddle.program))
     feeds = workspace.values(job.onnx.feeds)
 
     def in_paddle() -> dict[str, Array]:
         interpreter.draw += 1
-        return _play(interpreter, job.paddle)
+        return _run_ops(interpreter, job.paddle)
 
     sides: dict[Literal["paddle", "onnx"], Callable[[], dict[str, Array]]] = {
         "paddle": in_paddle,
@@ -193,4 +195,4 @@ def repeat(workspace: Workspace, job: Repeat) -> Variation:
                 difference = measure(first[name], result)
                 if difference.issue or difference.error:
                     varies[side] = max(varies.get(side, 0.0), difference.error)
-    return Variation(varies)
+    return RunToRunErrors(varies)

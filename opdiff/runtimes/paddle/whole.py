@@ -28,7 +28,7 @@ def _source(workspace: Workspace, graph: Graph, job: RunModel, op: Op) -> Array:
     return np.zeros([max(size, 0) for size in declared.shape], numpy_type(declared.dtype))
 
 
-def _at_once(
+def _run_whole(
     workspace: Workspace, job: RunModel, sources: dict[int, Callable[[], Array]], leaves: list[int]
 ) -> list[Array] | None:
     """None where Paddle's executor fails, would keep state, or is known to be wrong."""
@@ -59,7 +59,7 @@ def run_model(workspace: Workspace, job: RunModel) -> ModelOutputs:
         for op in graph.ops
         if op.is_weight or op.name in INPUTS
     }
-    if (results := _at_once(workspace, job, sources, leaves)) is None:
+    if (results := _run_whole(workspace, job, sources, leaves)) is None:
         ops = [op for op in graph.program.body.ops if op.name not in (FETCH, *INPUTS)]
         keyed = {leaf: functools.partial(_keyed, read) for leaf, read in sources.items()}
         try:

@@ -18,7 +18,7 @@ _REDEFINED = {"Softmax": 13, "LogSoftmax": 13, "Hardmax": 13, "RoiAlign": 16}
 _MISCONVERTED = {"Resize": 11, "Upsample": 11, "Hardmax": 13}
 
 
-def _in_todays_terms(model: onnx.ModelProto) -> onnx.ModelProto:
+def _with_current_ops(model: onnx.ModelProto) -> onnx.ModelProto:
     opset = max(each.version for each in model.opset_import if each.domain in ("", "ai.onnx"))
     types = {node.op_type for graph in all_graphs(model.graph) for node in graph.node}
     if (needed := max((_REDEFINED.get(name, 0) for name in types), default=0)) <= opset:
@@ -39,7 +39,7 @@ class ReferenceRunner:
 
         try:
             with np.errstate(all="ignore"):
-                evaluator = ReferenceEvaluator(_in_todays_terms(self._model))
+                evaluator = ReferenceEvaluator(_with_current_ops(self._model))
                 results = evaluator.run(list(outputs), dict(feeds))
             return [np.asarray(result) for result in results]
         except Exception as error:

@@ -25,7 +25,7 @@ class Runner(Protocol):
         """The named outputs. Feeds that the graph has no input for are ignored."""
 
 
-class Refusals:
+class RuntimeErrors:
     """How many errors the runtimes of this process have raised."""
 
     count = 0
@@ -33,5 +33,5 @@ class Refusals:
 
 def refusal(error: Exception, kind: FailureKind = "refused") -> FailedError:
     """A runtime's error as a job's failure."""
-    Refusals.count += 1
+    RuntimeErrors.count += 1
     return FailedError("killed" if exhaustion(str(error)) else kind, tidy(str(error)))
