@@ -83,7 +83,7 @@ def _get_files(store: Store, url: str, fs: Any, files: dict[str, dict[str, Any]]
         for local, info in files.items()
     }
     # A query may only sign the URL, or it may choose among files of one size and time.
-    hashed = all(info.keys() & _HASHES for info in files.values())
+    query = "" if all(info.keys() & _HASHES for info in files.values()) else split_query(url)[1]
 
     def fill(folder: Path) -> None:
         for local, info in files.items():
@@ -92,7 +92,7 @@ def _get_files(store: Store, url: str, fs: Any, files: dict[str, dict[str, Any]]
             with network.classifying():
                 fs.get_file(info["name"], str(target))
 
-    return _once(store, key(_REVISION, without_credentials(url) if hashed else url, stamps), fill)
+    return _once(store, key(_REVISION, without_credentials(url), query, stamps), fill)
 
 
 def _download_once(store: Store, url: str, is_model: bool) -> Path:

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import ftplib
 import http
 import ssl
 import time
@@ -19,6 +20,7 @@ RETRY_DELAYS_S = (1.0, 3.0, 9.0)
 Kind = Literal["missing", "denied", "transient", "other"]
 _T = TypeVar("_T")
 _TRANSIENT_STATUSES = (408, 425, 429)
+_FTP_REPLIES: dict[str, Kind] = {"530": "denied", "550": "missing"}
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EFBIG)
 # Of Python, aiohttp, botocore, requests and httpx. By name, as not all of them are installed.
 _TIMEOUTS = {"TimeoutError", "ReadTimeoutError", "Timeout", "TimeoutException"}
@@ -104,7 +106,12 @@ def classify(error: BaseException) -> RequestError:
             return RequestError("transient", "the server stopped answering")
         if names & _DISCONNECTIONS:
             return RequestError("transient", f"the connection failed: {describe(link)}")
-    if isinstance(chain[-1], FileNotFoundError):
+    if replies := [describe(link) for link in chain if isinstance(link, ftplib.Error)]:
+        reply = replies[0]
+        kind = "transient" if reply.startswith("4") else _FTP_REPLIES.get(reply[:3], "other")
+        return RequestError(kind, f"the server answered {reply}")
+    # Over FTP, a name that is not in its folder's list ends in StopIteration.
+    if isinstance(chain[-1], FileNotFoundError | StopIteration):
         return RequestError("missing", "it is not there")
     if isinstance(chain[-1], PermissionError):
         return RequestError("denied", f"access was denied: {describe(chain[-1])}")

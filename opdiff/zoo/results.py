@@ -9,6 +9,7 @@ from opdiff.errors import MachineError, OpdiffError, StoreError
 from opdiff.report.files import REPORT
 from opdiff.report.schema import Report
 from opdiff.report.sweep import MODEL_FILE, ModelResult, summarise
+from opdiff.urls import without_credentials
 from opdiff.zoo.members import Member
 
 
@@ -31,7 +32,12 @@ def result_of_check(
         raise
     except Exception as error:
         message = str(error) if isinstance(error, OpdiffError) else f"opdiff failed: {error!r}"
-        log(message if isinstance(error, OpdiffError) else traceback.format_exc())
+        message = without_credentials(message)
+        log(
+            message
+            if isinstance(error, OpdiffError)
+            else without_credentials(traceback.format_exc())
+        )
         result = ModelResult(name=member.name, verdict="error", summary=message)
         if isinstance(error, MachineError | MemoryError):
             result.verdict = "inconclusive"
