@@ -1,63 +1,32 @@
-"""Start work on one model from a plain process: directly, or as a Prefect flow."""
+"""Start work on one model from a plain process: directly, or as a Prefect flow.
 
-import os
-import sys
-from os import PathLike
+An unchanged check takes less time than importing the stages would, so they are imported late.
+"""
+
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from opdiff import unchanged
-from opdiff.diagnose.request import Request
-from opdiff.diagnose.stages import find_target
+from opdiff.diagnose.request import Request, is_packed_or_remote, make_request
 from opdiff.engine.engine import Engine, Progress
 from opdiff.engine.host import Host
-from opdiff.errors import OpdiffError
-from opdiff.flows.server import logging_to, prefect_api
 from opdiff.flows.settings import prefect_is_configured
-from opdiff.pipeline import check_model, finish
-from opdiff.probe.model import load_model
-from opdiff.program.graph import Graph, parse_graph
+from opdiff.options import Options
+from opdiff.output import finish
 from opdiff.program.locate import locate
+from opdiff.report.documents import warm_up
+from opdiff.report.files import LOG, write_files
 from opdiff.report.schema import Report
-from opdiff.store import fetch, unpack
 from opdiff.store.store import Store
-from opdiff.urls import without_credentials
+from opdiff.targets import TARGETS
 
-
-def localised(store: Path, model: object, inputs: Any, onnx: object = None) -> dict[str, Any]:
-    """A request's fields for these, with archives unpacked and URLs downloaded into the store."""
-    origins = {}
-
-    def local(source: Any, role: fetch.Role = "inputs") -> Any:
-        if not isinstance(source, str | PathLike):
-            return source
-        text = os.fspath(source).removeprefix("file://")
-        if not (fetch.is_url(text) or text.lower().endswith(unpack.SUFFIXES)):
-            return Path(text)
-        path = fetch.localise(
-            Store.open(store), text, lambda said: print(said, file=sys.stderr), role
-        )
-        origins[str(path)] = without_credentials(text)
-        return path
-
-    if not isinstance(model, str | PathLike):
-        raise OpdiffError(
-            f"A model is a path, a URL or a paddle.nn.Layer, not {type(model).__name__}."
-        )
-    path = local(model, "model")
-    sources = list(map(local, inputs)) if isinstance(inputs, list | tuple) else local(inputs)
-    fields = {
-        "model": path,
-        "inputs": sources,
-        "onnx": local(onnx or None, "onnx"),
-        "origins": origins,
-    }
-    return fields | {"name": origins.get(str(path))}
+if TYPE_CHECKING:
+    from opdiff.program.graph import Graph
 
 
 def run_check(
     request: Request,
-    store: Path,
+    store: Store,
     host: Host,
     *,
     prefect: bool | None = None,
@@ -65,25 +34,46 @@ def run_check(
     progress: Progress | None = None,
 ) -> Report:
     """``prefect`` of None uses Prefect if an API is configured. Dask implies Prefect."""
-    opened = Store.open(store)
     if not (dask or prefect or (prefect is None and prefect_is_configured())):
-        with Engine(opened, host, progress=progress) as engine:
-            request = unchanged.keyed(request, find_target(engine, request.options), request.run)
-            known = unchanged.recall(opened, request)
-            return finish(opened, request, known) if known else check_model(engine, request)
+        with Engine(store, host, progress=progress) as engine:
+            return _run_directly(engine, request)
+    from opdiff.flows.server import logging_to, prefect_api
+
     with prefect_api():
         from opdiff.flows.check import check_in_flow
         from opdiff.flows.resources import Resources, open_cluster
 
         providers = [request.options.provider]
-        with logging_to(None), open_cluster(dask, opened, host, providers) as cluster:
-            return check_in_flow(request, Resources(opened, host, cluster, progress=progress))
+        with logging_to(None), open_cluster(dask, store, host, providers) as cluster:
+            return check_in_flow(request, Resources(store, host, cluster, progress=progress))
 
 
-def read_graph(model: str, store: Path) -> Graph:
+def _run_directly(engine: Engine, request: Request) -> Report:
+    if (target := TARGETS[request.options.provider]).gpu:
+        from opdiff.diagnose.stages import find_target
+
+        target = find_target(engine, request.options)
+    request = unchanged.keyed(request, target, request.run)
+    if known := unchanged.recall(engine.store, request):
+        report = finish(engine.store, request, known)
+        if request.out:
+            write_files(request.out, {LOG: "opdiff: nothing has changed, so nothing was run\n"})
+        return report
+    from opdiff.pipeline import check_model
+
+    warm_up()  # The runtimes are still loading.
+    return check_model(engine, request)
+
+
+def read_graph(model: str, store: Path) -> "Graph":
     """A model's program alone. Only a legacy model needs Paddle, its weights and the store."""
-    files = locate(path := localised(store, model, None)["model"])
-    if not files.legacy:
+    from opdiff.probe.model import load_model
+    from opdiff.program.graph import parse_graph
+
+    path = Path(model)
+    if is_packed_or_remote(model):
+        path = make_request(Store.open(store), model, options=Options()).model
+    if not (files := locate(path)).legacy:
         return parse_graph(files.program.read_bytes(), files.program)
     with Host(1) as host, Engine(Store.open(store), host) as engine:
         engine.restart()

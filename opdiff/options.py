@@ -8,11 +8,14 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from opdiff.errors import OpdiffError
+from opdiff.targets import CPU, PROVIDERS
 from opdiff.urls import without_credentials
 
 M = TypeVar("M", bound=BaseModel)
 OPSETS = range(7, 24)
 FIX_OPSET, LOWEST_FIX_OPSET = 17, 13
+# `fix` sets these itself.
+CHECK_ONLY = ("optimize", "vary_shapes", "strategy", "ops", "repeat", "remedies")
 _UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
 
 
@@ -74,15 +77,14 @@ def _lower(value: Any) -> Any:
 
 
 def _split(value: Any) -> Any:
-    if isinstance(value, str):
-        return tuple(value.replace(",", " ").split())
-    return tuple(map(str, value)) if isinstance(value, list | tuple) else value
+    text = ",".join(map(str, value)) if isinstance(value, list | tuple) else value
+    return tuple(text.replace(",", " ").split()) if isinstance(text, str) else value
 
 
 Shape = Annotated[tuple[Annotated[int, Field(ge=0)], ...], BeforeValidator(parse_shape)]
 Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Opset = Annotated[int, Field(ge=OPSETS[0], le=OPSETS[-1])]
-Provider = Annotated[Literal["cpu", "cuda", "openvino"], BeforeValidator(_lower)]
+Provider = Annotated[Literal[PROVIDERS], BeforeValidator(_lower)]  # type: ignore[valid-type]
 Strategy = Literal["all", "bisect", "linear", "traverse"]
 Optimizer = Annotated[Literal["none", "polygraphy", "onnxoptimizer"], BeforeValidator(_lower)]
 
@@ -95,7 +97,7 @@ class Options(BaseModel):
     opset: Opset = 9
     optimize: Optimizer = "none"
     fp16: bool = False
-    provider: Provider = "cpu"
+    provider: Provider = CPU.provider
     tf32: bool = False
     tolerance: Tolerance = 2e-5
     op_tolerances: dict[str, Tolerance] = {}
@@ -167,3 +169,15 @@ def make_options(**settings: Any) -> Options:
 
 def make_fix_options(**settings: Any) -> FixOptions:
     return _validated(FixOptions, settings)
+
+
+def make_settings(given: Mapping[str, Any], fixing: bool) -> dict[str, Any]:
+    """The two fields of a request that hold the options of `check`, or those of `fix`."""
+    if not fixing:
+        return {"options": make_options(**given)}
+    rest = {name: value for name, value in given.items() if value is not None}
+    if wrong := [name for name in CHECK_ONLY if name in rest]:
+        raise OpdiffError(f"{wrong[0]}: only `check` has this option.")
+    own = {name: rest.pop(name, None) for name in FixOptions.model_fields}
+    options = make_options(**{"opset": FIX_OPSET, "remedies": False, **rest})
+    return {"options": options, "fix": make_fix_options(**own)}

@@ -1,16 +1,17 @@
-"""What a request may write to, and the ONNX file that `fix` writes."""
+"""Where a request may write, and the writing of its reports."""
 
 import contextlib
+import json
 import os
 from pathlib import Path
 
 from opdiff.diagnose.request import Request
-from opdiff.engine.engine import Engine
 from opdiff.errors import OpdiffError
-from opdiff.jobs.export import Export
-from opdiff.jobs.failure import Failure
-from opdiff.jobs.repair import RenameData
 from opdiff.report import files
+from opdiff.report.documents import documents
+from opdiff.report.record import FORMAT
+from opdiff.report.schema import Report
+from opdiff.store.store import Store
 from opdiff.unchanged import files_read
 
 
@@ -38,16 +39,11 @@ def require_destinations(request: Request) -> None:
         files.require_own(kept / "model.onnx", *kept.glob("op_*.onnx"))
 
 
-def deliver(engine: Engine, file: Export, output: Path) -> dict[Path, str]:
-    """Copy the file out of the store. Gives each path that was written, with its content's hash."""
-    engine.provide("objects", file.objects)
-    written = dict(zip([output, files.data_file(output)], file.objects, strict=False))
-    model, *external = file.objects
-    if external:
-        job = RenameData((model, external[0]), files.data_file(output).name)
-        if isinstance(renamed := engine.one(job, "naming the weights file"), Failure):
-            raise OpdiffError(f"Cannot write {output}: {renamed.message}")
-        written[output] = renamed.objects[0]
-    source, *weights = map(engine.store.object_path, written.values())
-    files.write_model(output, source, next(iter(weights), None))
-    return written
+def finish(store: Store, request: Request, report: Report) -> Report:
+    """Date a report, and write it if the request names a folder."""
+    report = report.model_copy(update={"run": request.run.ending()})
+    if request.out:
+        places = {"store": store.root, "model": request.model.absolute(), "cwd": Path.cwd()}
+        run = {"format": FORMAT, **{name: str(path) for name, path in places.items()}}
+        files.write_files(request.out, {files.RUN_FILE: json.dumps(run), **documents(report)})
+    return report

@@ -1,7 +1,6 @@
 """One model from start to finish, on any engine: the stages, the report and its files."""
 
 import contextlib
-import json
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -14,15 +13,16 @@ from opdiff.diagnose.request import Request
 from opdiff.diagnose.stages import PLAIN_STAGES, Stages, diagnose
 from opdiff.diagnose.work import report_of
 from opdiff.engine.engine import Engine
-from opdiff.output import deliver, require_destinations
+from opdiff.errors import OpdiffError
+from opdiff.jobs.export import Export
+from opdiff.jobs.failure import Failure
+from opdiff.jobs.repair import RenameData
+from opdiff.output import finish, require_destinations
 from opdiff.probe.exports import save_exports
 from opdiff.repair.convert import Converted
-from opdiff.report.documents import documents
-from opdiff.report.files import RUN_FILE, prepare_out, write_files
-from opdiff.report.record import FORMAT
+from opdiff.report.files import data_file, prepare_out, write_model
 from opdiff.report.schema import Report
 from opdiff.store.cap import capped
-from opdiff.store.store import Store
 
 RepairStage = Callable[[Engine, Diagnosis], Converted]
 
@@ -45,14 +45,19 @@ def check_model(
     return finish(engine.store, request, report)
 
 
-def finish(store: Store, request: Request, report: Report) -> Report:
-    """Date a report, and write it if the request names a folder."""
-    report = report.model_copy(update={"run": request.run.ending()})
-    if request.out:
-        places = {"store": store.root, "model": request.model.absolute(), "cwd": Path.cwd()}
-        run = {"format": FORMAT, **{name: str(path) for name, path in places.items()}}
-        write_files(request.out, {RUN_FILE: json.dumps(run), **documents(report)})
-    return report
+def deliver(engine: Engine, file: Export, output: Path) -> dict[Path, str]:
+    """Copy the file out of the store. Gives each path that was written, with its content's hash."""
+    engine.provide("objects", file.objects)
+    written = dict(zip([output, data_file(output)], file.objects, strict=False))
+    model, *external = file.objects
+    if external:
+        job = RenameData((model, external[0]), data_file(output).name)
+        if isinstance(renamed := engine.one(job, "naming the weights file"), Failure):
+            raise OpdiffError(f"Cannot write {output}: {renamed.message}")
+        written[output] = renamed.objects[0]
+    source, *weights = map(engine.store.object_path, written.values())
+    write_model(output, source, next(iter(weights), None))
+    return written
 
 
 def _check(

@@ -66,3 +66,4 @@ REFERENCE = Target(
     device="numpy",
 )
 TARGETS = {target.provider: target for target in (CPU, CUDA, OPENVINO, REFERENCE)}
+PROVIDERS = tuple(name for name, target in TARGETS.items() if target.offered)

@@ -9,8 +9,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from opdiff.diagnose.request import Request
 from opdiff.errors import OpdiffError
 from opdiff.jobs.builds import builds, target_key
@@ -18,8 +16,7 @@ from opdiff.jobs.export import Recipe
 from opdiff.jobs.own_build import own_build
 from opdiff.program.external_data import with_external_data
 from opdiff.program.folders import may_be_read, walk
-from opdiff.program.images.toolkits import config_in
-from opdiff.program.locate import locate
+from opdiff.program.locate import config_in, locate
 from opdiff.program.model import Json
 from opdiff.report.files import PROGRAM_FOLDERS
 from opdiff.report.record import Run
@@ -47,6 +44,8 @@ def files_read(request: Request) -> list[Path]:
 def _identify(source: object) -> object:
     if isinstance(source, str | os.PathLike):
         return os.fspath(source)
+    import numpy as np
+
     if isinstance(source, Mapping):
         return {str(name): _identify(np.asarray(array)) for name, array in source.items()}
     array = np.asarray(source)

@@ -1,19 +1,20 @@
 """A model that has not changed costs one look-up, and any change is seen."""
 
 import os
+import re
 from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-from helpers import chain, findings, read_json
+from helpers import chain, findings, opdiff, read_json
 
 from opdiff import launch, pipeline, unchanged
 from opdiff.diagnose.request import Request
 from opdiff.jobs import builds
 from opdiff.options import Options
-from opdiff.report.files import REMEDY
+from opdiff.report.files import CHECK_FILES, REMEDY
 from opdiff.store.store import Store
 from opdiff.targets import CPU
 
@@ -21,8 +22,8 @@ from opdiff.targets import CPU
 @pytest.fixture
 def look(host, tmp_path, monkeypatch):
     """Check the model. Gives the report, and whether the stages ran."""
-    ran, check = [], launch.check_model
-    monkeypatch.setattr(launch, "check_model", lambda *given: ran.append(1) or check(*given))
+    ran, check = [], pipeline.check_model
+    monkeypatch.setattr(pipeline, "check_model", lambda *given: ran.append(1) or check(*given))
     folder = chain(tmp_path / "model", ["dense", "gelu~"])
 
     def run(options=(), **fields):
@@ -30,7 +31,9 @@ def look(host, tmp_path, monkeypatch):
         settings = Options(**{"opset": 17, "remedies": False, **dict(options)})
         fields = {"inputs": [folder / "inputs.npz"], "out": tmp_path / "out", **fields}
         request = Request(folder, settings, **fields)
-        return launch.run_check(request, tmp_path / "store", host, prefect=False), bool(ran)
+        return launch.run_check(request, Store.open(tmp_path / "store"), host, prefect=False), bool(
+            ran
+        )
 
     return run
 
@@ -158,3 +161,13 @@ def test_a_model_that_changed_after_it_was_hashed_is_not_remembered(look, tmp_pa
     chain(tmp_path / "model", ["dense", "tanh"])
     unchanged.remember(store, request, report, [], {})
     assert unchanged.recall(store, request) is None
+
+
+def test_an_unchanged_command_imports_neither_numpy_nor_the_stages(tmp_path):
+    words = "check", chain(tmp_path / "m", ["tanh"]), "--inputs", tmp_path / "m/inputs.npz"
+    first = opdiff(*words, "--out", tmp_path / "a")
+    second = opdiff(*words, "--out", tmp_path / "b", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = set(re.findall(r"\| +(\S+)$", second.stderr, re.M))
+    assert (first.returncode, second.returncode, "opdiff.unchanged" in imported) == (0, 0, True)
+    assert not imported & {"numpy", "prefect", "opdiff.pipeline", "opdiff.diagnose.stages"}
+    assert {path.name for path in (tmp_path / "b").iterdir()} == set(CHECK_FILES)

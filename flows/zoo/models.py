@@ -19,12 +19,12 @@ from opdiff.flows.monitor import Monitor
 from opdiff.flows.resources import Resources
 from opdiff.flows.zoo.model import check_member, fail, show_model
 from opdiff.options import Options
-from opdiff.pipeline import finish
+from opdiff.output import finish
 from opdiff.report.record import Run
 from opdiff.report.schema import Report
 from opdiff.report.sweep import Fault, ModelResult
 from opdiff.store.publisher import Work
-from opdiff.targets import Target
+from opdiff.targets import TARGETS, Target
 from opdiff.zoo import orders
 from opdiff.zoo.config import Share
 from opdiff.zoo.members import Member
@@ -62,7 +62,9 @@ class Models:
         if cluster:
             from opdiff.flows.zoo import dask_workers, worker
 
-            children = 1 if cluster.local and "cuda" not in plan.providers else None
+            children = (
+                1 if cluster.local and not any(TARGETS[p].gpu for p in plan.providers) else None
+            )
             settings = worker.SweepSettings(
                 run.id, serialize_context(), children, plan.memory_budget, plan.config.max_store
             )
@@ -74,7 +76,7 @@ class Models:
 
     def target(self, options: Options) -> Target:
         if (which := (options.provider, options.tf32)) not in self._targets:
-            if self._dask and options.provider == "cuda":
+            if self._dask and TARGETS[options.provider].gpu:
                 self._targets[which] = self._dask.target(options)
             else:
                 with self.resources.engine() as engine:
@@ -104,7 +106,7 @@ class Models:
             done(self._show(result, known, "Cached"))
         elif self._dask and request.files:
             parts = store, self.resources.fetch, self._zoo, member, request, known, self._share
-            gpu = member.options.provider == "cuda"
+            gpu = TARGETS[member.options.provider].gpu
             sent = self._dask.submit(member.name, gpu, lambda: orders.make_order(*parts))
             sent.add_done_callback(
                 lambda reply: self._later(done, self._take, member, known, request, reply)
@@ -146,7 +148,7 @@ class Models:
 
         error = sent.exception()
         if isinstance(error, NoWorkerError):
-            if member.options.provider != "cuda":
+            if not TARGETS[member.options.provider].gpu:
                 return self._check(member, known, request)
             error = MachineError("No Dask worker with a GPU was left to check it.")
         if isinstance(error, Exception):

@@ -48,11 +48,12 @@ def _debug(arguments: argparse.Namespace) -> int:
     from opdiff.program.inputs import describe_signature
     from opdiff.report.listing import program_lines
     from opdiff.report.terminal import show_report
+    from opdiff.store.store import Store
 
     if arguments.traversal and not arguments.checked_op_ids:
         raise OpdiffError("--traversal needs an op to start from. Give it with --checked_op_ids.")
     model, store = arguments.model_dir / arguments.model_filename, defaults.store()
-    graph = read_graph(model, store)
+    graph = read_graph(str(model), store)
     if os.environ.get("FLAGS_print_ir", "").lower() in ("1", "true", "on"):  # noqa: SIM112
         print(*program_lines(graph), sep="\n")
         return 0
@@ -79,7 +80,7 @@ def _debug(arguments: argparse.Namespace) -> int:
     options = make_options(shapes=named, strategy=strategy, ops=arguments.checked_op_ids)
     request = Request(model, options, out=arguments.save_dir, keep_exports=arguments.save_dir)
     with Host() as host, shell.progress() as progress:
-        report = run_check(request, store, host, progress=progress)
+        report = run_check(request, Store.open(store), host, progress=progress)
     show_report(report, arguments.save_dir)
     return report.exit_code
 

@@ -1,13 +1,22 @@
-"""What a user asks to have checked."""
+"""What a user asks to have checked. The command line, the API and a sweep all build it here."""
 
-from collections.abc import Mapping, Sequence
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from opdiff.errors import OpdiffError
 from opdiff.options import FixOptions, Options
-from opdiff.program.inputs import Source
 from opdiff.report.record import Run
+from opdiff.store import unpack
+from opdiff.store.store import Store
+from opdiff.urls import without_credentials
+
+if TYPE_CHECKING:
+    from opdiff.program.inputs import Source
+    from opdiff.store.fetch import Role
 
 
 @dataclass(frozen=True)
@@ -23,7 +32,7 @@ class Request:
 
     model: Path
     options: Options
-    inputs: Source | Sequence[Source] | None = None
+    inputs: "Source | Sequence[Source] | None" = None
     onnx: Path | None = None
     out: Path | None = None
     name: str | None = None
@@ -38,7 +47,7 @@ class Request:
     run: Run = field(default_factory=Run.start)
 
     @property
-    def sources(self) -> list[Source]:
+    def sources(self) -> list["Source"]:
         """The inputs that were given, one by one."""
         given = self.inputs
         found: Sequence[Any] = given if isinstance(given, list | tuple) else [given]
@@ -46,3 +55,41 @@ class Request:
 
     def as_given(self, path: object) -> str:
         return self.origins.get(str(path), str(path))
+
+
+def is_packed_or_remote(source: str) -> bool:
+    return "://" in source or source.lower().endswith(unpack.SUFFIXES)
+
+
+def make_request(
+    store: Store,
+    model: object,
+    inputs: Any = None,
+    onnx: object = None,
+    warn: Callable[[str], None] = lambda said: print(said, file=sys.stderr),
+    **fields: Any,
+) -> Request:
+    """A request with these fields, whose archives and URLs have been brought into the store."""
+    origins = {}
+
+    def local(source: Any, role: "Role" = "inputs") -> Any:
+        if not isinstance(source, str | os.PathLike):
+            return source
+        if not is_packed_or_remote(text := os.fspath(source).removeprefix("file://")):
+            return Path(text)
+        from opdiff.store.fetch import localise
+
+        path = localise(store, text, warn, role)
+        origins[str(path)] = without_credentials(text)
+        return path
+
+    if not isinstance(model, str | os.PathLike):
+        raise OpdiffError(
+            f"A model is a path, a URL or a paddle.nn.Layer, not {type(model).__name__}."
+        )
+    path = local(model, "model")
+    fields["inputs"] = (
+        list(map(local, inputs)) if isinstance(inputs, list | tuple) else local(inputs)
+    )
+    fields.setdefault("name", origins.get(str(path)))
+    return Request(path, onnx=local(onnx or None, "onnx"), origins=origins, **fields)

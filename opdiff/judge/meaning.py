@@ -1,16 +1,14 @@
 """What a difference at an output means to whoever uses it. Shape and dtype say what it holds."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
 from opdiff.judge.measure import is_float, magnitude
+from opdiff.judge.scales import MAP_CELLS, MAP_LEVELS, Kind
 from opdiff.program.weights import Array
 
-Kind = Literal["classes", "steps", "pixels", "mask", "labels", "boxes", "values", "shape"]
 _BY_TOP_CLASS: dict[int, Kind] = {2: "classes", 3: "steps", 4: "pixels"}
-MAP_CELLS, MAP_LEVELS = 48, 4
 # Two boxes match if they have one class, scores this close, and this much of their union in common.
 _SCORE_SLACK, _OVERLAP = 0.01, 0.9
 _SHORTEST_IMAGE_SIDE, _FEW_PIXELS = 8, 32

@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from opdiff.judge.scales import HISTOGRAM_EDGES
 from opdiff.program.dtypes import is_bfloat16
 from opdiff.program.weights import Array
 
@@ -16,8 +17,6 @@ _WORST = 8
 # Elements this far below a tensor's largest, and below 1, are negligible.
 NEGLIGIBLE = 1e-10
 FLOAT16_MAX = 65504
-# A histogram bin holds errors up to its edge; the last also holds all that are larger.
-HISTOGRAM_EDGES = (0.0, *(10.0**power for power in range(-8, 2)))
 
 Issue = Literal["shape", "dtype", "nonfinite", "values"]
 

@@ -20,6 +20,7 @@ from opdiff.program.inputs import (
     describe_signature,
     read_samples,
 )
+from opdiff.program.locate import config_in
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ def read_given(
     shapes: Mapping[str, Sequence[int]],
 ) -> Given:
     """A YAML file among the sources takes the place of the config beside the program."""
-    config, photographs, arrays = toolkits.config_in(program.parent), list[Path](), list[Source]()
+    config, photographs, arrays = config_in(program.parent), list[Path](), list[Source]()
     named = False
     for source in sources:
         path = Path(source) if isinstance(source, str | PathLike) else None
@@ -78,7 +79,7 @@ def read_given(
             config, named = path, True
         elif path and (found := _photographs_at(path)):
             photographs += found
-            config = config or (toolkits.config_in(path) if path.is_dir() else None)
+            config = config or (config_in(path) if path.is_dir() else None)
         else:
             arrays.append(source)
     read = read_samples(arrays, signature)

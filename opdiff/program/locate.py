@@ -7,6 +7,7 @@ from opdiff.errors import OpdiffError
 from opdiff.program.folders import may_be_read
 
 SAVE = "Save an inference model with paddle.jit.save, and give that."
+CONFIG_NAMES = [f"{n}.{s}" for n in ("inference", "infer_cfg", "deploy") for s in ("yml", "yaml")]
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,11 @@ def head(path: Path, what: str) -> bytes:
     if start.startswith(b"version https://git-lfs"):
         raise OpdiffError(f"{path} is a Git LFS pointer, not {what}. Run `git lfs pull` first.")
     return start
+
+
+def config_in(folder: Path) -> Path | None:
+    """The toolkit's config that says how photographs are prepared."""
+    return next(filter(Path.is_file, map(folder.joinpath, CONFIG_NAMES)), None)
 
 
 def _is_pir(path: Path) -> bool:

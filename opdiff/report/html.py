@@ -9,8 +9,7 @@ from urllib.parse import quote
 
 import jinja2
 
-from opdiff.judge.meaning import MAP_LEVELS
-from opdiff.judge.measure import HISTOGRAM_EDGES
+from opdiff.judge.scales import HISTOGRAM_EDGES, MAP_LEVELS
 from opdiff.report import facts, text
 from opdiff.report.schema import Report
 from opdiff.report.sweep import Sweep

@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from opdiff.jobs.failure import FaultKind
-from opdiff.judge.meaning import Kind
+from opdiff.judge.scales import Kind
 from opdiff.report.record import Document, Record
 
 Verdict = Literal["match", "mismatch", "export_failure", "runtime_failure", "inconclusive"]

@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
 from opdiff.program.images import pixels, toolkits
-from opdiff.program.locate import weights_names
+from opdiff.program.locate import CONFIG_NAMES, weights_names
 from opdiff.store import network, unpack
 from opdiff.store.network import RequestError
 from opdiff.urls import HTTP
@@ -65,7 +65,7 @@ def _list_file(fs: Any, path: str) -> Listing:
         return Listing(files)
     names = weights_names(PurePosixPath(name), legacy=not name.endswith(".json"))
     weights = _first_beside(fs, path, names, ("missing", "denied"))
-    config = _first_beside(fs, path, toolkits.NAMES, ("missing", "denied", "other"))
+    config = _first_beside(fs, path, CONFIG_NAMES, ("missing", "denied", "other"))
     # Some sites answer every unknown path with a page.
     files |= {k: info for k, info in config.files.items() if info.get("mimetype") != "text/html"}
     return Listing(files | weights.files, weights.weights_denied)

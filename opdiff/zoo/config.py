@@ -17,7 +17,16 @@ from pydantic import (
 )  # fmt: skip
 
 from opdiff.errors import OpdiffError
-from opdiff.options import Opset, Options, Provider, describe, parse_age, parse_size, suggest
+from opdiff.options import (
+    FixOptions,
+    Opset,
+    Options,
+    Provider,
+    describe,
+    parse_age,
+    parse_size,
+    suggest,
+)
 from opdiff.program.yaml_text import parse_yaml
 
 
@@ -60,8 +69,8 @@ class Accepted(Section):
     attributes: dict[str, Any] = {}
 
 
-class Entry(Options, Section):
-    """A model, or a glob of models. Any option of a check may be set here."""
+class Entry(Options, FixOptions, Section):
+    """A model, or a glob of models. Any option of `check` or `fix` may be set here."""
 
     model_config = Section.model_config
 
@@ -80,7 +89,7 @@ class Entry(Options, Section):
         return self
 
 
-class Defaults(Options, Section):
+class Defaults(Options, FixOptions, Section):
     model_config = Section.model_config
 
     inputs: Annotated[list[Text], BeforeValidator(_listed)] = []

@@ -8,12 +8,12 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
-from opdiff.diagnose.request import Request
+from opdiff.diagnose.request import Request, make_request
 from opdiff.errors import OpdiffError
-from opdiff.options import FIX_OPSET, FixOptions, Options, make_options
+from opdiff.options import FIX_OPSET, FixOptions, Options, make_fix_options, make_options
 from opdiff.report.sweep import MODEL_FILE, OWN_FILES, Fault
 from opdiff.store import fetch, unpack
 from opdiff.store.store import Store
@@ -38,28 +38,18 @@ class Member:
     accept: tuple[Accepted, ...]
     problem: str | None = None
     fix: bool = False
+    fix_options: FixOptions = field(default_factory=FixOptions)
     redo: bool = False
 
     def request(self, store: Store, out: Path, warn: Callable[[str], None]) -> Request:
         """Its check, with whatever lies at a URL or in an archive brought into the store."""
         if self.problem:
             raise OpdiffError(self.problem)
-        localise = functools.partial(fetch.localise, store, warn=warn)
-        model = localise(self.path)
-        inputs = [localise(source, role="inputs") for source in self.inputs]
-        onnx = localise(self.onnx, role="onnx") if self.onnx else None
-        output = out / MODEL_FILE if self.fix else None
-        return Request(
-            model,
-            self.options,
-            inputs,
-            onnx,
-            out,
-            self.name,
-            redo=self.redo,
-            output=output,
-            fix=FixOptions(fp16=self.options.fp16),
-        )
+        return make_request(
+            store, self.path, self.inputs, self.onnx, warn, options=self.options, out=out,
+            name=self.name, redo=self.redo, output=out / MODEL_FILE if self.fix else None,
+            fix=self.fix_options,
+        )  # fmt: skip
 
     def without_secrets(self) -> "Member":
         """A URL may hold a password or a signature."""
@@ -149,8 +139,9 @@ def _matches(entry: Entry, base: Path) -> Iterator[tuple[str, str, str | None]]:
 
 
 def _members(config: Config, entry: Entry, base: Path, provider: str | None) -> Iterator[Member]:
-    own = entry.model_dump(include=entry.model_fields_set & set(Options.model_fields))
-    defaults = config.defaults.model_dump(include=set(Options.model_fields))
+    names = {*Options.model_fields, *FixOptions.model_fields}
+    own = entry.model_dump(include=entry.model_fields_set & names)
+    defaults = config.defaults.model_dump(include=names)
     merged = {k: {**defaults[k], **v} if isinstance(v, dict) else v for k, v in own.items()}
     choices = (entry.fix, config.defaults.fix, config.fix)
     fix = next(choice for choice in choices if choice is not None) and not entry.onnx
@@ -166,11 +157,13 @@ def _members(config: Config, entry: Entry, base: Path, provider: str | None) -> 
         for values in itertools.product(*axes.values()):
             chosen = dict(zip(axes, values, strict=True))
             suffix = "".join(f"-opset{v}" if k == "opset" else f"-{v}" for k, v in chosen.items())
+            settings = defaults | merged | chosen | forced
+            of_fix = make_fix_options(**{k: settings[k] for k in FixOptions.model_fields if fix})
             yield Member(
                 name + suffix, name, path, tuple(map(place, inputs)),
                 entry.onnx and place(entry.onnx),
-                make_options(**defaults | merged | chosen | forced),
-                (*entry.accept, *config.accept), problem, fix,
+                make_options(**{k: settings[k] for k in Options.model_fields}),
+                (*entry.accept, *config.accept), problem, fix, of_fix,
             )  # fmt: skip
 
 

@@ -38,6 +38,7 @@ class OrderFolder:
             inputs=[self._here(source) for source in theirs.sources],
             onnx=theirs.onnx and self._here(theirs.onnx),
             output=theirs.output and self._here(theirs.output),
+            origins={str(self._here(path)): given for path, given in theirs.origins.items()},
         )  # fmt: skip
 
     @classmethod

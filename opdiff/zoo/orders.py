@@ -13,7 +13,7 @@ from opdiff import unchanged
 from opdiff.diagnose.request import Request
 from opdiff.engine.engine import Fetch
 from opdiff.errors import OpdiffError
-from opdiff.pipeline import finish
+from opdiff.output import finish
 from opdiff.report.files import LOG, copy_files, write_files
 from opdiff.report.schema import Report
 from opdiff.report.sweep import Fault, ModelResult

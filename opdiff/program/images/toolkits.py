@@ -13,7 +13,6 @@ from opdiff.program.images.steps import IMAGENET_DEVIATION, IMAGENET_MEAN, Prepa
 from opdiff.program.yaml_text import read_yaml
 
 SUFFIXES = (".yml", ".yaml")
-NAMES = [stem + suffix for stem in ("inference", "infer_cfg", "deploy") for suffix in SUFFIXES]
 # The model's own input decides the layout, and realism does not depend on the rest.
 _BESIDE_THE_POINT = {
     "backend", "interp", "interpolation", "order", "channel_first", "channel_num", "to_np",
@@ -135,10 +134,6 @@ _PLACES = {
     ("Preprocess",): _DETECTION,
     ("Deploy", "transforms"): _SEGMENTATION,
 }
-
-
-def config_in(folder: Path) -> Path | None:
-    return next(filter(Path.is_file, map(folder.joinpath, NAMES)), None)
 
 
 def _named(path: Path, listed: list[object]) -> Iterator[tuple[str, dict[str, object]]]:
