@@ -20,7 +20,8 @@ def compare(model: Path, scratch: Path) -> None:
         return measure(*BASELINES, "floor", model, scratch, memory=memory)
 
     def unchanged(memory: bool = False) -> Usage:
-        flags = ["--inputs", model / "inputs.npz", "--opset", 17, "--out", scratch / "out"]
+        out = tempfile.mkdtemp(dir=scratch)
+        flags = ["--inputs", model / "inputs.npz", "--opset", 17, "--out", out]
         return measure(OPDIFF, "check", model, *flags, "--store", scratch / "store", memory=memory)
 
     def cold(memory: bool = False) -> Usage:

@@ -31,9 +31,8 @@ def look(host, tmp_path, monkeypatch):
         settings = Options(**{"opset": 17, "remedies": False, **dict(options)})
         fields = {"inputs": [folder / "inputs.npz"], "out": tmp_path / "out", **fields}
         request = Request(folder, settings, **fields)
-        return launch.run_check(request, Store.open(tmp_path / "store"), host, prefect=False), bool(
-            ran
-        )
+        store = Store.open(tmp_path / "store")
+        return launch.run_check(request, store, host, prefect=False), bool(ran)
 
     return run
 

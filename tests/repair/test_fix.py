@@ -257,6 +257,7 @@ def test_the_command_line_and_its_exit_codes(hard, tmp_path):
     file.write_text("earlier")
     refused = opdiff("fix", hard / "ends_in_eigenvectors", "--output", file, *places)
     assert (refused.returncode, file.read_text()) == (1, "earlier")
+    assert f"{file} is not from this run" in refused.stdout
     assert "paddle2onnx: paddle2onnx has no converter for it." in refused.stdout
     way_out = shlex.split(refused.stdout.partition("Ways out: ")[2])[:2]
     done = opdiff("fix", hard / "ends_in_eigenvectors", "--output", file, *way_out, *places)
