@@ -1,4 +1,7 @@
-"""Small programs, written without Paddle."""
+"""Small programs and ONNX models, written without Paddle."""
+
+import onnx
+import onnxruntime
 
 from opdiff.program import spell
 from opdiff.program.model import Type
@@ -15,3 +18,18 @@ def one_op(name, declared, operands=1):
     ops = [spell.data(k + 1, f"x{k}", declared) for k in range(operands)]
     ops.append(spell.op(f"1.{name}", list(range(1, operands + 1)), {9: declared}))
     return spell.document(HEADER, [*ops, spell.fetch(9, 10, "y", 0, declared)])
+
+
+def onnx_text(graph):
+    """A model of a graph in ONNX's text form."""
+    return onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> {graph}')
+
+
+def evaluate(model, **feeds):
+    """The outputs of a model, or of a file."""
+    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else model
+    return onnxruntime.InferenceSession(source, None, ["CPUExecutionProvider"]).run(None, feeds)
+
+
+def op_types(graph):
+    return [node.op_type for node in graph.node]

@@ -20,6 +20,9 @@ from opdiff.program.model import Json, Type
 from opdiff.store.keys import digest
 from opdiff.targets import CPU, Target
 
+# The modules of onnx_writer/passes, in the order in which they are applied.
+PASSES = ("int8", "float16", "clean")
+
 
 class _Making(Job[Export], frozen=True):
     RESULT, COUNTED_AS = Export, "export"
@@ -118,8 +121,7 @@ class Halve(_Making, frozen=True):
 class Fragment(msgspec.Struct, frozen=True):
     """The stored graph that stands for an op, and the leaves at its inputs and outputs.
 
-    A ``half`` one takes and gives float16 where the op has float32. ``uses`` and ``nodes`` are
-    those of its `Export`.
+    The pass "float16" converts a ``half`` one. ``uses`` and ``nodes`` are those of its `Export`.
     """
 
     op: int
@@ -153,8 +155,8 @@ class Quantiser(msgspec.Struct, frozen=True):
 class Levels(msgspec.Struct, frozen=True):
     """The uint8 tensor of this name stands for a leaf, whose value is ``(it - zero) * step``."""
 
-    leaf: int
     name: str
+    leaf: int
     step: float
     zero: int
 
@@ -167,10 +169,11 @@ class Stitched(Export, frozen=True):
 
 
 class Stitch(Job[Stitched], frozen=True):
-    """Wire fragments into a model that passes ONNX's checker.
+    """Join fragments into a model that passes ONNX's checker.
 
     ``types`` replace declared ones, and ``outputs`` names the model's outputs, in order. With
-    ``ranked``, a loop declares the rank of its state.
+    ``ranked``, a loop declares the rank of its state. Only the named ``passes`` are applied, and
+    the model is valid without any.
     """
 
     KIND, RESULT, COUNTED_AS = "stitch", Stitched, "export"
@@ -186,6 +189,7 @@ class Stitch(Job[Stitched], frozen=True):
     inline_bytes: int
     quantisers: tuple[Quantiser, ...]
     ranked: bool
+    passes: tuple[str, ...] = PASSES
 
     def key_parts(self) -> tuple[Any, ...]:
         weights = {name: weight.key for name, weight in self.weights.items()}
@@ -200,6 +204,7 @@ class Stitch(Job[Stitched], frozen=True):
             self.opset,
             self.inline_bytes,
             self.ranked,
+            sorted(self.passes),
         )
 
     @property

@@ -6,7 +6,7 @@ from onnx import ModelProto, helper
 
 from opdiff.jobs.export import Export
 from opdiff.jobs.failure import FailedError, FailureKind
-from opdiff.jobs.repair import Fold, Lower
+from opdiff.jobs.repair import Fold, Halve, Lower
 from opdiff.onnx_writer.lowerings.builder import Builder, DeclinedError, OpsetError, Value, declare
 from opdiff.onnx_writer.lowerings.lower import NoLoweringError, as_pairs, lower, model_of
 from opdiff.program.graph import parse_graph
@@ -56,3 +56,14 @@ def conform(model: ModelProto, types: Sequence[Type]) -> None:
         b.nodes.append(helper.make_node("Identity", [result.name], [name]))
         output.CopyFrom(declare(name, declared.dtype))
     model.graph.node.extend(b.nodes)
+
+
+def halve(workspace: Workspace, job: Halve) -> Export:
+    from opdiff.onnx_writer import models
+    from opdiff.onnx_writer.passes import float16
+
+    model = models.load(workspace, job.export)
+    if list(model.graph.subgraphs()):
+        raise FailedError("export_error", "Its fragment holds a loop or a branch.")
+    convert = float16.simulate_fragment if job.simulated else float16.convert_fragment
+    return stored(workspace, models.to_proto(convert(model)), job.holds_weights)

@@ -63,8 +63,7 @@ def _fragment(prober: Prober, plan: Blueprint, op: int) -> Fragment:
     trial = plan.chosen[op].trial
     alone = trial.cut if trial.op == op else None
     alone = alone or cut_for(prober.recording, plain(prober, op), None, prober.index)
-    export = plan.halves.get(op, trial.export)
-    return Fragment.of(op, export, alone, op in plan.halves)
+    return Fragment.of(op, trial.export, alone, op in plan.halves)
 
 
 def stitch(prober: Prober, plan: Blueprint) -> Whole | Failure:

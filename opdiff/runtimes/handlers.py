@@ -5,12 +5,19 @@ from typing import Any
 
 from opdiff.jobs import export, infer_onnx, infer_paddle, load, repair
 from opdiff.jobs.job import Job
-from opdiff.onnx_writer import fragments
-from opdiff.onnx_writer.stitch import save
-from opdiff.runtimes.onnx import adapt, align, converter, halves, runs, steps
+from opdiff.onnx_writer import external_data, fragments
+from opdiff.runtimes.onnx import adapt, align, converter, runs, steps
 from opdiff.runtimes.paddle import demo_models, legacy, record, replay, whole
 from opdiff.runtimes.runners import gpu
 from opdiff.runtimes.workspace import Workspace
+
+
+def _stitch(workspace: Workspace, job: repair.Stitch) -> repair.Stitched:
+    """onnx_writer/models.py says why the import is here."""
+    from opdiff.onnx_writer.stitch import save
+
+    return save.stitch(workspace, job)
+
 
 _PAIRS: list[tuple[type[Job[Any]], Callable[[Workspace, Any], Any]]] = [
     load.Translate.performed_by(legacy.translate),
@@ -35,10 +42,10 @@ _PAIRS: list[tuple[type[Job[Any]], Callable[[Workspace, Any], Any]]] = [
     repair.Lower.performed_by(fragments.lower_cut),
     repair.Fold.performed_by(fragments.fold),
     repair.Adapt.performed_by(adapt.adapt),
-    repair.Stitch.performed_by(save.stitch),
-    repair.RenameData.performed_by(save.rename_data),
+    repair.Stitch.performed_by(_stitch),
+    repair.RenameData.performed_by(external_data.rename_data),
     repair.CountDiffering.performed_by(runs.count_differing),
     repair.CountSteps.performed_by(steps.count_steps),
-    repair.Halve.performed_by(halves.halve),
+    repair.Halve.performed_by(fragments.halve),
 ]
 HANDLERS = {kind.KIND: (kind, function) for kind, function in _PAIRS}

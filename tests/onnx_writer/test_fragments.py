@@ -1,21 +1,13 @@
 """The jobs that make a fragment without paddle2onnx."""
 
+import numpy as np
 import pytest
-from small_programs import one_op, tensor
+from small_programs import evaluate, one_op, onnx_text, tensor
 
 from opdiff.jobs.failure import FailedError
-from opdiff.jobs.repair import Lower
-from opdiff.onnx_writer.fragments import lower_cut
-from opdiff.runtimes.workspace import Workspace
-from opdiff.store.store import Store
+from opdiff.jobs.repair import Halve, Lower
+from opdiff.onnx_writer.fragments import halve, lower_cut
 from opdiff.targets import CPU, OPENVINO
-
-
-@pytest.fixture
-def workspace(tmp_path):
-    made = Workspace(tmp_path / "scratch", lambda op: None)
-    made.use(Store.open(tmp_path / "store").root)
-    return made
 
 
 @pytest.mark.parametrize(("op", "index"), [("add", 1), ("no_such_op", 0)])
@@ -39,3 +31,15 @@ def test_a_runtimes_quirk_shapes_only_the_files_that_are_for_it(workspace):
     assert (careful.uses, careful.nodes) == (("Greater", "Where", "int64"), 2)
     assert both == careful
     assert len({job.key for job in jobs}) == 3
+
+
+def in_float16(workspace, graph, simulated):
+    source = workspace.store.put_object(onnx_text(graph).SerializeToString())
+    return workspace.store.get_object(halve(workspace, Halve(source, False, simulated)).objects[0])
+
+
+def test_a_simulated_float16_fragment_shows_an_overflow_between_its_nodes(workspace):
+    graph = "g (float[1] x) => (float[1] y) { square = Mul(x, x)  y = Sqrt(square) }"
+    (real,) = evaluate(in_float16(workspace, graph, False), x=np.float16([3]))
+    assert (real.dtype, real.item()) == ("float16", 3)
+    assert evaluate(in_float16(workspace, graph, True), x=np.float32([300]))[0] == np.inf

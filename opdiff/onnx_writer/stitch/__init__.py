@@ -1,1 +1,1 @@
-"""Wire fragments into one ONNX model."""
+"""Join fragments into one ONNX model."""

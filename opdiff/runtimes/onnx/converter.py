@@ -24,9 +24,10 @@ from opdiff.jobs.export import (
 from opdiff.jobs.failure import FailedError
 from opdiff.jobs.load import ImportOnnx
 from opdiff.messages import Wording, tidy
+from opdiff.onnx_writer import external_data
 from opdiff.program.narrow import narrow
 from opdiff.program.weights import Slot, write_weights
-from opdiff.runtimes.onnx import graphs, large
+from opdiff.runtimes.onnx import graphs
 from opdiff.runtimes.workspace import Workspace
 
 _M_PERTURB = -6
@@ -50,10 +51,14 @@ def _to_detach(size: int, job: ExportCut | ExportModel) -> Callable[[Slot], bool
     """Which weights to keep from the converter, if any."""
     recipe, limit = job.recipe, job.converted_bytes
     if size > recipe.inline_bytes:
-        return large.is_matrix
+        return external_data.is_matrix
     # An optimiser, and the conversion to float16, work on the weights themselves.
     untouched = job.whole and recipe.optimizer == "none" and not recipe.fp16
-    return large.is_large_and_plain if untouched and limit is not None and size > limit else None
+    return (
+        external_data.is_large_and_plain
+        if untouched and limit is not None and size > limit
+        else None
+    )
 
 
 def _export(
@@ -67,7 +72,9 @@ def _export(
     program.write_bytes(narrow(text, recipe.narrowed).encode() if recipe.narrowed else text)
     rest, detached = weights, {}
     if weights and (chosen := _to_detach(weights.stat().st_size, job)):
-        detached = large.detach(program, weights, rest := workspace.file("rest.pdiparams"), chosen)
+        detached = external_data.detach(
+            program, weights, rest := workspace.file("rest.pdiparams"), chosen
+        )
     content, optimized = _convert(workspace, program, rest, recipe)
     if not content:
         raise FailedError("export_error")
@@ -76,9 +83,9 @@ def _export(
     if recipe.paired:
         graphs.declare_pairs(model.graph)
     if weights and detached:
-        large.attach(model, detached, weights, store)
+        external_data.attach(model, detached, weights, store)
     if weights and job.whole:
-        large.move_out(model, store)
+        external_data.move_out(model, store)
     external = graphs.external_files(model)
     content = model.SerializeToString() if external or recipe.paired else content
     export = graphs.describe(model, [store.put_object(content), *external], weights is not None)

@@ -12,11 +12,13 @@ from pathlib import Path
 import onnx
 
 from opdiff import limits
+from opdiff.jobs.repair import Renamed, RenameData
 from opdiff.program import spell
 from opdiff.program.dtypes import numpy_type
 from opdiff.program.read import read_program
 from opdiff.program.weights import Slot, match_weights, raw_bytes, write_weights
 from opdiff.runtimes.onnx import graphs
+from opdiff.runtimes.workspace import Workspace
 from opdiff.store.store import Store
 
 # Smaller weights stay constants, as some converters need them to be.
@@ -76,3 +78,9 @@ def move_out(model: onnx.ModelProto, store: Store) -> None:
         if len(content := tensor.raw_data) >= limits.EXTERNAL_TENSOR_BYTES:
             _point_at(tensor, store, content)
             tensor.ClearField("raw_data")
+
+
+def rename_data(workspace: Workspace, job: RenameData) -> Renamed:
+    model = onnx.load_from_string(workspace.store.get_object(job.export[0]))
+    graphs.relocate(model, {job.export[1]: job.name})
+    return Renamed([workspace.store.put_object(model.SerializeToString())], holds_weights=True)

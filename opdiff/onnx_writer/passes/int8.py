@@ -1,0 +1,228 @@
+"""Write marked quantisers as QuantizeLinear and DequantizeLinear, in the form that runtimes fuse.
+
+A convolution runs on integers only if it reads two DequantizeLinear nodes and a QuantizeLinear
+follows at once. So a bias, a batch norm and a ReLU between them are folded away.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir.passes import common
+
+from opdiff.jobs.repair import Quantiser
+from opdiff.onnx_writer.passes import clean
+from opdiff.program.weights import Array
+
+# Keys in meta: a node's `Mark`, and the fields of `Levels` for the uint8 value written for it.
+MARK, LEVELS = "int8", "levels"
+_TOP, _MIDDLE = 127, 128
+
+
+@dataclass(frozen=True)
+class Mark:
+    """It is on an Identity that follows a quantiser's own nodes. ``read`` gives a stored value."""
+
+    quantiser: Quantiser
+    leaf: int
+    source: ir.Value
+    read: Callable[[str], Array]
+
+
+@dataclass
+class _Weight:
+    """``steps`` has one element for each slice along ``axis``, or one for all if that is -1."""
+
+    levels: Array
+    steps: Array
+    axis: int
+
+
+@dataclass
+class _Activation:
+    step: np.float32
+    lowest: int
+    highest: int = _TOP
+    signed: bool = True
+
+
+_Forms = dict[ir.Node | None, _Weight | _Activation]
+
+
+def _along(values: Array, axis: int, rank: int) -> Array:
+    return values.reshape([-1 if k == axis else 1 for k in range(rank)])
+
+
+def _form(mark: Mark) -> _Weight | _Activation | None:
+    """None if the quantiser's scale is of no use."""
+    quantiser = mark.quantiser
+    scale = mark.read(quantiser.scale).reshape(-1) if quantiser.scale else None
+    if quantiser.weight is None:
+        if scale is None or not scale[0] > 0:
+            return None
+        return _Activation(scale[0] / np.float32(_TOP), quantiser.lowest)
+    weight, axis = mark.read(quantiser.weight), quantiser.axis
+    if scale is None:
+        scale = np.abs(weight).max(tuple(k for k in range(weight.ndim) if k != axis)).reshape(-1)
+    steps = np.where(scale > 0, scale / np.float32(_TOP), np.float32(1))
+    levels = np.rint(weight / _along(steps, axis, weight.ndim))
+    fits = np.array_equal(levels, levels.astype(np.int8))
+    return _Weight(levels.astype(np.int8), steps, axis) if fits else None
+
+
+def _producer(value: ir.Value | None) -> ir.Node | None:
+    return value.producer() if value else None
+
+
+def _constant(value: ir.Value | None) -> Array | None:
+    if value and value.const_value is not None:
+        return value.const_value.numpy()
+    if (node := _producer(value)) is None or node.op_type != "Reshape":
+        return None
+    values, shape = map(_constant, node.inputs)
+    return None if values is None or shape is None or 0 in shape else values.reshape(shape)
+
+
+def _read_once_from(value: ir.Value | None, *op_types: str) -> ir.Node | None:
+    """The node of such a type that gives a value which only one node reads."""
+    alone = value and len(value.uses()) == 1 and not value.is_graph_output()
+    node = _producer(value)
+    return node if alone and node and node.op_type in op_types else None
+
+
+def _name_beside(node: ir.Node, op_type: str) -> str:
+    return f"{str(node.name).rpartition('/')[0]}/{op_type}"
+
+
+def _initializer(node: ir.Node, role: str, content: Any) -> ir.Value:
+    value = ir.val(f"{node.name}.{role}", const_value=ir.Tensor(np.asarray(content)))
+    assert node.graph is not None
+    node.graph.register_initializer(value)
+    return value
+
+
+def _set_inputs(node: ir.Node, *values: ir.Value | None) -> None:
+    node.resize_inputs(len(values))
+    for k, value in enumerate(values):
+        node.replace_input_with(k, value)
+
+
+def _fold_relu(quantiser: ir.Node, activation: _Activation) -> None:
+    """Unsigned levels make a ReLU before the quantiser needless, and a Clip from 0 as well."""
+    if not (node := _read_once_from(quantiser.inputs[0], "Relu", "Clip")):
+        return
+    bounds = [0, np.inf] if node.op_type == "Relu" else list(map(_constant, node.inputs[1:]))
+    if len(bounds) == 2 and bounds[0] == 0 and bounds[1] is not None:
+        activation.signed = False
+        activation.highest = int(min(_TOP, np.rint(np.asarray(bounds[1]).item() / activation.step)))
+        _set_inputs(quantiser, node.inputs[0])
+        _set_inputs(node)
+
+
+def _fold_into_convolution(quantiser: ir.Node, forms: _Forms) -> None:
+    """Fold a bias and then a batch norm into the convolution before them."""
+    value, bias = quantiser.inputs[0], None
+    if norm := _read_once_from(value, "BatchNormalization"):
+        value = norm.inputs[0]
+    if add := _read_once_from(value, "Add"):
+        value, bias = add.inputs[0], _constant(add.inputs[1])
+    conv = _read_once_from(value, "Conv")
+    if conv is None or len(conv.inputs) > 2 or not (norm or add):
+        return
+    weight = forms.get(_read_once_from(conv.inputs[1], "DequantizeLinear"))
+    if not isinstance(weight, _Weight) or weight.axis > 0 or (weight.levels == -_MIDDLE).any():
+        return
+    channels, rank = len(weight.levels), weight.levels.ndim
+    if add and (bias is None or bias.shape != _along(np.empty(channels), 1, rank).shape):
+        return
+    offset, gain = np.zeros(channels) if bias is None else bias.reshape(-1), np.ones(channels)
+    if norm:
+        statistics = [found for found in map(_constant, norm.inputs[1:]) if found is not None]
+        if len(statistics) != 4 or not statistics[0].all():
+            return
+        factor, shift, mean, variance = (each.astype(np.float64) for each in statistics)
+        gain = factor / np.sqrt(variance + norm.attributes.get_float("epsilon", 1e-5))
+        offset = (offset - mean) * gain + shift
+    weight.levels = weight.levels * _along(np.sign(gain), 0, rank).astype(np.int8)
+    weight.steps, weight.axis = (weight.steps * np.abs(gain)).astype(np.float32), 0
+    _set_inputs(conv, *conv.inputs, _initializer(conv, "bias", offset.astype(np.float32)))
+    _set_inputs(quantiser, value)
+    # The convolution's result is no longer the Paddle value that it stood for.
+    conv.outputs[0].meta.clear()
+
+
+def _meets_signed_levels(weight: ir.Node, forms: _Forms) -> bool:
+    """Without VNNI, ONNX Runtime's product of int8 and a uint8 over 127 saturates."""
+    for node, position in weight.outputs[0].uses():
+        quantised = any(isinstance(forms.get(n), _Activation) for n in node.successors())
+        on_integers = node.op_type == "MatMul" or (node.op_type == "Conv" and quantised)
+        other = forms.get(_producer(node.inputs[0]))
+        if position == 1 and on_integers and isinstance(other, _Activation) and other.signed:
+            return True
+    return False
+
+
+def _write_weight(node: ir.Node, weight: _Weight, unsigned: bool) -> None:
+    steps = weight.steps if weight.axis >= 0 else weight.steps.reshape(())
+    levels, zero = weight.levels, np.zeros_like(steps, weight.levels.dtype)
+    if unsigned:
+        levels, zero = ((x.astype(np.int16) + _MIDDLE).astype(np.uint8) for x in (levels, zero))
+    if weight.axis >= 0:
+        node.attributes.add(ir.AttrInt64("axis", weight.axis))
+    parts = {"levels": levels, "step": steps, "zero": zero}
+    _set_inputs(node, *(_initializer(node, *part) for part in parts.items()))
+
+
+def _write_activation(node: ir.Node, activation: _Activation) -> None:
+    def add(op_type: str, *inputs: ir.Value | None) -> ir.Value:
+        name = _name_beside(node, op_type)
+        node.prepend(ir.node(op_type, inputs, outputs=[made := ir.val(f"{name}.0")], name=name))
+        return made
+
+    zero = _MIDDLE * activation.signed
+    scale = _initializer(node, "step", activation.step), _initializer(node, "zero", np.uint8(zero))
+    levels = add("QuantizeLinear", node.inputs[0], *scale)
+    bounds = {"lowest": max(0, zero + activation.lowest), "highest": zero + activation.highest}
+    if tuple(bounds.values()) != (0, 255):
+        levels = add(
+            "Clip", levels, *(_initializer(node, k, np.uint8(n)) for k, n in bounds.items())
+        )
+    levels.meta[LEVELS] = node.meta[MARK].leaf, float(activation.step), zero
+    _set_inputs(node, levels, *scale)
+
+
+def apply(model: ir.Model) -> ir.Model:
+    forms: _Forms = {}
+    for node in model.graph:
+        if MARK in node.meta and (form := _form(node.meta[MARK])):
+            forms[node], node.op_type = form, "DequantizeLinear"
+            node.name = _name_beside(node, node.op_type)
+            _set_inputs(node, node.meta[MARK].source if isinstance(form, _Activation) else None)
+    if not forms:
+        return model
+    # A value is folded only if one node reads it, so no dead node may be left.
+    nodes = [node for node in clean.apply(model).graph if node in forms]
+    for node in nodes:
+        if isinstance(form := forms[node], _Activation):
+            _fold_relu(node, form)
+            _fold_into_convolution(node, forms)
+    unsigned = {node for node in nodes if _meets_signed_levels(node, forms)}
+    for node in nodes:
+        if isinstance(form := forms[node], _Activation):
+            _write_activation(node, form)
+        else:
+            _write_weight(node, form, node in unsigned)
+    return common.DeduplicateHashedInitializersPass()(clean.apply(model)).model
+
+
+def cut_at(model: ir.Model, shapes: Mapping[str, Sequence[int]]) -> ir.Model:
+    """Make outputs of these uint8 values. Their readers get new inputs, named ``NAME.given``."""
+    values = ir.convenience.create_value_mapping(model.graph)
+    for name, shape in shapes.items():
+        model.graph.inputs.append(given := ir.val(f"{name}.given", ir.DataType.UINT8, shape))
+        values[name].replace_all_uses_with(given)
+        values[name].dtype = ir.DataType.UINT8
+        model.graph.outputs.append(values[name])
+    return model
