@@ -14,7 +14,7 @@ from opdiff.jobs.export import Recipe
 from opdiff.options import FIX_OPSET, LOWEST_FIX_OPSET
 from opdiff.program.model import Json, Op
 from opdiff.repair import retype
-from opdiff.repair.assembly import BY_INT8, Blueprint
+from opdiff.repair.assembly import BY_INT8, FilePlan
 from opdiff.repair.convert import Converted, convert, obstacles, strict
 from opdiff.repair.search import Choice, needing_fragments, search
 from opdiff.report import schema
@@ -35,7 +35,7 @@ def _account(
     diagnosis: Diagnosis,
     choices: Mapping[int, Choice],
     unwritable: Iterable[tuple[Op, str]],
-    plan: Blueprint | None = None,
+    plan: FilePlan | None = None,
 ) -> Json:
     """The report's ``repairs`` and ``unmended``.
 
@@ -45,7 +45,7 @@ def _account(
     graph = diagnosis.recording.graph
     chosen = {op: choice.chosen for op, choice in choices.items() if choice.chosen}
     found = {c.id: (_BY_STITCHING, c.message, c.error) for c in diagnosis.culprits}
-    for op, by in (plan or Blueprint(chosen, {})).repairs(graph).items():
+    for op, by in (plan or FilePlan(chosen, {})).repairs(graph).items():
         found[op] = by, choices[op].attempts[0].problem, choices[op].attempts[0].error
     stuck = {op.id: [schema.Tried(by=_BY_STITCHING, problem=why)] for op, why in unwritable}
     for op in sorted(choices.keys() - chosen.keys()):
@@ -93,10 +93,10 @@ def dry_run(diagnosis: Diagnosis) -> Json:
 def fix_fields(diagnosis: Diagnosis, converted: Converted, written: list[Path]) -> Json:
     """The effects are those on the user's samples, which come first among those of the proof."""
     prober, proof, recording = converted.prober, converted.proof, converted.prober.recording
-    ends, plan = (proof.ends, proof.plan) if proof else ([], Blueprint({}, {}))
-    kept_wide = [
+    ends, plan = (proof.ends, proof.plan) if proof else ([], FilePlan({}, {}))
+    kept_in_float32 = [
         schema.KeptWide(**_identity(prober.graph.ops[op]), reason=reason)
-        for op, reason in sorted(plan.kept_wide.items())
+        for op, reason in sorted(plan.kept_in_float32.items())
     ]
     fix = schema.Fix(
         status=converted.conclusion.status, message=converted.conclusion.message,
@@ -105,7 +105,7 @@ def fix_fields(diagnosis: Diagnosis, converted: Converted, written: list[Path]) 
         unvaried_axes=assemble.unvaried_axes(recording), outputs=assemble.outputs(ends),
         effects=effects_of(prober, ends[: len(diagnosis.recording.samples)], converted.screened),
         screening=assemble.screening(recording, converted.screened), notes=converted.notes,
-        float16_ops=len(plan.halves), float32_ops=kept_wide,
+        float16_ops=len(plan.float16_ops), float32_ops=kept_in_float32,
     )  # fmt: skip
     fields = _account(
         diagnosis, converted.choices, converted.obstacles, plan if converted.file else None

@@ -4,7 +4,7 @@ A fragment is an ONNX graph for one op's cut. opdiff's own code shapes these res
 cover its build.
 """
 
-from typing import Any, Self
+from typing import Any
 
 import msgspec
 
@@ -15,7 +15,7 @@ from opdiff.jobs.job import Job, Result
 from opdiff.jobs.load import Weight
 from opdiff.jobs.own_build import own_build
 from opdiff.judge.measure import Difference
-from opdiff.program.cut import Cut, Port
+from opdiff.program.cut import Port
 from opdiff.program.model import Json, Type
 from opdiff.store.keys import digest
 from opdiff.targets import CPU, Target
@@ -24,7 +24,7 @@ from opdiff.targets import CPU, Target
 PASSES = ("int8", "float16", "clean")
 
 
-class _Making(Job[Export], frozen=True):
+class _FragmentJob(Job[Export], frozen=True):
     RESULT, COUNTED_AS = Export, "export"
 
     def key_parts(self) -> tuple[Any, ...]:
@@ -34,7 +34,7 @@ class _Making(Job[Export], frozen=True):
         raise NotImplementedError
 
 
-class Lower(_Making, frozen=True):
+class Lower(_FragmentJob, frozen=True):
     """Lower a cut. ``constants`` gives some of its inputs a stored value for good.
 
     ``index`` picks one of the op's lowerings, the plainest first. Past the last one, the result is
@@ -63,7 +63,7 @@ class Lower(_Making, frozen=True):
         return tuple(self.constants.values())
 
 
-class Fold(_Making, frozen=True):
+class Fold(_FragmentJob, frozen=True):
     """A graph whose outputs are these stored values."""
 
     KIND = "fold"
@@ -101,10 +101,10 @@ class Adapt(Conversion, frozen=True):
         return self.export.values
 
 
-class Halve(_Making, frozen=True):
+class ToFloat16(_FragmentJob, frozen=True):
     """A fragment in float16. A ``simulated`` one stays in float32, and rounds every value."""
 
-    KIND = "halve"
+    KIND = "to float16"
 
     export: str
     holds_weights: bool
@@ -121,20 +121,14 @@ class Halve(_Making, frozen=True):
 class Fragment(msgspec.Struct, frozen=True):
     """The stored graph that stands for an op, and the leaves at its inputs and outputs.
 
-    The pass "float16" converts a ``half`` one. ``uses`` and ``nodes`` are those of its `Export`.
+    ``float16`` marks it for the pass of that name.
     """
 
     op: int
     export: str
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
-    half: bool = False
-    uses: tuple[str, ...] = ()
-    nodes: int = 0
-
-    @classmethod
-    def of(cls, op: int, export: Export, cut: Cut, half: bool = False) -> Self:
-        return cls(op, export.objects[0], cut.inputs, cut.outputs, half, export.uses, export.nodes)
+    float16: bool = False
 
 
 class Quantiser(msgspec.Struct, frozen=True):

@@ -6,7 +6,7 @@ from onnx import ModelProto, helper
 
 from opdiff.jobs.export import Export
 from opdiff.jobs.failure import FailedError, FailureKind
-from opdiff.jobs.repair import Fold, Halve, Lower
+from opdiff.jobs.repair import Fold, Lower, ToFloat16
 from opdiff.onnx_writer.lowerings.builder import Builder, DeclinedError, OpsetError, Value, declare
 from opdiff.onnx_writer.lowerings.lower import NoLoweringError, as_pairs, lower, model_of
 from opdiff.program.graph import parse_graph
@@ -58,7 +58,7 @@ def conform(model: ModelProto, types: Sequence[Type]) -> None:
     model.graph.node.extend(b.nodes)
 
 
-def halve(workspace: Workspace, job: Halve) -> Export:
+def to_float16(workspace: Workspace, job: ToFloat16) -> Export:
     from opdiff.onnx_writer import models
     from opdiff.onnx_writer.passes import float16
 

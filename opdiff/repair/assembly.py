@@ -5,9 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from opdiff import __version__
-from opdiff.jobs.export import Export
 from opdiff.jobs.failure import Failure
-from opdiff.jobs.repair import Fragment, Quantiser, Stitch
+from opdiff.jobs.repair import PASSES, Fragment, Quantiser, Stitch
 from opdiff.probe.prober import Prober
 from opdiff.probe.probes import cut_for
 from opdiff.probe.whole import Whole
@@ -34,17 +33,18 @@ def _output_names(graph: Graph) -> dict[int, str]:
 
 
 @dataclass(frozen=True)
-class Blueprint:
-    """All that a file is made of. ``halves`` and ``quantisers`` replace some fragments.
+class FilePlan:
+    """All that a file is made of. The ``passes`` convert ``float16_ops`` and ``quantisers``.
 
-    In a float16 file, ``kept_wide`` says why each of the other ops on floats stays in float32.
+    In a float16 file, ``kept_in_float32`` says why each other op on floats stays in float32.
     """
 
     chosen: Mapping[int, Attempt]
     types: Mapping[int, Type]
-    halves: Mapping[int, Export] = field(default_factory=dict)
-    kept_wide: Mapping[int, str] = field(default_factory=dict)
+    float16_ops: frozenset[int] = frozenset()
+    kept_in_float32: Mapping[int, str] = field(default_factory=dict)
     quantisers: tuple[Quantiser, ...] = ()
+    passes: tuple[str, ...] = PASSES
 
     def repairs(self, graph: Graph) -> dict[int, str]:
         """For each op that is not written as paddle2onnx exports it, what it is written by."""
@@ -59,14 +59,16 @@ class Blueprint:
         }
 
 
-def _fragment(prober: Prober, plan: Blueprint, op: int) -> Fragment:
+def _fragment(prober: Prober, plan: FilePlan, op: int) -> Fragment:
     trial = plan.chosen[op].trial
     alone = trial.cut if trial.op == op else None
     alone = alone or cut_for(prober.recording, plain(prober, op), None, prober.index)
-    return Fragment.of(op, trial.export, alone, op in plan.halves)
+    return Fragment(
+        op, trial.export.objects[0], alone.inputs, alone.outputs, op in plan.float16_ops
+    )
 
 
-def stitch(prober: Prober, plan: Blueprint) -> Whole | Failure:
+def stitch(prober: Prober, plan: FilePlan) -> Whole | Failure:
     graph, model, outputs = prober.graph, prober.recording.model, _output_names(prober.graph)
     listed = [{"id": k, "op": graph.ops[k].name, "by": by} for k, by in plan.repairs(graph).items()]
     job = Stitch(
@@ -81,6 +83,7 @@ def stitch(prober: Prober, plan: Blueprint) -> Whole | Failure:
         inline_bytes=prober.recipe.inline_bytes,
         quantisers=plan.quantisers,
         ranked=prober.target.needs_ranks,
+        passes=plan.passes,
     )
     stitched = prober.engine.one(job, "stitching")
     if isinstance(stitched, Failure):

@@ -22,7 +22,7 @@ from opdiff.program.graph import Graph
 from opdiff.program.inputs import Variant
 from opdiff.program.model import Op, Type
 from opdiff.repair import precision, quantised, retype, samples
-from opdiff.repair.assembly import Blueprint
+from opdiff.repair.assembly import FilePlan
 from opdiff.repair.attempts import Grade
 from opdiff.repair.candidates import Candidate
 from opdiff.repair.proof import Conclusion, Proof, judge_exactly, judge_with_margin, named, prove
@@ -133,7 +133,7 @@ def _round(state: _State) -> _State | Converted:
     if len(chosen) < len(choices):
         return _unsolved(state, choices)
 
-    plan = Blueprint(chosen, state.types)
+    plan = FilePlan(chosen, state.types)
     approximate = {op for op, attempt in chosen.items() if attempt.grade == Grade.APPROXIMATE}
     with_margin = functools.partial(judge_with_margin, len(chosen))
     in_int8 = None if state.fix.fp16 else quantised.prove_in_int8(prober, plan)
@@ -192,7 +192,7 @@ def _accepted(state: _State, choices: dict[int, Choice], proof: Proof) -> _State
     return _screened(state, replace(result, notes=[*result.notes, *filter(None, notes)]))
 
 
-def _doubts(prober: Prober, plan: Blueprint) -> Iterator[str]:
+def _doubts(prober: Prober, plan: FilePlan) -> Iterator[str]:
     """What keeps the recording from proving a file, whatever the file gives."""
     tested = list(activity(prober.recording).values())
     yield from prober.recording.doubts
@@ -205,7 +205,7 @@ def _doubts(prober: Prober, plan: Blueprint) -> Iterator[str]:
         )
 
 
-def _caveats(prober: Prober, plan: Blueprint) -> Iterator[str]:
+def _caveats(prober: Prober, plan: FilePlan) -> Iterator[str]:
     for op, attempt in plan.chosen.items():
         if attempt.grade in (Grade.OTHER_TIES, Grade.WARNED):
             yield f"On {named(prober, [op])}: {attempt.problem}"

@@ -6,17 +6,17 @@ from dataclasses import replace
 
 from opdiff.jobs.failure import Failure
 from opdiff.jobs.infer_paddle import FindOverflows
-from opdiff.jobs.repair import Halve
+from opdiff.jobs.repair import ToFloat16
 from opdiff.judge.measure import FLOAT16_MAX
 from opdiff.probe.prober import Prober
 from opdiff.probe.trial import Outcome, Trial, largest_error, worst_of
 from opdiff.probe.whole import Whole
-from opdiff.repair.assembly import Blueprint
+from opdiff.repair.assembly import FilePlan
 from opdiff.repair.attempts import Attempt
 from opdiff.repair.proof import Conclusion, Proof, differs_slightly, prove
 
 # If the outputs stray too far, these shares of the ops go back to float32, the least exact first.
-_GIVEN_UP = (0, 1 / 16, 1 / 4, 1 / 2)
+_FLOAT32_SHARES = (0, 1 / 16, 1 / 4, 1 / 2)
 # This share of an output's elements may be beyond float16's tolerance.
 _ELEMENTS_CHANGED = 0.01
 
@@ -27,12 +27,14 @@ def _trials(prober: Prober, attempt: Attempt) -> list[Trial]:
     return [trial for trial in trials if not prober.recording.samples[trial.sample].extreme]
 
 
-def _try_halved(
+def _try_in_float16(
     prober: Prober, chosen: Mapping[int, Attempt], simulated: bool
 ) -> dict[int, list[Outcome]]:
     sources = [attempt.trial.export for attempt in chosen.values()]
-    jobs = [Halve(export.objects[0], export.holds_weights, simulated) for export in sources]
-    exports = dict(zip(chosen, prober.engine.run(jobs, "halving fragments"), strict=True))
+    jobs = [ToFloat16(export.objects[0], export.holds_weights, simulated) for export in sources]
+    exports = dict(
+        zip(chosen, prober.engine.run(jobs, "converting fragments to float16"), strict=True)
+    )
     trials = {
         op: [replace(trial, export=export) for trial in _trials(prober, chosen[op])]
         for op, export in exports.items()
@@ -62,7 +64,7 @@ def _passes(outcomes: list[Outcome]) -> bool:
     return bool(outcomes) and all(outcome.good for outcome in outcomes)
 
 
-def _blueprints(prober: Prober, plan: Blueprint) -> Iterator[Blueprint]:
+def _plans(prober: Prober, plan: FilePlan) -> Iterator[FilePlan]:
     """The widest use of float16 that the probes allow, then ever more careful ones."""
     graph = prober.graph
     floats = {
@@ -71,18 +73,18 @@ def _blueprints(prober: Prober, plan: Blueprint) -> Iterator[Blueprint]:
         if attempt.op == op and op not in graph.from_shapes
         if any(graph.types[k].dtype == "float32" for k in (*graph.reads[op], *graph.writes[op]))
     }
-    found = _try_halved(prober, floats, simulated=False)
+    found = _try_in_float16(prober, floats, simulated=False)
     several = {k: a for k, a in floats.items() if _passes(found[k]) and a.trial.export.values[2:]}
-    inside = _try_halved(prober, several, simulated=True)
+    inside = _try_in_float16(prober, several, simulated=True)
     found |= {op: outcomes for op, outcomes in inside.items() if not _passes(outcomes)}
     kept = {op: _reason(prober, own) for op, own in found.items() if not _passes(own)}
-    halves = {op: t.export for op, own in found.items() if op not in kept and (t := own[0].trial)}
-    ranked = sorted(halves, key=lambda op: -(largest_error(found[op]) or 0))
-    for share in _GIVEN_UP:
+    passed = (op for op in found if op not in kept)
+    ranked = sorted(passed, key=lambda op: -(largest_error(found[op]) or 0))
+    for share in _FLOAT32_SHARES:
         worst = ranked[: math.ceil(share * len(ranked))]
         reason = "It is among the least exact in float16, and the outputs strayed too far."
-        rest = {op: export for op, export in halves.items() if op not in worst}
-        yield replace(plan, halves=rest, kept_wide=kept | dict.fromkeys(worst, reason))
+        rest = frozenset(ranked[len(worst) :])
+        yield replace(plan, float16_ops=rest, kept_in_float32=kept | dict.fromkeys(worst, reason))
 
 
 def _judge(prober: Prober, whole: Whole, ends: list[Outcome]) -> Conclusion:
@@ -94,10 +96,10 @@ def _judge(prober: Prober, whole: Whole, ends: list[Outcome]) -> Conclusion:
     return Conclusion("proved", f"In float16 {few}, differ." if wrong else "")
 
 
-def prove_in_float16(prober: Prober, plan: Blueprint) -> Proof:
+def prove_in_float16(prober: Prober, plan: FilePlan) -> Proof:
     """The proof of the file that has most float16 in it, or that of the last one to fail."""
     prober = replace(prober, options=prober.options.model_copy(update={"fp16": True}))
-    for each in _blueprints(prober, plan):
+    for each in _plans(prober, plan):
         if (proof := prove(prober, each, _judge)).holds:
             break
     return proof

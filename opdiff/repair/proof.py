@@ -12,7 +12,7 @@ from opdiff.probe.prober import Prober
 from opdiff.probe.trial import Outcome
 from opdiff.probe.whole import Whole
 from opdiff.repair import assembly
-from opdiff.repair.assembly import Blueprint
+from opdiff.repair.assembly import FilePlan
 from opdiff.repair.attempts import only_tiny_values_differ
 from opdiff.report.schema import FixStatus
 from opdiff.report.text import some
@@ -41,7 +41,7 @@ class Conclusion:
 class Proof:
     """A blueprint, the file made of it, that file's run on each sample, and what those show."""
 
-    plan: Blueprint
+    plan: FilePlan
     conclusion: Conclusion
     whole: Whole | None = None
     ends: list[Outcome] = field(default_factory=list)
@@ -54,7 +54,7 @@ class Proof:
 Judge = Callable[[Prober, Whole, list[Outcome]], Conclusion]
 
 
-def prove(prober: Prober, plan: Blueprint, judge: Judge) -> Proof:
+def prove(prober: Prober, plan: FilePlan, judge: Judge) -> Proof:
     """Outputs that follow from random draws are compared like any other.
 
     A file of reduced precision gets no referee, and float16 need not hold extreme values.

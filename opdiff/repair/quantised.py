@@ -13,7 +13,7 @@ from opdiff.probe.recording import Recording
 from opdiff.probe.trial import Outcome
 from opdiff.probe.whole import Whole
 from opdiff.program.model import DEQUANTIZE, Op
-from opdiff.repair.assembly import Blueprint
+from opdiff.repair.assembly import FilePlan
 from opdiff.repair.proof import Conclusion, Proof, named, prove
 
 _TOP = 127
@@ -67,7 +67,7 @@ def find_quantisers(recording: Recording) -> Iterator[Quantiser]:
             yield found
 
 
-def prove_in_int8(prober: Prober, plan: Blueprint) -> Proof | None:
+def prove_in_int8(prober: Prober, plan: FilePlan) -> Proof | None:
     """The proved file with standard quantisers, if the model has any that can be written so."""
     if not (quantisers := tuple(find_quantisers(prober.recording))):
         return None

@@ -46,6 +46,6 @@ _PAIRS: list[tuple[type[Job[Any]], Callable[[Workspace, Any], Any]]] = [
     repair.RenameData.performed_by(external_data.rename_data),
     repair.CountDiffering.performed_by(runs.count_differing),
     repair.CountSteps.performed_by(steps.count_steps),
-    repair.Halve.performed_by(fragments.halve),
+    repair.ToFloat16.performed_by(fragments.to_float16),
 ]
 HANDLERS = {kind.KIND: (kind, function) for kind, function in _PAIRS}

@@ -5,8 +5,8 @@ import pytest
 from small_programs import evaluate, one_op, onnx_text, tensor
 
 from opdiff.jobs.failure import FailedError
-from opdiff.jobs.repair import Halve, Lower
-from opdiff.onnx_writer.fragments import halve, lower_cut
+from opdiff.jobs.repair import Lower, ToFloat16
+from opdiff.onnx_writer.fragments import lower_cut, to_float16
 from opdiff.targets import CPU, OPENVINO
 
 
@@ -33,9 +33,28 @@ def test_a_runtimes_quirk_shapes_only_the_files_that_are_for_it(workspace):
     assert len({job.key for job in jobs}) == 3
 
 
+@pytest.mark.parametrize(
+    ("op", "own"),
+    {
+        "relu": "Relu", "sigmoid": "Sigmoid", "silu": "Sigmoid", "elu": "Elu", "celu": "Celu",
+        "selu": "Selu", "softsign": "Softsign", "hardsigmoid": "HardSigmoid", "softmax": "Softmax",
+    }.items(),
+)  # fmt: skip
+def test_the_plain_lowering_comes_first_and_agrees_with_the_careful_one(workspace, op, own):
+    text = one_op(op, tensor(25), alpha=0.7, scale=1.2, slope=0.3, offset=0.4, axis=0)
+    plain, careful = (lower_cut(workspace, Lower(text, {}, 13, index=k)) for k in range(2))
+    assert own in plain.uses
+    assert plain.nodes < careful.nodes
+    x = np.linspace(-6, 6, 25, dtype="float32")
+    results = (evaluate(workspace.store.get_object(e.objects[0]), x0=x) for e in (plain, careful))
+    np.testing.assert_allclose(*results, atol=2e-6)
+
+
 def in_float16(workspace, graph, simulated):
     source = workspace.store.put_object(onnx_text(graph).SerializeToString())
-    return workspace.store.get_object(halve(workspace, Halve(source, False, simulated)).objects[0])
+    return workspace.store.get_object(
+        to_float16(workspace, ToFloat16(source, False, simulated)).objects[0]
+    )
 
 
 def test_a_simulated_float16_fragment_shows_an_overflow_between_its_nodes(workspace):

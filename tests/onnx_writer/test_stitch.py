@@ -55,7 +55,7 @@ def holding(raw, *blocks):
     return {**raw, "regions": regions}
 
 
-def job_for(workspace, ops, outputs, half=(), **changes):
+def job_for(workspace, ops, outputs, float16=(), **changes):
     """The input x is value 1. The weights w and twin, which are equal, are values 2 and 3."""
     head = [spell.data(1, "x", ROW), spell.parameter(2, "w", ROW), spell.parameter(3, "twin", ROW)]
     fetches = [spell.fetch(v, 90 + k, name, k, ROW) for k, (name, v) in enumerate(outputs.items())]
@@ -65,7 +65,7 @@ def job_for(workspace, ops, outputs, half=(), **changes):
         if (name := each.name.removeprefix("pd_op.")) in FRAGMENTS:
             export = workspace.store.put_object(onnx_text(FRAGMENTS[name]).SerializeToString())
             ports = tuple(map(Port, "ab", each.operands)), (Port("y", each.results[0]),)
-            fragments.append(Fragment(each.id, export, *ports, half=name in half))
+            fragments.append(Fragment(each.id, export, *ports, float16=name in float16))
     W.tofile(file := workspace.file("weights"))
     fields = {
         "program": workspace.store.put_object(text.encode()),
@@ -98,14 +98,14 @@ def test_fragments_are_joined_under_readable_names_and_equal_weights_are_stored_
 
 def test_only_the_passes_that_the_job_names_are_applied(workspace):
     ops, others = [*THREE, op("double", [6], 7)], PASSES[:-1]
-    _, graph, (y,) = stitched(workspace, ops, {"y": 6}, half=["double"], passes=())
+    _, graph, (y,) = stitched(workspace, ops, {"y": 6}, float16=["double"], passes=())
     assert op_types(graph) == ["Add", "Mul", "Add", "Mul", "Identity"]
     np.testing.assert_array_equal(y, (X + W) * 2 + W)
     assert job_for(workspace, ops, {}).key != job_for(workspace, ops, {}, passes=others).key
 
 
 def test_float16_ops_pass_float16_to_each_other(workspace):
-    record, graph, (y,) = stitched(workspace, THREE, {"y": 6}, half=["add", "double"])
+    record, graph, (y,) = stitched(workspace, THREE, {"y": 6}, float16=["add", "double"])
     assert op_types(graph) == ["Cast", "Add", "Mul", "Add", "Cast"]
     assert {each.data_type for each in graph.initializer} == {onnx.TensorProto.FLOAT16}
     assert (y.dtype, record.names) == ("float32", [(6, "y")])
@@ -124,13 +124,13 @@ def test_a_fragment_with_subgraphs_may_be_used_twice(workspace):
     np.testing.assert_array_equal(stitched(workspace, ops, {"y": 6})[2], [X * 2])
 
 
-@pytest.mark.parametrize("half", [[], ["double"]])
-def test_a_loop_carries_its_state_and_what_it_overwrites(workspace, half):
+@pytest.mark.parametrize("float16", [[], ["double"]])
+def test_a_loop_carries_its_state_and_what_it_overwrites(workspace, float16):
     body = [op("double", [-1], 6), op("increment_", [4], 7), op("is_small", [6], 8, FLAG)]
     loop = holding(op("while", [5, 1], 9), ([-1], body, [8, 6]))
     ops = [op("double", [1], 4), op("is_small", [1], 5, FLAG), loop]
-    got = stitched(workspace, ops, {"y": 9, "counted": 4}, half=half)[2]
-    np.testing.assert_allclose(got, [X * 16, X * 2 + 4], atol=0.02 if half else 1e-6)
+    got = stitched(workspace, ops, {"y": 9, "counted": 4}, float16=float16)[2]
+    np.testing.assert_allclose(got, [X * 16, X * 2 + 4], atol=0.02 if float16 else 1e-6)
 
 
 @pytest.mark.parametrize(("tested", "expected"), [(1, X * 2), (2, X)])

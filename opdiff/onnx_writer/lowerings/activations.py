@@ -1,4 +1,8 @@
-"""Activations. They use ONNX's own op only where ONNX Runtime has it for the dtype."""
+"""Activations. Where an op has two lowerings, the first is ONNX's own op.
+
+The second is for what the first gets wrong: float64, which few runtimes have for these ops, or
+what its docstring says.
+"""
 
 import math
 
@@ -57,10 +61,20 @@ def softplus(b: Builder, x: Value, *, beta: float, threshold: float) -> Value:
 
 
 @lowers("sigmoid")
+def plain_sigmoid(b: Builder, x: Value) -> Value:
+    return b.Sigmoid(x)
+
+
+@lowers("sigmoid")
 @computed_in("float32")
 def sigmoid(b: Builder, x: Value) -> Value:
     """ONNX Runtime's Sigmoid is an approximation whose error, near 0, is as large as its value."""
     return 1 / (1 + b.Exp(-x))
+
+
+@lowers("silu", "swish")
+def plain_silu(b: Builder, x: Value) -> Value:
+    return x * b.Sigmoid(x)
 
 
 @lowers("silu", "swish")
@@ -72,6 +86,11 @@ def silu(b: Builder, x: Value) -> Value:
 @lowers("tanh_shrink")
 def tanh_shrink(b: Builder, x: Value) -> Value:
     return x - b.Tanh(x)
+
+
+@lowers("relu")
+def plain_relu(b: Builder, x: Value) -> Value:
+    return b.Relu(x)
 
 
 @lowers("relu")
@@ -111,13 +130,28 @@ def logsigmoid(b: Builder, x: Value) -> Value:
 
 
 @lowers("elu")
+def plain_elu(b: Builder, x: Value, *, alpha: float) -> Value:
+    return b.Elu(x, alpha=float(alpha))
+
+
+@lowers("elu")
 def elu(b: Builder, x: Value, *, alpha: float) -> Value:
     return b.Where(x < 0, alpha * (b.Exp(x) - 1), x)
 
 
 @lowers("celu")
+def plain_celu(b: Builder, x: Value, *, alpha: float) -> Value:
+    return b.Celu(x, alpha=float(alpha))
+
+
+@lowers("celu")
 def celu(b: Builder, x: Value, *, alpha: float) -> Value:
     return b.Where(x < 0, alpha * (b.Exp(x / alpha) - 1), x)
+
+
+@lowers("selu")
+def plain_selu(b: Builder, x: Value, *, scale: float, alpha: float) -> Value:
+    return b.Selu(x, alpha=float(alpha), gamma=float(scale))
 
 
 @lowers("selu")
@@ -131,6 +165,11 @@ def stanh(b: Builder, x: Value, *, scale_a: float, scale_b: float) -> Value:
 
 
 @lowers("softsign")
+def plain_softsign(b: Builder, x: Value) -> Value:
+    return b.Softsign(x)
+
+
+@lowers("softsign")
 def softsign(b: Builder, x: Value) -> Value:
     return x / (1 + b.Abs(x))
 
@@ -138,6 +177,11 @@ def softsign(b: Builder, x: Value) -> Value:
 @lowers("hardtanh")
 def hardtanh(b: Builder, x: Value, *, t_min: float, t_max: float) -> Value:
     return b.Clip(x, t_min, t_max)
+
+
+@lowers("hardsigmoid")
+def plain_hardsigmoid(b: Builder, x: Value, *, slope: float, offset: float) -> Value:
+    return b.HardSigmoid(x, alpha=float(slope), beta=float(offset))
 
 
 @lowers("hardsigmoid")
@@ -189,7 +233,13 @@ def _below_largest(b: Builder, x: Value, axis: int) -> Value:
 
 
 @lowers("softmax")
+def plain_softmax(b: Builder, x: Value, *, axis: int) -> Value:
+    return b.Softmax(x, axis=axis) if x.rank else b.constant(1, x.dtype)
+
+
+@lowers("softmax")
 def softmax(b: Builder, x: Value, *, axis: int) -> Value:
+    """In Paddle, no result is less than about 1e-28."""
     return b.Softmax(_below_largest(b, x, axis), axis=axis) if x.rank else b.constant(1, x.dtype)
 
 

@@ -20,6 +20,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
+from opdiff.limits import MAX_LOWERINGS
 from opdiff.onnx_writer.lowerings.builder import Value
 
 Lowering = Callable[..., Any]
@@ -38,6 +39,7 @@ def _register(registry: dict[str, list[Lowering]], names: tuple[str, ...]) -> Ca
         for name in names:
             found = registry.setdefault(name, [])
             found.append(function)
+            assert len(found) <= MAX_LOWERINGS, f"{name} has more than MAX_LOWERINGS lowerings"
             assert found[0].__module__ == function.__module__, f"{name} is lowered in two files"
         return function
 

@@ -137,7 +137,7 @@ class ProgramWriter:
                 output.type = output.shape = None
             self._loaded[fragment.export] = graph
         inputs = {port.name: self._value(port.leaf) for port in fragment.inputs}
-        meta = {float16.MARK: True} if fragment.half else {}
+        meta = {float16.MARK: True} if fragment.float16 else {}
         made = self.writer.inline(self._loaded[fragment.export], inputs, meta)
         return {port.leaf: made[port.name] for port in fragment.outputs}
 

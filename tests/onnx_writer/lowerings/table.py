@@ -2,7 +2,8 @@
 
 Each op of the case's type is cut out as its probe, lowered at several opsets, checked, and run in
 ONNX Runtime against Paddle, at two sizes of the dynamic axes. TEXT picks cases by their name, and
---part takes a seeded third of them.
+--part takes a seeded third of them. Of several lowerings the last is tried, which must pass every
+case; ../test_fragments.py compares the earlier ones with it.
 """
 
 import os
@@ -72,7 +73,7 @@ def load(content):
 def lowered(probe, case):
     for opset in OPSETS:
         try:
-            model = lower(parse_graph(probe.text), opset)
+            model = lower(parse_graph(probe.text), opset, index=-1)
         except OpsetError as error:
             assert opset < error.opset <= case.opset, f"{error} The table says {case.opset}."
             continue
