@@ -29,7 +29,7 @@ from opdiff.zoo import orders
 from opdiff.zoo.config import Share
 from opdiff.zoo.members import Member
 from opdiff.zoo.plan import Plan
-from opdiff.zoo.results import remove_stale, result_of_check
+from opdiff.zoo.results import remove_stale, remove_unwanted_fix, require_folder, result_of_check
 from opdiff.zoo.sweep_run import Done
 
 if TYPE_CHECKING:
@@ -94,13 +94,16 @@ class Models:
 
     def _start(self, member: Member, known: list[Fault], done: Done) -> None:
         store, out = self.resources.store, self.out / member.name
+        remove_unwanted_fix(member, out)
         try:
             request = member.request(store, out, self._warnings.append)
             request = unchanged.keyed(request, self.target(member.options), Run.start(self.run.id))
+            if not (report := unchanged.recall(store, request)):
+                require_folder(request)
         except OpdiffError as error:
             self._later(done, self._record_failure, member, known, error)
             return
-        if report := unchanged.recall(store, request):
+        if report:
             self._note(member, unchanged.records_of(store, request))
             result, _ = result_of_check(member, out, lambda: finish(store, request, report), _log)
             done(self._show(result, known, "Cached"))

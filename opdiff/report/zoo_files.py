@@ -8,7 +8,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from opdiff.errors import OpdiffError
-from opdiff.report.files import write_files
+from opdiff.report.files import require_own, write_files
 from opdiff.report.html import render_sweep
 from opdiff.report.record import Run
 from opdiff.report.schema import Counts
@@ -140,6 +140,7 @@ def marked_unfinished(folder: Path, name: str, run: Run) -> Iterator[None]:
         )
 
     if (folder / SWEEP).is_file():
+        require_own(folder / LAST_FINISHED)
         with contextlib.suppress(OpdiffError, OSError):
             if not Sweep.read(folder / SWEEP).unfinished:
                 (folder / SWEEP).replace(folder / LAST_FINISHED)

@@ -14,7 +14,7 @@ from opdiff.diagnose.request import Request
 from opdiff.engine.engine import Fetch
 from opdiff.errors import OpdiffError
 from opdiff.output import finish
-from opdiff.report.files import LOG, copy_files, write_files
+from opdiff.report.files import LOG, copy_files, data_file, write_files, write_model
 from opdiff.report.schema import Report
 from opdiff.report.sweep import Fault, ModelResult
 from opdiff.store import parcels
@@ -140,8 +140,12 @@ def take_delivery(store: Store, request: Request, delivery: Delivery) -> None:
     write_files(request.out, {LOG: delivery.log})
     if delivery.report is None:
         return
-    for name, content in delivery.files.items():
-        copy_files({request.out / name: store.object_path(content)})
+    sources = {request.out / name: store.object_path(k) for name, k in delivery.files.items()}
+    if request.output in sources:
+        model, weights = sources.pop(request.output), sources.pop(data_file(request.output), None)
+        write_model(request.output, model, weights)
+    for path, source in sources.items():
+        copy_files({path: source})
     for name in delivery.ran if request.redo else ():
         store.write(store.root / REDONE / name)
     report = Report.model_validate_json(delivery.report)

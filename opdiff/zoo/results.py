@@ -5,21 +5,41 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 
+from opdiff.diagnose.request import Request
 from opdiff.errors import MachineError, OpdiffError, StoreError
-from opdiff.report.files import REPORT
+from opdiff.output import require_destinations
+from opdiff.report import files
 from opdiff.report.schema import Report
 from opdiff.report.sweep import MODEL_FILE, ModelResult, summarise
 from opdiff.urls import without_credentials
 from opdiff.zoo.members import Member
 
 
+def require_folder(request: Request) -> None:
+    """The user did not choose the names in a model's folder, so no file of theirs is replaced."""
+    require_destinations(request)
+    if request.output:
+        files.require_own(request.output, files.data_file(request.output))
+
+
+def _remove_model(out: Path) -> None:
+    files.remove_own(out / MODEL_FILE, files.data_file(out / MODEL_FILE))
+
+
+def remove_unwanted_fix(member: Member, out: Path) -> None:
+    """Once `fix` is turned off, the file that it wrote last would look current for ever."""
+    if not (member.fix or member.onnx) and files.is_own(out / MODEL_FILE):
+        with contextlib.suppress(OpdiffError):
+            if Report.read(out / files.REPORT).fix:
+                _remove_model(out)
+
+
 def remove_stale(member: Member, out: Path, result: ModelResult, reported: bool) -> None:
     """What an earlier sweep wrote must not look current."""
-    names = [] if reported else [REPORT, "report.html"]
-    names += [MODEL_FILE, f"{MODEL_FILE}.data"] if member.fix and result.fix != "proved" else []
-    for name in names:
-        with contextlib.suppress(OSError):
-            (out / name).unlink()
+    if not reported:
+        files.remove_own(*(out / name for name in files.CHECK_FILES if name != files.LOG))
+    if member.fix and result.fix != "proved":
+        _remove_model(out)
 
 
 def result_of_check(

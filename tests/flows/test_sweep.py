@@ -279,6 +279,25 @@ def test_a_sweep_writes_proved_files_and_shares_them(zoo, prefect_api, build):
     )
 
 
+def test_a_sweep_into_the_models_own_folders_destroys_nothing_of_the_users(zoo, prefect_api):
+    (zoo / "zoo/bad").rename(zoo / "zoo/mine")
+    theirs = [zoo / "zoo/mine/model.onnx", zoo / "zoo/good {0}/report.json"]
+    theirs += [zoo / "zoo/broken" / name for name in ("model.onnx", "report.json", "report.html")]
+    for path in theirs:
+        path.parent.mkdir(exist_ok=True)
+        path.write_text("the user's")
+    written = chain(zoo / "zoo/plain", ["tanh"]) / "model.onnx"
+    models = "[{path: zoo/mine}, {path: zoo/broken}, {path: zoo/good*}, {path: zoo/plain}]"
+    for fix in (True, False):
+        (zoo / "zoo.yaml").write_text(
+            f"{{name: in place, fix: {fix}, models: {models}, accept: [{{op: gelu, reason: x}}]}}"
+        )
+        _, found = sweep(zoo, prefect_api, out="zoo")
+        refused = ["not written by opdiff" in model["summary"] for model in found["models"]]
+        assert (refused[0], refused[2:], written.exists()) == (fix, [True, False], fix)
+        assert {path.read_text() for path in theirs} == {"the user's"}
+
+
 def test_a_sweep_outlives_its_server(zoo):
     env = {"OPDIFF_TEST_MARK": str(zoo)}
     command = ["sweep", zoo / "zoo.yaml", "--store", zoo / "store", "--out", zoo / "out"]

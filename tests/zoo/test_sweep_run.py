@@ -89,6 +89,15 @@ def test_a_failed_sweep_replaces_the_last_ones_reports(sweep, tmp_path):
     assert len(read_json(tmp_path / "out/last-finished.json")["models"]) == 3
 
 
+@pytest.mark.parametrize("name", ["sweep.json", "last-finished.json", "metrics.json", "junit.xml"])
+def test_a_file_of_the_users_is_not_replaced_by_a_report(sweep, tmp_path, name):
+    sweep()
+    (tmp_path / "out" / name).write_text("{}")
+    with pytest.raises(OpdiffError, match=f"{name} was not written by opdiff"):
+        sweep()
+    assert (tmp_path / "out" / name).read_text() == "{}"
+
+
 def test_a_deadline_ends_the_model_in_progress(sweep, tmp_path):
     found = sweep("remote: none\ndeadline: 0.05s", ["b", "c"], lambda c: c.stopped.wait())
     assert (found.exit_code, found.models, found.pending) == (3, [], ["b", "c"])
