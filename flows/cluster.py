@@ -71,7 +71,7 @@ def connect(
 
 
 def _builds(libraries: Sequence[str]) -> dict[str, Build]:
-    return {"opdiff": Build(__version__, own_build(everything=True)), **builds(*libraries)}
+    return {"opdiff": Build(__version__, own_build()), **builds(*libraries)}
 
 
 def _describe_worker(
