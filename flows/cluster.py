@@ -11,22 +11,24 @@ from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 import distributed
-import httpx
-from prefect.settings import get_current_settings
+from prefect.context import SettingsContext, get_settings_context
 from prefect_dask import DaskTaskRunner
 
 from opdiff import __version__, defaults
 from opdiff.errors import MachineError, OpdiffError
 from opdiff.flows.local_cluster import GPU, start_cluster
+from opdiff.flows.monitor import health_error
 from opdiff.jobs.builds import Build, builds, forget_builds
 from opdiff.jobs.own_build import own_build
 from opdiff.targets import TARGETS
+from opdiff.urls import without_credentials
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 _ANSWER_TIMEOUT_S = 60
 _CONNECT_TIMEOUT_S = 15
+_HEALTH_TIMEOUT_S = 10
 # How long to wait for a suitable worker, at the start and after the last one is lost.
 WORKER_TIMEOUT_S = 20
 _POLL_S = 2
@@ -75,13 +77,12 @@ def _builds(libraries: Sequence[str]) -> dict[str, Build]:
 
 
 def _describe_worker(
-    api: str | None, libraries: Sequence[str]
+    settings: dict[str, Any], libraries: Sequence[str]
 ) -> tuple[dict[str, Build], str, bool]:
+    """A worker's tasks will run under the coordinator's Prefect settings, so it asks under them."""
     forget_builds()
-    try:
-        reached = httpx.get(f"{api}/health", timeout=10).status_code < 500
-    except httpx.HTTPError:
-        reached = False
+    with SettingsContext(**settings) as context:
+        reached = bool(context.settings.api.url) and not health_error(_HEALTH_TIMEOUT_S)
     return _builds(libraries), f"{socket.gethostname()}:{defaults.store().absolute()}", reached
 
 
@@ -90,7 +91,8 @@ class Cluster:
 
     def __init__(self, client: Any, local: bool, libraries: Sequence[str] = ()) -> None:
         self.client, self.local, self.libraries = client, local, libraries
-        self.api = get_current_settings().api.url
+        self.api = without_credentials(str(get_settings_context().settings.api.url))
+        self._settings = get_settings_context().serialize()
         self.lost = False
         self.refused: dict[str, str] = {}
         self._vetted: dict[str, Worker] = {}
@@ -113,7 +115,11 @@ class Cluster:
             if new := [a for a in listed if a not in self._vetted and a not in self.refused]:
                 with contextlib.suppress(OSError):
                     found = self.client.run(
-                        _describe_worker, self.api, self.libraries, workers=new, on_error="return"
+                        _describe_worker,
+                        self._settings,
+                        self.libraries,
+                        workers=new,
+                        on_error="return",
                     )
                     for address, answer in found.items():
                         self._vet(address, listed[address], answer)

@@ -1,13 +1,15 @@
 """Wait for runs to be recorded, and read their results."""
 
+import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 from uuid import UUID
 
 from prefect.client.orchestration import get_client
 from prefect.client.schemas.objects import State
 from prefect.events.worker import EventsWorker
+from prefect.logging.handlers import APILogWorker
 
 T = TypeVar("T")
 
@@ -33,6 +35,21 @@ def await_history(task_runs: Mapping[UUID, int]) -> bool:
             else:
                 time.sleep(0.1)
     return not pending
+
+
+def finish_uploads(server_is_alive: Callable[[], bool]) -> bool:
+    """Wait for the logs and events that Prefect has yet to send, and say whether they are sent."""
+
+    def drain() -> None:
+        EventsWorker.drain_all()
+        APILogWorker.drain_all()
+
+    # In a thread with an event loop, as in a notebook, these calls would not wait.
+    (draining := threading.Thread(target=drain, daemon=True)).start()
+    deadline = time.monotonic() + _HISTORY_TIMEOUT_S
+    while draining.is_alive() and server_is_alive() and time.monotonic() < deadline:
+        draining.join(0.2)
+    return server_is_alive() and not draining.is_alive()
 
 
 def result_of(state: State[Any], kind: type[T]) -> T:

@@ -6,9 +6,10 @@ from typing import TypeVar
 
 import httpx
 from prefect.client.orchestration import get_client
-from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
+from prefect.settings import temporary_settings
 
 from opdiff.errors import OpdiffError
+from opdiff.urls import without_credentials
 
 T = TypeVar("T")
 
@@ -17,16 +18,25 @@ LOST = "The Prefect server was lost or failed, so its history of this sweep is n
 
 
 @contextlib.contextmanager
-def impatient(retries: int = 1) -> Iterator[None]:
+def few_retries() -> Iterator[None]:
     """By default each request to a dead server is repeated for over a minute."""
-    with temporary_settings({PREFECT_CLIENT_MAX_RETRIES: retries}):
+    with temporary_settings({"client.max_retries": 1}):
         yield
 
 
-def server_answers() -> bool:
-    with impatient(0), contextlib.suppress(httpx.HTTPError), get_client(sync_client=True) as client:
-        return client.api_healthcheck() is None
-    return False
+def health_error(timeout: float = 60) -> Exception | None:
+    """Prefect's own client asks, so its settings for certificates and passwords hold."""
+    with temporary_settings({"client.max_retries": 0, "api.request_timeout": timeout}):
+        try:
+            with get_client(sync_client=True) as client:
+                return client.api_healthcheck()
+        except Exception as error:
+            return error
+
+
+def cause_of(error: Exception) -> str:
+    """One line about a failed request. The error's own text may hold the server's password."""
+    return without_credentials(str(error)).partition("\n")[0] or type(error).__name__
 
 
 class Monitor:
@@ -45,7 +55,7 @@ class Monitor:
             raise
         except Exception as error:
             # A server whose database is full or locked still says that it is healthy.
-            if (answers := server_answers()) and not isinstance(error, httpx.HTTPError):
+            if (answers := not health_error()) and not isinstance(error, httpx.HTTPError):
                 raise
             self.failures += 1
             self.lost = not answers or self.failures >= _FAILURES

@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import IO
 
 from opdiff import processes
-from opdiff.errors import OpdiffError
+from opdiff.errors import MachineError, OpdiffError
 from opdiff.flows.settings import own_folder, prefect_is_configured, read_settings
+from opdiff.urls import without_credentials
 
 _MODULE = "opdiff.flows.server_process"
 _START_TIMEOUT_S = 300
@@ -45,11 +46,26 @@ def _environment(values: dict[str, str]) -> Iterator[None]:
 def prefect_api(*, local: bool = False, ui_port: int | None = None) -> Iterator[str]:
     """Yield the UI's address. ``local`` ignores a configured server; ``ui_port`` serves the UI.
 
-    If the server has died, leaving is quick and silent, and so is the end of the process.
+    If the server is lost, Prefect's threads would repeat each of their uploads for seconds as the
+    process ends. `processes.leave` is told not to wait for them.
     """
     configured = not local and prefect_is_configured()
     with _configured_server() if configured else _private_server(ui_port) as address:
-        yield address
+        import httpx
+
+        from opdiff.flows.monitor import cause_of
+
+        try:
+            yield address
+        except (httpx.HTTPError, RuntimeError) as error:
+            # Prefect wraps the failure of a flow's first request, as for a wrong password.
+            failed = error if isinstance(error, httpx.HTTPError) else error.__cause__
+            if not isinstance(failed, httpx.HTTPError):
+                raise
+            raise MachineError(
+                f"The Prefect server failed ({cause_of(failed)}). Run it again when the server "
+                "works, or set PREFECT_API_URL to '' to do without it."
+            ) from None
 
 
 @contextlib.contextmanager
@@ -85,7 +101,7 @@ def _private_server(ui_port: int | None) -> Iterator[str]:
         importlib.import_module("opdiff.flows.check")
         from prefect.settings import PREFECT_API_URL, temporary_settings
 
-        from opdiff.flows.uploads import drop_uploads, finish_uploads
+        from opdiff.flows.history import finish_uploads
 
         if imported:
             _reload_settings()
@@ -95,9 +111,8 @@ def _private_server(ui_port: int | None) -> Iterator[str]:
                 yield address
             finally:
                 with logging_to(None):
-                    if not isinstance(sys.exception(), KeyboardInterrupt):
-                        finish_uploads(lambda: process.poll() is None)
-                    drop_uploads()
+                    if not finish_uploads(lambda: process.poll() is None):
+                        processes.threads_are_stuck.set()
 
 
 def _reload_settings() -> None:
@@ -130,34 +145,31 @@ def _wait_until_healthy(process: processes.Process, address: str, log: IO[bytes]
 @contextlib.contextmanager
 def _configured_server() -> Iterator[str]:
     read_settings()
+    import httpx
     from prefect.settings import get_current_settings
 
-    from opdiff.flows.uploads import drop_uploads
+    from opdiff.flows.monitor import cause_of, health_error
 
     settings = get_current_settings()
-    if problem := _health_problem(settings.api.request_timeout):
-        raise OpdiffError(
-            f"The Prefect server at {settings.api.url} does not answer ({problem}). Start it, or "
-            "set PREFECT_API_URL to '' to let opdiff run one of its own."
+    if error := health_error(settings.api.request_timeout):
+        # In a URL that does not parse, there is no telling which part is the password.
+        problem = (
+            "PREFECT_API_URL is not a valid URL of the form http://HOST:PORT/api. Correct it"
+            if isinstance(error, httpx.InvalidURL | httpx.UnsupportedProtocol)
+            else f"The Prefect server at {without_credentials(str(settings.api.url))} does not "
+            f"answer ({cause_of(error)}). Start it"
         )
+        raise OpdiffError(f"{problem}, or set PREFECT_API_URL to '' to let opdiff run its own.")
     try:
-        yield str(settings.ui_url)
+        yield without_credentials(str(settings.ui_url))
     finally:
-        if _health_problem(_LAST_CHECK_TIMEOUT_S):
-            with logging_to(None):
-                drop_uploads()
+        if health_error(_LAST_CHECK_TIMEOUT_S):
+            processes.threads_are_stuck.set()
 
 
-def _health_problem(timeout: float) -> Exception | None:
-    from prefect.client.orchestration import get_client
-    from prefect.settings import temporary_settings
-
-    with temporary_settings({"client.max_retries": 0, "api.request_timeout": timeout}):
-        try:
-            with get_client(sync_client=True) as client:
-                return client.api_healthcheck()
-        except Exception as error:
-            return error
+class _WithoutCredentials(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return without_credentials(super().format(record))
 
 
 @contextlib.contextmanager
@@ -166,9 +178,15 @@ def logging_to(file: Path | None) -> Iterator[None]:
     handler = (
         logging.FileHandler(file, encoding="utf-8", delay=True) if file else logging.NullHandler()
     )
-    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
+    handler.setFormatter(_WithoutCredentials("%(asctime)s %(levelname)s %(name)s: %(message)s"))
     handler.handleError = lambda record: None  # type: ignore[method-assign]
-    loggers = [logging.getLogger(name) for name in ("", "distributed", "prefect._internal")]
+    # Some of Prefect's loggers do not pass their records on to the root.
+    loggers = [logging.root, logging.getLogger("distributed")] + [
+        logger
+        for name in list(logging.root.manager.loggerDict)
+        if name.startswith("prefect.") and not (logger := logging.getLogger(name)).propagate
+        if all(isinstance(own, logging.StreamHandler) for own in logger.handlers)
+    ]
     before = [list(logger.handlers) for logger in loggers]
     for logger in loggers:
         logger.handlers = [handler]

@@ -28,9 +28,11 @@ Process: TypeAlias = "subprocess.Popen[bytes]"
 # What a launcher's child runs. It is given its connection and a scratch folder of its own.
 Serve = Callable[[Connection, Path], object]
 
-# How long a command may take to end, once it has been stopped or has finished.
+# How long a command may take to end, once it has been stopped.
 GRACE_S = 5
 _STOPS = (signal.SIGINT, signal.SIGTERM)
+# Set once a library's threads are known to wait for something that is gone.
+threads_are_stuck = threading.Event()
 
 
 def spawn(
@@ -100,6 +102,15 @@ def on_stop_signal(give_up: Callable[[], NoReturn]) -> None:
     os.register_at_fork(after_in_child=lambda: signal.set_wakeup_fd(-1))
     for number in _STOPS:
         signal.signal(number, signal.default_int_handler)
+
+
+def leave(code: int) -> NoReturn:
+    """End this process. Python would first wait for its threads, even for those that are stuck."""
+    if threads_are_stuck.is_set():
+        with contextlib.suppress(OSError):
+            sys.stdout.flush()
+        os._exit(code)
+    sys.exit(code)
 
 
 class SpawnLauncher:

@@ -23,10 +23,11 @@ from prefect.states import Cancelled, Crashed, Pending
 
 from opdiff import processes
 from opdiff.flows.zoo import run_locks
-from opdiff.flows.zoo.recovery import HEARTBEAT_S, SILENCE, close_run, recover
+from opdiff.flows.zoo.recovery import HEARTBEAT_S, SILENCE, close_run, recover, runs_in_progress
 from opdiff.report.text import printable
 
 _CHILD = "opdiff.flows.zoo.served_run"
+_STILL_GOING = "Another run is still going."
 
 
 @dataclass(frozen=True)
@@ -46,8 +47,9 @@ class Dispatcher:
         return any(child.process.poll() is None for child in self._children.values())
 
     def poll(self) -> None:
-        """Close the runs that have ended, and start those that are due. Raises the API's errors."""
+        """Close the runs that have ended, and start one that is due. Raises the API's errors."""
         try:
+            self._client.read_deployment(self._deployment)  # It may have been deleted.
             for run in list(self._children):
                 self._follow(run)
             trust = time.monotonic() >= self._trust_silence_from
@@ -56,8 +58,13 @@ class Dispatcher:
             due = self._client.get_scheduled_flow_runs_for_deployments(
                 [self._deployment], scheduled_before=datetime.now(UTC)
             )
-            for scheduled in due:
-                self._start(scheduled.id, scheduled.name)
+            # Every serve tries the earliest run only, and the server gives it to one of them.
+            going = runs_in_progress(self._client, self._deployment) if due else set()
+            if due and not going:
+                self._start(due[0].id)
+            for late in (run for run in due if going and run.id not in going):
+                self._client.set_flow_run_state(late.id, Cancelled(message=_STILL_GOING))
+                _say(f"The run '{late.name}' is cancelled. {_STILL_GOING}")
         except httpx.HTTPError:
             self._trust_silence_from = time.monotonic() + SILENCE.total_seconds()
             raise
@@ -72,23 +79,17 @@ class Dispatcher:
                 self._close(run, Cancelled(message="opdiff serve was stopped."))
             self._client.pause_deployment(self._deployment)
 
-    def _start(self, run: UUID, name: str) -> None:
+    def _start(self, run: UUID) -> None:
         if (lock := run_locks.take(run)) is None:
             return
         with contextlib.ExitStack() as unless_started:
             unless_started.enter_context(lock)
-            # The server gives a run to one process only, and cancels it if the slot is taken.
             answer: OrchestrationResult[Any] = self._client.set_flow_run_state(run, Pending())
             if answer.status != SetStateStatus.ACCEPT:
                 run_locks.remove(run)
-                if answer.state and answer.state.is_cancelled():
-                    _say(f"The run '{name}' is cancelled, as another is still going.")
                 return
             run_locks.confirm(lock)
-            own = {
-                "PREFECT__FLOW_RUN_ID": str(run),
-                "PREFECT_FLOWS_HEARTBEAT_FREQUENCY": str(HEARTBEAT_S),
-            }
+            own = {"PREFECT_FLOWS_HEARTBEAT_FREQUENCY": str(HEARTBEAT_S)}
             with contextlib.suppress(OSError):
                 os.truncate(self._log, 0)
             try:

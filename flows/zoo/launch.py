@@ -37,10 +37,10 @@ def run_sweep(
 
 def _run_flow(out: Path, *arguments: Any) -> Sweep:
     from opdiff.flows.history import result_of
-    from opdiff.flows.monitor import Monitor, impatient
+    from opdiff.flows.monitor import Monitor, few_retries
     from opdiff.flows.zoo.sweep import sweep_flow
 
-    with impatient():
+    with few_retries():
         sweep = Monitor().attempt(
             lambda: result_of(sweep_flow(*arguments, return_state=True), Sweep)
         )

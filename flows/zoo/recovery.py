@@ -1,15 +1,10 @@
-"""Close the runs of a deployment whose processes are gone, and free its slot.
-
-Prefect keeps the slot in its database but the slot's lease in memory, so after a server is killed
-nothing else would free it. No server ever closes a dead run.
-"""
+"""Close the runs of a deployment whose processes are gone. No Prefect server ever does."""
 
 from datetime import UTC, datetime, timedelta
 from typing import Any
 from uuid import UUID
 
 from prefect.client.orchestration import SyncPrefectClient, get_client
-from prefect.client.schemas.actions import GlobalConcurrencyLimitUpdate
 from prefect.client.schemas.filters import FlowRunFilter, TaskRunFilter
 from prefect.client.schemas.objects import FlowRun, State
 from prefect.events.filters import EventFilter
@@ -26,6 +21,11 @@ _UNFINISHED = {"type": {"any_": ["PENDING", "RUNNING", "PAUSED", "CANCELLING"]}}
 def _unfinished(client: SyncPrefectClient, field: str, value: UUID) -> list[FlowRun]:
     chosen = FlowRunFilter.model_validate({field: {"any_": [value]}, "state": _UNFINISHED})
     return client.read_flow_runs(flow_run_filter=chosen)
+
+
+def runs_in_progress(client: SyncPrefectClient, deployment: UUID) -> set[UUID]:
+    runs = _unfinished(client, "deployment_id", deployment)
+    return {run.id for run in runs if not (run.state and run.state.is_paused())}
 
 
 def close_run(client: SyncPrefectClient, run: UUID, state: State[Any]) -> None:
@@ -50,9 +50,8 @@ def close_subflows(run: UUID) -> None:
 
 def recover(client: SyncPrefectClient, deployment: UUID, *, trust_silence: bool) -> list[FlowRun]:
     """Give the runs that were found dead. Silence proves nothing just after a server's outage."""
-    limit = client.read_deployment(deployment).global_concurrency_limit
-    runs, dead = _unfinished(client, "deployment_id", deployment), []
-    for run in runs:
+    dead = []
+    for run in _unfinished(client, "deployment_id", deployment):
         status = run_locks.status(run.id)
         if status == "dead":
             cause = "Its process is gone."
@@ -64,10 +63,6 @@ def recover(client: SyncPrefectClient, deployment: UUID, *, trust_silence: bool)
         close_run(client, run.id, ending(message=f"{cause} The next run resumes its work."))
         run_locks.remove(run.id)
         dead.append(run)
-    # Closing a run frees its slot, but deleting one does not.
-    if limit and limit.active_slots and not runs:
-        freed = GlobalConcurrencyLimitUpdate(active_slots=0)
-        client.update_global_concurrency_limit(limit.name, freed)
     return dead
 
 

@@ -40,11 +40,11 @@ def serve_schedule(config: Path, store: Path | None, out: Path, port: int) -> No
 
 def _deploy(plan: Plan, config: Path, out: Path) -> UUID:
     import httpx
-    from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy
     from prefect.schedules import Cron
     from prefect.types.entrypoint import EntrypointType
 
     from opdiff.flows.artifacts import artifact_key
+    from opdiff.flows.monitor import cause_of
     from opdiff.flows.zoo.sweep import sweep_flow
 
     schedule = plan.config.schedule
@@ -54,15 +54,15 @@ def _deploy(plan: Plan, config: Path, out: Path) -> UUID:
         schedule=Cron(schedule.cron, timezone=schedule.timezone),
         paused=False,
         parameters={name: str(path.absolute()) for name, path in places.items()},
-        concurrency_limit=ConcurrencyLimitConfig(
-            limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW
-        ),
+        # Under Prefect's limit, a run stops if its server is lost. So the dispatcher has its own.
+        concurrency_limit=None,
         entrypoint_type=EntrypointType.MODULE_PATH,
     )
     try:
         identifier: UUID = deployment.apply()
     except (httpx.HTTPError, RuntimeError) as error:
-        raise OpdiffError(f"The Prefect server did not take the schedule: {error}") from None
+        cause = cause_of(error)
+        raise OpdiffError(f"The Prefect server did not take the schedule: {cause}") from None
     return identifier
 
 
@@ -70,12 +70,13 @@ def _serve(deployment: UUID, log: Path, private: bool) -> None:
     """Returns only if the server is a private one that has died, and is to be started again."""
     from prefect.client.orchestration import get_client
     from prefect.exceptions import ObjectNotFound
-    from prefect.settings import get_current_settings, temporary_settings
+    from prefect.settings import get_current_settings
 
+    from opdiff.flows.monitor import few_retries
     from opdiff.flows.zoo.dispatcher import Dispatcher
 
     # The next poll is a retry too, and a stop must not wait long.
-    with temporary_settings({"client.max_retries": 1}), get_client(sync_client=True) as client:
+    with few_retries(), get_client(sync_client=True) as client:
         dispatcher = Dispatcher(client, deployment, log)
         try:
             _poll(dispatcher, get_current_settings().runner.poll_frequency, private)
@@ -90,6 +91,8 @@ def _serve(deployment: UUID, log: Path, private: bool) -> None:
 def _poll(dispatcher: "Dispatcher", seconds: float, private: bool) -> None:
     import httpx
 
+    from opdiff.flows.monitor import cause_of
+
     failing = False
     while True:
         try:
@@ -98,7 +101,7 @@ def _poll(dispatcher: "Dispatcher", seconds: float, private: bool) -> None:
         except httpx.HTTPError as error:
             died = private and isinstance(error, httpx.ConnectError)
             if not failing:
-                cause = printable(str(error).partition("\n")[0] or type(error).__name__)
+                cause = printable(cause_of(error))
                 then = "It restarts when no sweep is going" if died else "Trying again"
                 print(f"warning: The Prefect server failed ({cause}). {then}.", file=sys.stderr)
             failing = True

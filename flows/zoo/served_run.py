@@ -1,37 +1,32 @@
 """One run of a served deployment, which ends when `serve` does: `python -m ... RUN_ID LOG`."""
 
-import runpy
 import sys
-import warnings
 from pathlib import Path
-from typing import Any
+from uuid import UUID
 
+from opdiff import processes
 from opdiff.errors import OpdiffError
 from opdiff.flows.server import logging_to, prefect_api
-from opdiff.processes import end_with_parent
 
 
-def _outlive_the_lease() -> None:
-    """Prefect stops a run that cannot renew the lease on its slot, as when the server is lost."""
-    from prefect import flow_engine
+def _run(run: UUID, log: Path) -> None:
+    from prefect.engine import handle_engine_signals
+    from prefect.flow_engine import load_flow_run, run_flow
 
-    engine: Any = flow_engine
-    maintain = engine.maintain_concurrency_lease
+    from opdiff.flows.zoo.sweep import sweep_flow
 
-    def leniently(*arguments: Any, **options: Any) -> Any:
-        lenient = {"raise_on_lease_renewal_failure": False, "suppress_warnings": True}
-        return maintain(*arguments, **options | lenient)
-
-    engine.maintain_concurrency_lease = leniently
+    with prefect_api(), logging_to(log), handle_engine_signals(run):
+        run_flow(sweep_flow, load_flow_run(run), return_type="state")
 
 
 if __name__ == "__main__":
-    end_with_parent()
-    _outlive_the_lease()
-    # The import above has loaded prefect.engine, which is harmless.
-    warnings.filterwarnings("ignore", category=RuntimeWarning, module="runpy")
+    processes.end_with_parent()
+    code = 1
     try:
-        with prefect_api(), logging_to(Path(sys.argv.pop())):
-            runpy.run_module("prefect.engine", run_name="__main__")
+        _run(UUID(sys.argv[1]), Path(sys.argv[2]))
+        code = 0
     except OpdiffError as error:
-        sys.exit(f"error: {error}")
+        print(f"error: {error}", file=sys.stderr)
+    except SystemExit as stop:
+        code = int(bool(stop.code))
+    processes.leave(code)

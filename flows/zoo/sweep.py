@@ -19,7 +19,7 @@ from opdiff import defaults
 from opdiff.engine.host import Host
 from opdiff.flows.artifacts import artifact_key
 from opdiff.flows.history import await_history
-from opdiff.flows.monitor import LOST, Monitor, impatient
+from opdiff.flows.monitor import LOST, Monitor, few_retries
 from opdiff.flows.resources import Resources, open_cluster
 from opdiff.flows.zoo.models import Models
 from opdiff.flows.zoo.recovery import close_subflows
@@ -56,7 +56,7 @@ def sweep_flow(
 ) -> "State[Any]":
     """Check every model of a zoo, redoing only what changed."""
     run = Run.start(str(runtime.flow_run.id))
-    with marked_unfinished(Path(out), Path(config).stem, run), impatient():
+    with marked_unfinished(Path(out), Path(config).stem, run), few_retries():
         plan = make_plan(Path(config), Path(store) if store else None, provider, redo or ())
         opened = Store.open(plan.store, plan.config.max_store)
         with (

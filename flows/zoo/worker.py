@@ -14,7 +14,7 @@ from opdiff import defaults
 from opdiff.diagnose.stages import find_target
 from opdiff.engine.engine import Engine
 from opdiff.engine.host import Host
-from opdiff.flows.monitor import Monitor, impatient
+from opdiff.flows.monitor import Monitor, few_retries
 from opdiff.flows.resources import Resources
 from opdiff.flows.zoo.model import check_member
 from opdiff.options import Options
@@ -81,7 +81,7 @@ def carry_out(settings: SweepSettings, order: Order) -> Reply:
         leases.holding(store := _store(settings.max_store)),
         OrderFolder.open(store, order) as folder,
         hydrated_context(settings.context) if settings.context else contextlib.nullcontext(),
-        impatient(),
+        few_retries(),
     ):
         resources = Resources(store, _host(settings), after=folder.note_engine)
         watched = functools.partial(folder.check, resources.check)

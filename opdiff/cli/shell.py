@@ -22,6 +22,35 @@ def _exit_interrupted() -> NoReturn:
     os._exit(INTERRUPTED)
 
 
+def _fail(message: str, code: int) -> int:
+    from opdiff.report.text import printable
+    from opdiff.urls import without_credentials
+
+    print(printable(without_credentials(message), lines=True), file=sys.stderr)
+    return code
+
+
+def _exit_code(command: Callable[[], object]) -> int:
+    try:
+        command()
+    except OpdiffError as error:
+        return _fail(f"error: {error}", INCONCLUSIVE if isinstance(error, MachineError) else USAGE)
+    except MemoryError:
+        print("error: Out of memory. Nothing is known about the export.", file=sys.stderr)
+        return INCONCLUSIVE
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except SystemExit as stop:
+        if not isinstance(stop.code, int):
+            raise
+        return stop.code
+    except Exception:
+        # Python's own exit code, 1, would say that the export is wrong.
+        ending = "This is a bug in opdiff. Nothing is known about the export."
+        return _fail(traceback.format_exc() + ending, INCONCLUSIVE)
+    return 0
+
+
 def run(command: Callable[[], object]) -> NoReturn:
     """Run a command, and end the process with its exit code."""
     # A run makes many objects and few cycles, so frequent collections would only cost time.
@@ -30,32 +59,13 @@ def run(command: Callable[[], object]) -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
-    try:
-        command()
-    except OpdiffError as error:
-        from opdiff.report.text import printable
-
-        print(f"error: {printable(str(error), lines=True)}", file=sys.stderr)
-        sys.exit(INCONCLUSIVE if isinstance(error, MachineError) else USAGE)
-    except MemoryError:
-        print("error: Out of memory. Nothing is known about the export.", file=sys.stderr)
-        sys.exit(INCONCLUSIVE)
-    except (KeyboardInterrupt, SystemExit) as stop:
-        # Typer turns an interrupt into an exit.
-        if isinstance(stop, SystemExit) and stop.code != INTERRUPTED:
-            raise
+    if (code := _exit_code(command)) == INTERRUPTED:
         with contextlib.suppress(OSError):
             sys.stdout.flush()
         _exit_interrupted()
-    except Exception:
-        # Python's own exit code, 1, would say that the export is wrong.
-        traceback.print_exc()
-        print("This is a bug in opdiff. Nothing is known about the export.", file=sys.stderr)
-        sys.exit(INCONCLUSIVE)
-    finally:
-        # Else Python would search all objects for cycles once more as it ends.
-        gc.freeze()
-    sys.exit(0)
+    # Else Python would search all objects for cycles once more as it ends.
+    gc.freeze()
+    processes.leave(code)
 
 
 @contextlib.contextmanager

@@ -11,7 +11,7 @@ def test_a_healthy_looking_server_that_keeps_failing_is_given_up(monkeypatch):
         calls.append(1)
         raise httpx.HTTPStatusError("503", request=None, response=None)
 
-    monkeypatch.setattr(monitor, "server_answers", lambda: True)
+    monkeypatch.setattr(monitor, "health_error", lambda: None)
     watcher, calls = monitor.Monitor(), []
     with pytest.raises(ZeroDivisionError):
         watcher.attempt(lambda: 1 / 0)

@@ -109,13 +109,17 @@ def assert_ends(process, mark):
 def test_a_schedule_fires_and_survives_a_kill(tmp_path, prefect_api, download):
     chain(tmp_path / "good", ["tanh"])
     write_zoo(tmp_path, "good", url_of(download))
-    earlier = deploy(prefect_api, "from-an-earlier-start")
+    flow = post(prefect_api, "flows/", name="opdiff-sweep")["id"]
+    earlier = post(
+        prefect_api, "deployments/", name="nightly-zoo", flow_id=flow, concurrency_limit=1
+    )
     copy_session_database(tmp_path / "home/opdiff/history.db")
 
     with serving(tmp_path) as (first, api), ExitStack() as stack:
-        assert httpx.get(f"{api}/deployments/{earlier}").is_success
         (found,) = post(api, "deployments/filter", deployments={"name": {"any_": ["nightly-zoo"]}})
         assert found["schedules"][0]["schedule"]["timezone"] == "Asia/Shanghai"
+        # A run under a limit holds a lease, and Prefect stops it if that cannot be renewed.
+        assert (found["id"], found["global_concurrency_limit"]) == (earlier["id"], None)
         deployment = found["id"]
         # Tonight's run, brought forward.
         ours = {"deployment_id": {"any_": [deployment]}}
@@ -132,7 +136,7 @@ def test_a_schedule_fires_and_survives_a_kill(tmp_path, prefect_api, download):
         with serving(tmp_path, cwd=elsewhere) as (second, shared):
             assert shared == api
             refused = wait_for_state(api, trigger(api, deployment), "CANCELLED")
-            assert "concurrency limit" in refused["message"]
+            assert "still going" in refused["message"]
             second.terminate()
             assert_ends(second, elsewhere)
         assert state(api, killed)["type"] == "RUNNING"
@@ -216,36 +220,35 @@ with get_client(sync_client=True) as client:
     while recovery._is_silent(client, old):
         time.sleep(0.1)
 
-    client.delete_flow_run(old.id)
-    recover()
-    claim()
+    assert recovery.runs_in_progress(client, deployment) == {{old.id}}
 """
 
 
-def test_another_machines_run_is_dead_only_when_silent_and_a_deleted_run_frees_its_slot(
-    prefect_api,
-):
-    options = {"collision_strategy": "CANCEL_NEW"}
-    deployment = deploy(prefect_api, "far-away", concurrency_limit=1, concurrency_options=options)
+def test_another_machines_run_is_dead_only_when_silent(prefect_api):
+    deployment = deploy(prefect_api, "far-away")
     python(RECOVER.format(deployment), env={"PREFECT_API_URL": prefect_api})
 
 
 LOSE_THE_SERVER = """
 import psutil
+from opdiff.cli import shell
 from opdiff.flows.server import logging_to, prefect_api
 
-with prefect_api():
-    from prefect import flow, get_run_logger
-    from prefect.events import emit_event
-    from prefect.logging.handlers import APILogWorker
+def command():
+    with prefect_api(), logging_to(None):
+        from prefect import flow, get_run_logger
+        from prefect.events import emit_event
+        from prefect.logging.handlers import APILogWorker
 
-    with logging_to(None):
         flow(lambda: get_run_logger().info("connected"), name="lost")()
         (server,) = psutil.Process().children()
         server.kill()
         for _ in range(200):
             emit_event("lost", {"prefect.resource.id": "lost"})
             APILogWorker.instance().send({"message": "lost"})
+    print("finished")
+
+shell.run(command)
 """
 
 
@@ -253,4 +256,5 @@ def test_a_lost_server_is_left_quietly(tmp_path, prefect_api):
     copy_session_database(tmp_path / "opdiff/history.db")
     env = {"PREFECT_HOME": str(tmp_path), "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false"}
     # Retrying all that is queued would take far longer.
-    assert not python(LOSE_THE_SERVER, env=env, cwd=tmp_path, timeout=240).stderr
+    done = python(LOSE_THE_SERVER, env=env, cwd=tmp_path, timeout=240)
+    assert (done.stdout, done.stderr) == ("finished\n", "")
