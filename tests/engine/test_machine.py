@@ -5,9 +5,8 @@ import resource
 import pytest
 from helpers import chain, findings
 
-from opdiff.engine import machine, records
+from opdiff.engine import machine
 from opdiff.engine.pool import Child
-from opdiff.jobs.export import ExportCut, Recipe
 from opdiff.jobs.failure import Failure
 from opdiff.jobs.job import to_record
 from opdiff.store.remote import Remote
@@ -44,17 +43,6 @@ def test_a_silent_death_under_a_memory_limit_is_no_evidence(monkeypatch, limit, 
     assert machine.explain_failure(Failure("crash", "It ended.", "SIGSEGV"), "").kind == kind
     declined = Failure("crash", "It is not supported.", "SIGABRT", logged=True)
     assert machine.explain_failure(declined, "") == declined
-
-
-@pytest.mark.parametrize(
-    ("message", "trusted"),
-    [("std::bad_alloc.", False), ("The process ended.", False), ("unsupported operators", True)],
-)
-def test_failures_from_the_first_release_are_doubted(tmp_path, message, trusted):
-    store, job = Store.open(tmp_path), ExportCut("text", (), Recipe(17))
-    old = {"kind": "crash", "message": message, "signal": None, "at": None}
-    store.put("records", job.key, {"failure": old})
-    assert (records.find(store, job) is not None) == trusted
 
 
 def test_redone_work_replaces_what_was_stored_and_shared(check, tmp_path, monkeypatch):

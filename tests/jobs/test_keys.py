@@ -30,6 +30,7 @@ RELEASED = {
     "overflows": "e43b2f2d8ab14c65f7d18a4633a67e6ed034a71f",
     "join": "d0c382d6370ad884fb42e9380453123f6397b43d",
     "outputs": "13f25c6939b90ec7a8639c6f80069502b78c2625",
+    "run ops": "a4af3f51c2ae9fdf8c6d8de831816a32eb8f22c3",
 }
 
 
@@ -66,6 +67,7 @@ def examples(file):
         infer_paddle.FindOverflows(("a",)),
         export.JoinWeights(("e", "w")),
         infer_paddle.RunModel("p", path, weights, {"x": "a"}),
+        infer_paddle.RunOps(paddle),
     ]
 
 
