@@ -22,15 +22,9 @@ def load(workspace: Workspace, name: str) -> ir.Model:
 
 
 def to_proto(model: ir.Model) -> onnx.ModelProto:
-    """Only the inputs and outputs of graphs keep their types. Lazy tensors are read here."""
+    """Only the inputs and outputs of graphs keep their types."""
     for graph in model.graphs():
         for value in (*graph.initializers.values(), *(v for node in graph for v in node.outputs)):
             if not (value.is_graph_output() or value.is_graph_input()):
                 value.type = value.shape = None
-    try:
-        return ir.serde.serialize_model(model)
-    except ir.serde.SerdeError as wrapped:
-        error: BaseException = wrapped
-        while isinstance(error, ir.serde.SerdeError) and error.__cause__:
-            error = error.__cause__
-        raise error from None
+    return ir.serde.serialize_model(model)

@@ -6,7 +6,7 @@ from onnx_ir.passes import common
 
 def _remove_dead_nodes(model: ir.Model) -> None:
     """onnx-ir still counts the nodes in a removed loop or branch as readers of outer values."""
-    inner = {node for graph in model.graph.subgraphs() for node in graph}
+    inner = {node for node in model.graph.all_nodes() if node.graph is not model.graph}
     common.RemoveUnusedNodesPass()(model)
     if inner and (removed := inner.difference(model.graph.all_nodes())):
         for node in removed:

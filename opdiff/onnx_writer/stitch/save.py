@@ -1,7 +1,9 @@
-"""Write a program as one ONNX model, run the passes over it, store it and check it."""
+"""Write a program as one ONNX model, run the passes over it, check it and store it."""
 
 import importlib
+from collections.abc import Mapping
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 from msgspec import structs
@@ -20,28 +22,50 @@ from opdiff.runtimes.workspace import Workspace
 _EXTERNAL_BYTES = 1024
 _PAGE = 4096
 _LOWEST_IR_VERSION = 7
+# In protobuf's encoding, this begins a model's graph: the field's number, and "a length follows".
+_GRAPH_TAG = onnx.ModelProto.GRAPH_FIELD_NUMBER << 3 | 2
 
 
-def _store(workspace: Workspace, model: ir.Model, external: bool) -> Stitched:
-    path, data = workspace.file("weights.data"), list[str]()
-    if external:
-        ir.external_data.unload_from_model(
-            model, path.parent, path.name,
-            size_threshold_bytes=_EXTERNAL_BYTES, alignment=_PAGE, align_threshold=0,
-        )  # fmt: skip
-        data = [workspace.store.put_object(path)] if path.stat().st_size else []
-        path.unlink()
-    proto = models.to_proto(model)
-    if data:
-        graphs.relocate(proto, {path.name: data[0]})
-    objects = [workspace.store.put_object(proto.SerializeToString()), *data]
-    values = {value.name: value.meta for node in model.graph for value in node.outputs}
-    metas = [(name, meta) for name, meta in values.items() if name]
-    return Stitched(
-        **structs.asdict(graphs.describe(proto, objects, holds_weights=True)),
-        names=sorted((meta[LEAF], name) for name, meta in metas if LEAF in meta),
-        levels=[Levels(name, *meta[LEVELS]) for name, meta in metas if LEVELS in meta],
+def _take_tensors(model: ir.Model) -> dict[str, ir.TensorProtocol]:
+    """Leave empty ones in their place, so that the model can be checked without reading them."""
+    tensors = dict(model.graph.initializers.tensor_items())
+    for name, tensor in tensors.items():
+        model.graph.initializers[name].const_value = ir.Tensor(np.empty(0, tensor.dtype.numpy()))
+    return tensors
+
+
+def _store_apart(workspace: Workspace, tensors: dict[str, ir.TensorProtocol]) -> list[str]:
+    """Make the large tensors one object of external data, and give its name if there is one."""
+    large = {name: tensor for name, tensor in tensors.items() if tensor.nbytes >= _EXTERNAL_BYTES}
+    if not large:
+        return []
+    path = workspace.file("weights.data")
+    written = ir.external_data.convert_tensors_to_external(
+        list(large.values()), path.parent, path.name, alignment=_PAGE, align_threshold=0
     )
+    stored = workspace.store.put_object(path)
+    path.unlink()
+    for name, t in zip(large, written, strict=True):
+        tensors[name] = ir.ExternalTensor(
+            stored, t.offset, t.length, t.dtype, shape=t.shape, name=name
+        )
+    return [stored]
+
+
+def _serialise(proto: onnx.ModelProto, tensors: Mapping[str, ir.TensorProtocol]) -> memoryview:
+    """The model with these initializers. All at once, protobuf would hold them three times."""
+    proto.graph.ClearField("initializer")
+    content = bytearray(proto.graph.SerializeToString())
+    for name, tensor in tensors.items():
+        if not isinstance(tensor, ir.ExternalTensor):
+            tensor = ir.Tensor(tensor.numpy(), name=name)
+        ir.serde.serialize_tensor_into((part := onnx.GraphProto()).initializer.add(), tensor)
+        content += part.SerializeToString()
+    proto.ClearField("graph")
+    rests = (len(content) >> shift for shift in range(0, len(content).bit_length(), 7))
+    length = [rest & 127 | 128 * (rest > 127) for rest in rests]
+    content[:0] = proto.SerializeToString() + bytes([_GRAPH_TAG, *length])
+    return memoryview(content)
 
 
 def stitch(workspace: Workspace, job: Stitch) -> Stitched:
@@ -55,11 +79,19 @@ def stitch(workspace: Workspace, job: Stitch) -> Stitched:
     )
     for name in sorted(job.passes, key=PASSES.index):
         model = importlib.import_module(f"opdiff.onnx_writer.passes.{name}").apply(model)
-    large = sum(weight.slot.size for weight in job.weights.values()) > job.inline_bytes
-    stitched = _store(workspace, model, large)
+    tensors = _take_tensors(model)
     try:
-        onnx.checker.check_model(workspace.store.path("objects", stitched.objects[0]))
+        onnx.checker.check_model(proto := models.to_proto(model))
     except onnx.checker.ValidationError as error:
         text = f"ONNX's checker refuses it: {tidy(str(error))}"
         raise FailedError("invalid_graph", text) from None
-    return stitched
+    fields = structs.asdict(graphs.describe(proto, [], holds_weights=True))
+    large = sum(tensor.nbytes for tensor in tensors.values()) > job.inline_bytes
+    data = _store_apart(workspace, tensors) if large else []
+    fields["objects"] = workspace.store.put_object(_serialise(proto, tensors)), *data
+    metas = {value.name: value.meta for node in model.graph for value in node.outputs if value.name}
+    return Stitched(
+        **fields,
+        names=sorted((meta[LEAF], name) for name, meta in metas.items() if LEAF in meta),
+        levels=[Levels(name, *meta[LEVELS]) for name, meta in metas.items() if LEVELS in meta],
+    )

@@ -73,9 +73,10 @@ def describe(model: ModelProto, objects: Sequence[str], holds_weights: bool) -> 
     """The record of a model that is stored as these objects."""
     graph = model.graph
     stored = {tensor.name for tensor in graph.initializer}
-    nodes = (node.op_type for inner in all_graphs(graph) for node in inner.node)
+    nested = list(all_graphs(graph))
+    nodes = (node.op_type for inner in nested for node in inner.node)
     op_types = [op_type for op_type in nodes if op_type not in ("Constant", "Identity")]
-    dtypes = {kind for inner in all_graphs(graph) for kind in _element_types(inner)}
+    dtypes = {kind for inner in nested for kind in _element_types(inner)}
     return Export(
         objects=tuple(objects),
         holds_weights=holds_weights,
@@ -83,7 +84,7 @@ def describe(model: ModelProto, objects: Sequence[str], holds_weights: bool) -> 
         inputs=[value.name for value in graph.input if value.name not in stored],
         outputs=[value.name for value in graph.output],
         values=[name for node in graph.node for name in node.output],
-        float16=has_float16(model),
+        float16=TensorProto.FLOAT16 in dtypes and has_float16(model),
         inferred={} if holds_weights else dict(_inferred_shapes(model)),
         uses=tuple(sorted({*op_types, *(_DTYPES[kind] for kind in dtypes if kind in _DTYPES)})),
         nodes=len(op_types),
