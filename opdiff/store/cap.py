@@ -7,7 +7,6 @@ import shutil
 import threading
 import time
 from collections.abc import Iterator
-from pathlib import Path
 
 from opdiff.errors import OpdiffError
 from opdiff.options import parse_size
@@ -17,13 +16,18 @@ from opdiff.store.prune import prune_store
 from opdiff.store.store import Store, reserve
 
 DEFAULT_BYTES = 5 * 2**30
+# Pruning leaves room for what is written until the next look.
+_SHARE_KEPT = 0.9
 _LOOK_EVERY_S = 1
-# A large store is looked at less often: the pause is this many times as long as the look.
+# A store that takes the processor longer than this to list is looked at only when the disk's free
+# space suggests that it is full, or when the last look is old.
+_QUICK_S, _OLD_S = 0.02, 600
+# Such a store is then left alone for this many times as long as the look took.
 _PAUSE_FACTOR = 20
 # Tensors are dropped for room well before a write would be refused.
 _RESERVES_WANTED = 4
-_SLOT = key("cap of the store")
-_next_look: dict[Path, float] = {}
+_SLOT, _LAST_LOOK = key("cap of the store"), key("last look at the store's size")
+_looking = threading.Lock()
 
 
 def cap_of(store: Store) -> int:
@@ -41,18 +45,23 @@ def cap_of(store: Store) -> int:
     return given
 
 
-def trim(store: Store, cap: int) -> None:
+def trim(store: Store, cap: int, *, may_pause: bool = False) -> None:
     """Trouble here fails no run. A store that cannot be written does so by itself."""
-    began = time.monotonic()
-    _next_look[store.root] = math.inf
-    with contextlib.suppress(OpdiffError, OSError):
-        prune_store(store.root, cap, None, _room_wanted(store))
-    _next_look[store.root] = began + _PAUSE_FACTOR * (time.monotonic() - began)
-
-
-def _room_wanted(store: Store) -> int:
-    disk = shutil.disk_usage(store.root)
-    return _RESERVES_WANTED * reserve(disk.total) - disk.free
+    with _looking, contextlib.suppress(OpdiffError, OSError):
+        began, processor, disk = time.time(), time.thread_time(), shutil.disk_usage(store.root)
+        wanted = _RESERVES_WANTED * reserve(disk.total) - disk.free
+        last = store.get("latest", _LAST_LOOK)
+        if last and last["slow"] and last["cap"] == cap and 0 <= began - last["began"] < _OLD_S:
+            has_room = wanted <= 0 and last["size"] + max(last["free"] - disk.free, 0) <= cap
+            if has_room or (may_pause and began < last["pause_until"]):
+                return
+        freed, left = prune_store(store.root, int(_SHARE_KEPT * cap), None, wanted)
+        look = {
+            "cap": cap, "began": began, "size": left, "free": disk.free + freed,
+            "slow": time.thread_time() - processor > _QUICK_S,
+            "pause_until": began + _PAUSE_FACTOR * (time.time() - began),
+        }  # fmt: skip
+        store.put("latest", _LAST_LOOK, look)
 
 
 @contextlib.contextmanager
@@ -60,22 +69,17 @@ def capped(store: Store, *, tensors: bool = True) -> Iterator[None]:
     """Hold a lease, and prune now and then. The last run to end leaves the store within its cap."""
     cap, done = cap_of(store), threading.Event()
 
-    def is_due() -> bool:
-        return time.monotonic() >= _next_look.get(store.root, 0)
-
     def watch() -> None:
         while not done.wait(_LOOK_EVERY_S):
-            if is_due():
-                trim(store, cap)
+            trim(store, cap, may_pause=True)
 
-    if _room_wanted(store) > 0:
-        trim(store, cap)
     (watcher := threading.Thread(target=watch, daemon=True)).start()
     try:
         with leases.holding(store, tensors=tensors):
+            trim(store, cap, may_pause=True)
             yield
     finally:
         done.set()
         watcher.join()
-        if is_due() or leases.oldest(store, tensors=False) == math.inf:
-            trim(store, cap)
+        with contextlib.suppress(OSError):
+            trim(store, cap, may_pause=leases.oldest(store, tensors=False) < math.inf)

@@ -97,6 +97,20 @@ def test_during_a_run_older_tensors_go_and_its_own_wait_for_its_end(tmp_path, mo
     assert (len(store.entries("values")), store.entries("records")) == (1, [key(1)])
 
 
+def test_a_store_that_is_slow_to_list_is_still_capped_at_the_end(tmp_path, monkeypatch):
+    def disk(root):
+        return usage._replace(free=2**40 - sum(p.stat().st_size for p in root.glob("values/*")))
+
+    store, usage = Store.open(tmp_path, 25_000), shutil.disk_usage(tmp_path)
+    monkeypatch.setattr(shutil, "disk_usage", disk)
+    monkeypatch.setattr(cap, "_QUICK_S", -1)
+    monkeypatch.setattr(cap, "_PAUSE_FACTOR", 10**9)
+    for number in range(4):
+        with cap.capped(store):
+            tensor(store, number)
+        assert len(store.entries("values")) == min(number + 1, 2)
+
+
 def test_a_sweep_drops_the_tensors_of_finished_models_but_nothing_unpushed(tmp_path):
     store = Store.open(tmp_path, 0)
     with cap.capped(store, tensors=False):
