@@ -26,8 +26,8 @@ _BATCH_BYTES = 2**26
 _ATTEMPTS = 3
 
 
-def _deal(jobs: list[Job[Any]], workers: int) -> list[list[Job[Any]]]:
-    """Deal runs of neighbouring jobs, which tend to share a session, into even batches."""
+def _distribute(jobs: list[Job[Any]], workers: int) -> list[list[Job[Any]]]:
+    """Put runs of neighbouring jobs, which tend to share a session, into even batches."""
     size = 1 if jobs[0].whole else _MIN_BATCH
     runs = [jobs[k : k + size] for k in range(0, len(jobs), size)]
     count = max(min(workers, len(runs)), math.ceil(len(jobs) / _MAX_BATCH))
@@ -64,7 +64,9 @@ class Batches:
 
     def submit(self, engine: Engine, jobs: list[Job[Any]], label: str) -> list[Wait]:
         workers = self._workers(any(job.gpu for job in jobs))
-        parts = [small for p in _deal(jobs, 2 * len(workers)) for small in _split(engine.store, p)]
+        parts = [
+            small for p in _distribute(jobs, 2 * len(workers)) for small in _split(engine.store, p)
+        ]
         waits: list[Wait] = []
         for number, part in enumerate(parts, 1):
             send = functools.partial(self._send, engine, part, f"{label} {number} of {len(parts)}")
@@ -75,8 +77,8 @@ class Batches:
 
     def _workers(self, gpu: bool) -> list[Worker]:
         workers = self.cluster.require_workers(gpu)
-        if watched := [worker for worker in workers if worker.watched]:
-            return watched
+        if usable := [worker for worker in workers if worker.reaches_prefect]:
+            return usable
         raise OpdiffError(
             f"The Dask worker {workers[0].address} cannot reach Prefect at {self.cluster.api}. "
             "Set PREFECT_API_URL to a server that every host reaches."

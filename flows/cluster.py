@@ -40,13 +40,13 @@ class WorkerLostError(MachineError):
 
 @dataclass(frozen=True)
 class Worker:
-    """Workers with one ``store`` have each other's values. ``watched`` ones reach Prefect."""
+    """Workers with one ``store`` have each other's values."""
 
     address: str
     threads: int
     gpu: bool
     store: str
-    watched: bool
+    reaches_prefect: bool
 
 
 @contextlib.contextmanager
@@ -77,11 +77,11 @@ def _builds(libraries: Sequence[str]) -> dict[str, Build]:
 
 
 def _describe_worker(
-    settings: dict[str, Any], libraries: Sequence[str]
+    settings: "_Opaque", libraries: Sequence[str]
 ) -> tuple[dict[str, Build], str, bool]:
     """A worker's tasks will run under the coordinator's Prefect settings, so it asks under them."""
     forget_builds()
-    with SettingsContext(**settings) as context:
+    with SettingsContext(**settings.value) as context:
         reached = bool(context.settings.api.url) and not health_error(_HEALTH_TIMEOUT_S)
     return _builds(libraries), f"{socket.gethostname()}:{defaults.store().absolute()}", reached
 
@@ -92,11 +92,11 @@ class Cluster:
     def __init__(self, client: Any, local: bool, libraries: Sequence[str] = ()) -> None:
         self.client, self.local, self.libraries = client, local, libraries
         self.api = without_credentials(str(get_settings_context().settings.api.url))
-        self._settings = get_settings_context().serialize()
+        self._settings = _Opaque(get_settings_context().serialize())
         self.lost = False
         self.refused: dict[str, str] = {}
-        self._vetted: dict[str, Worker] = {}
-        self._vetting = threading.Lock()
+        self._accepted: dict[str, Worker] = {}
+        self._lock = threading.Lock()
 
     def _listed(self) -> dict[str, Any]:
         if not self.lost:
@@ -108,11 +108,11 @@ class Cluster:
         return {}
 
     def workers(self) -> list[Worker]:
-        """Those present and fit. One that has joined since the last call is looked at first."""
-        with self._vetting:
+        """Those present and usable. One that has joined since the last call is looked at first."""
+        with self._lock:
             listed = self._listed()
-            self._vetted = {a: worker for a, worker in self._vetted.items() if a in listed}
-            if new := [a for a in listed if a not in self._vetted and a not in self.refused]:
+            self._accepted = {a: worker for a, worker in self._accepted.items() if a in listed}
+            if new := [a for a in listed if a not in self._accepted and a not in self.refused]:
                 with contextlib.suppress(OSError):
                     found = self.client.run(
                         _describe_worker,
@@ -122,22 +122,22 @@ class Cluster:
                         on_error="return",
                     )
                     for address, answer in found.items():
-                        self._vet(address, listed[address], answer)
-            return [self._vetted[address] for address in listed if address in self._vetted]
+                        self._accept_or_refuse(address, listed[address], answer)
+            return [self._accepted[address] for address in listed if address in self._accepted]
 
     def dismiss(self, worker: Worker, why: str) -> None:
-        with self._vetting:
-            self._vetted.pop(worker.address, None)
+        with self._lock:
+            self._accepted.pop(worker.address, None)
             self.refused[worker.address] = f"The Dask worker {worker.address} failed. {why}"
 
-    def _vet(self, address: str, listed: dict[str, Any], answer: Any) -> None:
+    def _accept_or_refuse(self, address: str, listed: dict[str, Any], answer: Any) -> None:
         """Results are keyed by this machine's builds, so a worker must run the same."""
         lead = f"The Dask worker {address}"
         if isinstance(answer, BaseException):
             if not isinstance(answer, OSError):
                 self.refused[address] = f"{lead} cannot run opdiff ({answer}). Install it there."
             return
-        (theirs, store, watched), own = answer, _builds(self.libraries)
+        (theirs, store, reached), own = answer, _builds(self.libraries)
         if name := next((name for name in own if own[name] != theirs.get(name)), None):
             self.refused[address] = (
                 f"{lead} has another build of {name} ({theirs[name][0]}) than this machine "
@@ -145,7 +145,7 @@ class Cluster:
             )
             return
         gpu = bool(listed.get("resources", {}).get(GPU))
-        self._vetted[address] = Worker(address, listed["nthreads"], gpu, store, watched)
+        self._accepted[address] = Worker(address, listed["nthreads"], gpu, store, reached)
 
     def require_workers(self, gpu: bool) -> list[Worker]:
         """Dask would wait for ever for a resource that no worker offers."""
@@ -153,7 +153,7 @@ class Cluster:
         while not (found := [worker for worker in self.workers() if worker.gpu or not gpu]):
             if self.lost:
                 raise WorkerLostError("The Dask scheduler was lost. Run it again to resume.")
-            if self.refused and not self._vetted and self.refused.keys() & self._listed().keys():
+            if self.refused and not self._accepted and self.refused.keys() & self._listed().keys():
                 raise OpdiffError(next(iter(self.refused.values())))
             if time.monotonic() > deadline:
                 what = f"offers the resource {GPU}" if gpu else "is connected"
@@ -195,9 +195,9 @@ class Cluster:
 
 
 class _Opaque:
-    """Dask would walk through a list, to look for tasks in it and to weigh it."""
+    """Dask would search a plain value for tasks, weigh it, and log it if the call fails."""
 
-    def __init__(self, value: object) -> None:
+    def __init__(self, value: Any) -> None:
         self.value = value
 
 

@@ -1,4 +1,4 @@
-"""Prefect watches a sweep, and the sweep must outlive it."""
+"""Calls to the Prefect server that may fail. A sweep goes on when its server is lost."""
 
 import contextlib
 from collections.abc import Callable, Iterator

@@ -85,7 +85,7 @@ class Resources:
                 self.host.close()
                 raise
 
-    def check_plainly(self, request: Request) -> Report:
+    def check_without_prefect(self, request: Request) -> Report:
         with self.engine(local=True) as engine:
             return check_model(engine, request)
 

@@ -173,7 +173,7 @@ class DaskWorkers:
         for parcel in parcels.into_parcels(call(worker, remote.lacking, order.parts)):
             contents = parcels.read(store, parcel, order.user_files)
             call(worker, remote.receive, parcel, contents, transfer)
-        watched = worker.watched and worker.address not in self._unwatched
+        watched = worker.reaches_prefect and worker.address not in self._unwatched
         settings = self.settings if watched else replace(self.settings, context=None)
         reply = call(worker, remote.carry_out, settings, replace(order, parts=[]))
         if not reply.watched:

@@ -137,7 +137,7 @@ class Models:
     def _check(self, member: Member, known: list[Fault], request: Request) -> ModelResult:
         resources = self.resources.with_after(lambda e: self._note(member, e.records, e.ran))
         watched = functools.partial(resources.check, request)
-        plain = functools.partial(resources.check_plainly, request)
+        plain = functools.partial(resources.check_without_prefect, request)
         return check_member(self.monitor, member, self.out / member.name, known, watched, plain)
 
     def _record_failure(self, member: Member, known: list[Fault], error: Exception) -> ModelResult:

@@ -85,7 +85,7 @@ def carry_out(settings: SweepSettings, order: Order) -> Reply:
     ):
         resources = Resources(store, _host(settings), after=folder.note_engine)
         watched = functools.partial(folder.check, resources.check)
-        plain = functools.partial(folder.check, resources.check_plainly)
+        plain = functools.partial(folder.check, resources.check_without_prefect)
         result = check_member(monitor, order.member, folder.out, order.known, watched, plain)
         return Reply(folder.delivery(result), not monitor.failures, resources.task_runs)
 

@@ -109,7 +109,7 @@ def test_a_worker_reaches_a_private_certificate_if_prefect_is_told_to_trust_it(t
         def reached(settings):
             with temporary_settings({"api.url": f"https://{place}/api", **settings}):
                 cluster = Cluster(client, local=True)
-            return [worker.watched for worker in cluster.workers()]
+            return [worker.reaches_prefect for worker in cluster.workers()]
 
         assert reached({"api.ssl_cert_file": str(certificate)}) == [True]
         assert reached({"api.tls_insecure_skip_verify": True}) == [True]
