@@ -13,9 +13,10 @@ def _run(run: UUID, log: Path) -> None:
     from prefect.engine import handle_engine_signals
     from prefect.flow_engine import load_flow_run, run_flow
 
+    from opdiff.flows.monitor import few_retries
     from opdiff.flows.zoo.sweep import sweep_flow
 
-    with prefect_api(), logging_to(log), handle_engine_signals(run):
+    with prefect_api(), logging_to(log), few_retries(), handle_engine_signals(run):
         run_flow(sweep_flow, load_flow_run(run), return_type="state")
 
 
