@@ -16,7 +16,7 @@ from opdiff.program.model import DEQUANTIZE, Op
 from opdiff.repair.assembly import FilePlan
 from opdiff.repair.proof import Conclusion, Proof, named, prove
 
-_TOP = 127
+_HIGHEST_LEVEL = 127
 _FAKE = frozenset(
     f"pd_op.fake_{kind}"
     for kind in (
@@ -26,14 +26,16 @@ _FAKE = frozenset(
     )
 )
 # At most this share of a tensor may round to the neighbouring step.
-_NEIGHBOURING = 0.05
+_MAX_SHARE_ONE_STEP_OFF = 0.05
 
 
 def _has_eight_bits(op: Op) -> bool:
     attributes = op.attributes
     if attributes.get("only_observer") or not attributes.get("is_test", True):
         return False
-    return bool(attributes["bit_length"] == 8 and attributes.get("qmax", _TOP) == _TOP)
+    return bool(
+        attributes["bit_length"] == 8 and attributes.get("qmax", _HIGHEST_LEVEL) == _HIGHEST_LEVEL
+    )
 
 
 def _quantiser(recording: Recording, op: Op) -> Quantiser | None:
@@ -56,7 +58,7 @@ def _quantiser(recording: Recording, op: Op) -> Quantiser | None:
         if not (graph.is_constant(own_scale) and known and known.key == scale):
             return None
     # Rounding half away from zero goes with a symmetric range.
-    lowest = -_TOP if rounding.attributes["round_type"] else -_TOP - 1
+    lowest = -_HIGHEST_LEVEL if rounding.attributes["round_type"] else -_HIGHEST_LEVEL - 1
     return Quantiser(op.id, x, scale, axis, lowest) if scale and axis < 0 else None
 
 
@@ -95,7 +97,7 @@ def _judge_steps(prober: Prober, whole: Whole, ends: list[Outcome]) -> Conclusio
         if not isinstance(found, Steps):
             return Conclusion("inconclusive", found.message)
         for (each, _), distance, share in zip(levels, found.distances, found.shares, strict=True):
-            if distance > 1 or share > _NEIGHBOURING:
+            if distance > 1 or share > _MAX_SHARE_ONE_STEP_OFF:
                 where = named(prober, [prober.graph.definer[each.leaf]])
                 text = f"At {where}, {share:.1%} of the values differ, by up to {distance} steps."
                 return Conclusion("inconclusive", text)

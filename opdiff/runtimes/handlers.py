@@ -6,7 +6,7 @@ from typing import Any
 from opdiff.jobs import export, infer_onnx, infer_paddle, load, repair
 from opdiff.jobs.job import Job
 from opdiff.onnx_writer import external_data, fragments
-from opdiff.runtimes.onnx import adapt, align, converter, runs, steps
+from opdiff.runtimes.onnx import adapt, align, converter, int8_steps, runs
 from opdiff.runtimes.paddle import demo_models, legacy, record, replay, whole
 from opdiff.runtimes.runners import gpu
 from opdiff.runtimes.workspace import Workspace
@@ -45,7 +45,7 @@ _PAIRS: list[tuple[type[Job[Any]], Callable[[Workspace, Any], Any]]] = [
     repair.Stitch.performed_by(_stitch),
     repair.RenameData.performed_by(external_data.rename_data),
     repair.CountDiffering.performed_by(runs.count_differing),
-    repair.CountSteps.performed_by(steps.count_steps),
+    repair.CountSteps.performed_by(int8_steps.count_steps),
     repair.ToFloat16.performed_by(fragments.to_float16),
 ]
 HANDLERS = {kind.KIND: (kind, function) for kind, function in _PAIRS}

@@ -18,7 +18,7 @@ from opdiff.program.weights import Array
 
 # Keys in meta: a node's `Mark`, and the fields of `Levels` for the uint8 value written for it.
 MARK, LEVELS = "int8", "levels"
-_TOP, _MIDDLE = 127, 128
+_HIGHEST_LEVEL, _UINT8_ZERO = 127, 128
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class _Weight:
 class _Activation:
     step: np.float32
     lowest: int
-    highest: int = _TOP
+    highest: int = _HIGHEST_LEVEL
     signed: bool = True
 
 
@@ -62,11 +62,11 @@ def _form(mark: Mark) -> _Weight | _Activation | None:
     if quantiser.weight is None:
         if scale is None or not scale[0] > 0:
             return None
-        return _Activation(scale[0] / np.float32(_TOP), quantiser.lowest)
+        return _Activation(scale[0] / np.float32(_HIGHEST_LEVEL), quantiser.lowest)
     weight, axis = mark.read(quantiser.weight), quantiser.axis
     if scale is None:
         scale = np.abs(weight).max(tuple(k for k in range(weight.ndim) if k != axis)).reshape(-1)
-    steps = np.where(scale > 0, scale / np.float32(_TOP), np.float32(1))
+    steps = np.where(scale > 0, scale / np.float32(_HIGHEST_LEVEL), np.float32(1))
     levels = np.rint(weight / _along(steps, axis, weight.ndim))
     fits = np.array_equal(levels, levels.astype(np.int8))
     return _Weight(levels.astype(np.int8), steps, axis) if fits else None
@@ -116,7 +116,9 @@ def _fold_relu(quantiser: ir.Node, activation: _Activation) -> None:
     bounds = [0, np.inf] if node.op_type == "Relu" else list(map(_constant, node.inputs[1:]))
     if len(bounds) == 2 and bounds[0] == 0 and bounds[1] is not None:
         activation.signed = False
-        activation.highest = int(min(_TOP, np.rint(np.asarray(bounds[1]).item() / activation.step)))
+        activation.highest = int(
+            min(_HIGHEST_LEVEL, np.rint(np.asarray(bounds[1]).item() / activation.step))
+        )
         _set_inputs(quantiser, node.inputs[0])
         _set_inputs(node)
 
@@ -132,7 +134,7 @@ def _fold_into_convolution(quantiser: ir.Node, forms: _Forms) -> None:
     if conv is None or len(conv.inputs) > 2 or not (norm or add):
         return
     weight = forms.get(_read_once_from(conv.inputs[1], "DequantizeLinear"))
-    if not isinstance(weight, _Weight) or weight.axis > 0 or (weight.levels == -_MIDDLE).any():
+    if not isinstance(weight, _Weight) or weight.axis > 0 or (weight.levels == -_UINT8_ZERO).any():
         return
     channels, rank = len(weight.levels), weight.levels.ndim
     if add and (bias is None or bias.shape != _along(np.empty(channels), 1, rank).shape):
@@ -168,7 +170,7 @@ def _write_weight(node: ir.Node, weight: _Weight, unsigned: bool) -> None:
     steps = weight.steps if weight.axis >= 0 else weight.steps.reshape(())
     levels, zero = weight.levels, np.zeros_like(steps, weight.levels.dtype)
     if unsigned:
-        levels, zero = ((x.astype(np.int16) + _MIDDLE).astype(np.uint8) for x in (levels, zero))
+        levels, zero = ((x.astype(np.int16) + _UINT8_ZERO).astype(np.uint8) for x in (levels, zero))
     if weight.axis >= 0:
         node.attributes.add(ir.AttrInt64("axis", weight.axis))
     parts = {"levels": levels, "step": steps, "zero": zero}
@@ -181,7 +183,7 @@ def _write_activation(node: ir.Node, activation: _Activation) -> None:
         node.prepend(ir.node(op_type, inputs, outputs=[made := ir.val(f"{name}.0")], name=name))
         return made
 
-    zero = _MIDDLE * activation.signed
+    zero = _UINT8_ZERO * activation.signed
     scale = _initializer(node, "step", activation.step), _initializer(node, "zero", np.uint8(zero))
     levels = add("QuantizeLinear", node.inputs[0], *scale)
     bounds = {"lowest": max(0, zero + activation.lowest), "highest": zero + activation.highest}

@@ -23,13 +23,13 @@ from opdiff.runtimes.workspace import Workspace
 _MAX_REGION_NODES = 96
 _MAX_REGION_OPS = 48
 _CONFIRM_NODES = 32
-_GUESSES = 6
-_PATIENCE = 64
-_GLANCE = 512
+_SAME_SHAPE_GUESSES = 6
+_MAX_VALUES_GUESSED = 64
+_SAMPLED_ELEMENTS = 512
 
 
 @dataclass(frozen=True)
-class _Item:
+class _OnnxValue:
     """An ONNX value. ``cut`` holds the nearest matched Paddle values that it is computed from."""
 
     cut: frozenset[int]
@@ -43,7 +43,7 @@ class _Item:
         return self.depth > _MAX_REGION_NODES
 
 
-State = MutableMapping[str, _Item]
+State = MutableMapping[str, _OnnxValue]
 
 
 class _Aligner:
@@ -88,7 +88,7 @@ class _Aligner:
                 heapq.heappush(pending, graph.program.top(graph.ops[consumer]).id)
         return found
 
-    def data(self, item: _Item) -> Any:
+    def data(self, item: _OnnxValue) -> Any:
         return item.data if item.leaf is None else self.workspace.value(self.known[item.leaf].key)
 
     def error(self, leaf: int, data: Any) -> float:
@@ -97,15 +97,17 @@ class _Aligner:
         expected = self.workspace.value(self.known[leaf].key)
         if (data := runs.widen(expected, data)).dtype != expected.dtype:
             return float("inf")
-        stride = expected.size // _GLANCE | 1
-        glance = measure(expected.reshape(-1)[::stride], data.reshape(-1)[::stride])
-        full = measure(expected, data) if glance.error < 4 * self.same and stride > 1 else glance
+        stride = expected.size // _SAMPLED_ELEMENTS | 1
+        sampled = measure(expected.reshape(-1)[::stride], data.reshape(-1)[::stride])
+        full = measure(expected, data) if sampled.error < 4 * self.same and stride > 1 else sampled
         return float("inf") if full.issue else full.error
 
-    def run(self, k: int, state: State) -> dict[str, _Item]:
+    def run(self, k: int, state: State) -> dict[str, _OnnxValue]:
         node = self.source.nodes[k]
         inputs = {
-            n: state.get(n, _Item(frozenset())) for n in self.source.inputs[k] if n in self.dynamic
+            n: state.get(n, _OnnxValue(frozenset()))
+            for n in self.source.inputs[k]
+            if n in self.dynamic
         }
         cut = frozenset().union(*(item.cut for item in inputs.values()))
         depth = 1 + max(item.depth for item in inputs.values() if item.cut or not cut)
@@ -117,7 +119,7 @@ class _Aligner:
             i.leaf is not None or i.data is not None for i in inputs.values()
         ):
             feeds = {name: self.data(item) for name, item in inputs.items()}
-            model, names = self.source.carve(self.source.cone(outputs, feeds), feeds, outputs)
+            model, names = self.source.carve(self.source.nodes_for(outputs, feeds), feeds, outputs)
             if self.onnx.bound:
                 graphs.bound_loops(model, self.onnx.bound)
             try:
@@ -126,21 +128,21 @@ class _Aligner:
                 if error.failure.kind not in ("refused", "invalid_graph"):
                     raise
         return {
-            n: self.recognise(n, _Item(cut, None, r, depth))
+            n: self.recognise(n, _OnnxValue(cut, None, r, depth))
             for n, r in zip(outputs, results, strict=True)
         }
 
-    def recognise(self, name: str, item: _Item) -> _Item:
+    def recognise(self, name: str, item: _OnnxValue) -> _OnnxValue:
         if item.data is None or not item.cut:
             return item
         hint = self.hints.get(name)
         same = frozenset(leaf for leaf in item.cut if self.error(leaf, item.data) == 0)
         if hint in self.known and self.error(hint, item.data) <= self.same:
-            return _Item(same | {hint}, hint)
+            return _OnnxValue(same | {hint}, hint)
         errors = {leaf: self.error(leaf, item.data) for leaf in self.candidates(item.cut)}
         best = min(errors, key=errors.__getitem__, default=None)
         if best is not None and errors[best] <= (0 if same else self.same):
-            return _Item(same | {best}, best)
+            return _OnnxValue(same | {best}, best)
         return item
 
     def propagate(
@@ -185,7 +187,7 @@ class _Aligner:
             return leaf is not None and leaves.issuperset(known)
 
         absorbed = reach((k for k, name in enumerate(names) if is_direct(state[name].leaf)), inputs)
-        # A wrong value may still lead to a match by luck, as when two transpositions cancel.
+        # A wrong value may still lead to a match by chance, as when two transpositions cancel.
         ends = (k for k, name in enumerate(names) if k not in absorbed and state[name].cut)
         found = (names[k] for k in reach(ends, inputs) if state[names[k]].leaf is None)
         return sorted(found, key=source.producer.__getitem__)
@@ -198,10 +200,10 @@ class _Aligner:
         shape = getattr(item.data, "shape", None)
         alike = [leaf for leaf in near if self.known[leaf].shape == shape]
         for leaf in dict.fromkeys(
-            [*([hint] if hint in near else []), *alike[:_GUESSES], *near[:3]]
+            [*([hint] if hint in near else []), *alike[:_SAME_SHAPE_GUESSES], *near[:3]]
         ):
             assert leaf is not None
-            trying = ChainMap({name: _Item(frozenset({leaf}), leaf)}, state)
+            trying = ChainMap({name: _OnnxValue(frozenset({leaf}), leaf)}, state)
             later = self.propagate(trying, [name], _CONFIRM_NODES) & set(
                 self.candidates_after(leaf)
             )
@@ -221,15 +223,15 @@ class _Aligner:
 
     def align(self) -> dict[str, int]:
         state: State = {
-            n: _Item(frozenset({self.hints[n]}), self.hints[n]) for n in self.onnx.feeds
+            n: _OnnxValue(frozenset({self.hints[n]}), self.hints[n]) for n in self.onnx.feeds
         }
         self.propagate(state, list(state))
         tried: set[str] = set()
         while True:
-            for name in [n for n in self.unmatched(state) if n not in tried][:_PATIENCE]:
+            for name in [n for n in self.unmatched(state) if n not in tried][:_MAX_VALUES_GUESSED]:
                 tried.add(name)
                 if (leaf := self.guess(state, name)) is not None:
-                    state[name] = _Item(frozenset({leaf}), leaf)
+                    state[name] = _OnnxValue(frozenset({leaf}), leaf)
                     self.propagate(state, [name])
                     tried = {
                         n for n in tried if self.source.producer[n] <= self.source.producer[name]

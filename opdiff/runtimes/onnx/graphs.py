@@ -188,7 +188,7 @@ class Carver:
             declared.type.tensor_type.elem_type = TensorProto.FLOAT16
         return declared
 
-    def cone(self, outputs: Iterable[str], fed: Collection[str]) -> list[int]:
+    def nodes_for(self, outputs: Iterable[str], fed: Collection[str]) -> list[int]:
         """The nodes that compute outputs from the fed values, in execution order.
 
         An output that is also fed is computed, so that a value can be tapped and replaced at once.

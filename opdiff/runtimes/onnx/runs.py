@@ -25,7 +25,7 @@ from opdiff.targets import Target
 
 _SEGMENT_NODES = 500
 _NODES_LISTED = 50
-_INERT = ("Constant", "Identity")
+_NOT_COMPUTING = ("Constant", "Identity")
 # What a loaded session costs beyond its model's bytes, for the cache's accounting.
 _SESSION_BYTES = 2**17
 
@@ -54,9 +54,11 @@ class LoadedRun:
         model: onnx.ModelProto | bytes
         if run.carve:
             source = carver(workspace, run.export)
-            cone = source.cone(self.outputs, feeds)
-            model, self.names = source.carve(cone, feeds, self.outputs)
-            working = [source.nodes[k] for k in cone if source.nodes[k].op_type not in _INERT]
+            needed = source.nodes_for(self.outputs, feeds)
+            model, self.names = source.carve(needed, feeds, self.outputs)
+            working = [
+                source.nodes[k] for k in needed if source.nodes[k].op_type not in _NOT_COMPUTING
+            ]
             self.nodes = [graphs.label(node) for node in working[-_NODES_LISTED:]]
         else:
             for external in run.export[1:]:
@@ -165,7 +167,7 @@ def tap(workspace: Workspace, job: Tap) -> Differences:
     run = job.onnx
     source = carver(workspace, run.export)
     fed = workspace.values(run.feeds)
-    order = [k for k in source.cone(run.expect, fed) if source.nodes[k].op_type != "Constant"]
+    order = [k for k in source.nodes_for(run.expect, fed) if source.nodes[k].op_type != "Constant"]
     last_read = {name: k for k in order for name in source.inputs[k]}
     live: dict[str, Feed] = dict(fed)
     differences = {}
