@@ -26,7 +26,7 @@ _APART = ("unchecked", "plumbing", "not_executed", "skipped", "idle")
 
 
 @dataclass(frozen=True)
-class Work:
+class WorkDone:
     """``providers`` are those that really ran the exports."""
 
     counts: schema.Counts
@@ -34,7 +34,7 @@ class Work:
     providers: list[str]
 
 
-def build_report(diagnosis: Diagnosis, work: Work) -> schema.Report:
+def build_report(diagnosis: Diagnosis, work: WorkDone) -> schema.Report:
     first, prober, failure = diagnosis.first, diagnosis.first.prober, diagnosis.export_failure
     model, options, onnx = diagnosis.recording.model, prober.options, diagnosis.request.onnx
     roots = _roots(diagnosis)

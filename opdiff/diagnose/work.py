@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from opdiff.diagnose.assemble import Work, build_report
+from opdiff.diagnose.assemble import WorkDone, build_report
 from opdiff.diagnose.diagnosis import Diagnosis
 from opdiff.diagnose.reruns import explain_reruns
 from opdiff.jobs.infer_onnx import Measure, Measured
@@ -15,7 +15,7 @@ def report_of(diagnosis: Diagnosis) -> Report:
     return build_report(diagnosis, _account(diagnosis.first.prober, name))
 
 
-def _account(prober: Prober, name: str) -> Work:
+def _account(prober: Prober, name: str) -> WorkDone:
     """Also notes in the store, under the model's name, what the next run is compared with."""
     engine = prober.engine
     ran = Counter(job.COUNTED_AS for job in engine.ran.values())
@@ -33,4 +33,4 @@ def _account(prober: Prober, name: str) -> Work:
         if isinstance(result := engine.result_of(job), Measured)
         for provider in result.providers
     }
-    return Work(counts, explain_reruns(prober, name), sorted(providers))
+    return WorkDone(counts, explain_reruns(prober, name), sorted(providers))

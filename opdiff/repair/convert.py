@@ -1,7 +1,7 @@
 """Convert a recorded model: search, stitch and prove, in rounds, until a round settles it.
 
 A round that learns something gives the state for the next: a later opset, a sample to drop or to
-add, or a fragment to replace.
+add, a fragment to replace, or a pass to leave out.
 """
 
 import functools
@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from opdiff.jobs.export import Recipe
+from opdiff.jobs.repair import PASSES
 from opdiff.judge import rules
 from opdiff.limits import MAX_REPAIR_ROUNDS
 from opdiff.options import LOWEST_FIX_OPSET, FixOptions
@@ -25,7 +26,15 @@ from opdiff.repair import precision, quantised, retype, samples
 from opdiff.repair.assembly import FilePlan
 from opdiff.repair.attempts import Grade
 from opdiff.repair.candidates import Candidate
-from opdiff.repair.proof import Conclusion, Proof, judge_exactly, judge_with_margin, named, prove
+from opdiff.repair.proof import (
+    Conclusion,
+    Proof,
+    breaking_pass,
+    judge_exactly,
+    judge_with_margin,
+    named,
+    prove,
+)
 from opdiff.repair.search import Choice, invalid_samples, needing_fragments, search
 
 # ONNX's Identity takes a sequence from this opset on.
@@ -67,6 +76,7 @@ class _State:
     invalid: dict[Variant, str] = field(default_factory=dict)
     barred: frozenset[tuple[int, Candidate]] = frozenset()
     exact: frozenset[int] = frozenset()
+    passes: tuple[str, ...] = PASSES
     retries: int = MAX_REPAIR_ROUNDS  # How many more files may turn out wrong.
 
 
@@ -133,7 +143,7 @@ def _round(state: _State) -> _State | Converted:
     if len(chosen) < len(choices):
         return _unsolved(state, choices)
 
-    plan = FilePlan(chosen, state.types)
+    plan = FilePlan(chosen, state.types, passes=state.passes)
     approximate = {op for op, attempt in chosen.items() if attempt.grade == Grade.APPROXIMATE}
     with_margin = functools.partial(judge_with_margin, len(chosen))
     in_int8 = None if state.fix.fp16 else quantised.prove_in_int8(prober, plan)
@@ -164,7 +174,9 @@ def _unsolved(state: _State, choices: Mapping[int, Choice]) -> Converted:
 
 
 def _rejected(state: _State, choices: dict[int, Choice], proof: Proof) -> _State | Converted:
-    """The outputs differ. An op that is wrong in the file gets another candidate."""
+    """The outputs differ. A pass that causes that is dropped. A wrong op gets another candidate."""
+    if broken := breaking_pass(state.prober, proof.plan):
+        return replace(state, passes=tuple(name for name in state.passes if name != broken))
     chosen, found, ops = proof.plan.chosen, proof.conclusion, state.prober.graph.ops
     involved = (k.id for op in (*found.wrong, *found.amplifying) for k in ops[op].walk())
     if tied := [op for op in involved if op in chosen and chosen[op].grade == Grade.OTHER_TIES]:
@@ -209,6 +221,8 @@ def _caveats(prober: Prober, plan: FilePlan) -> Iterator[str]:
     for op, attempt in plan.chosen.items():
         if attempt.grade in (Grade.OTHER_TIES, Grade.WARNED):
             yield f"On {named(prober, [op])}: {attempt.problem}"
+    for name in (name for name in PASSES if name not in plan.passes):
+        yield f"The pass {name!r} changed the outputs, so the file was written without it."
     if not plan.quantisers and any(quantised.find_quantisers(prober.recording)):
         yield "Its quantisers are written exactly, in a form that is not run as int8."
 

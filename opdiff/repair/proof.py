@@ -39,7 +39,7 @@ class Conclusion:
 
 @dataclass(frozen=True, eq=False)
 class Proof:
-    """A blueprint, the file made of it, that file's run on each sample, and what those show."""
+    """A plan, the file made of it, that file's run on each sample, and what those show."""
 
     plan: FilePlan
     conclusion: Conclusion
@@ -72,6 +72,18 @@ def prove(prober: Prober, plan: FilePlan, judge: Judge) -> Proof:
     run = prober.referees.measure if fp16 or plan.quantisers else prober.assess
     ends = run(trials, "proving the file")
     return Proof(plan, judge(prober, whole, ends), whole, ends)
+
+
+def breaking_pass(prober: Prober, plan: FilePlan) -> str | None:
+    """The first pass after which the outputs no longer agree, if they agree without any."""
+
+    def judge(prober: Prober, whole: Whole, ends: list[Outcome]) -> Conclusion:
+        return Conclusion("inconclusive" if _unexcused(prober, ends) else "proved")
+
+    for count in range(len(plan.passes) + 1):
+        if not prove(prober, replace(plan, passes=plan.passes[:count]), judge).holds:
+            return plan.passes[count - 1] if count else None
+    return None
 
 
 def named(prober: Prober, ops: Iterable[int]) -> str:

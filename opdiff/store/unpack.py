@@ -29,7 +29,7 @@ _MAX_LINK_BYTES, _MAX_LINK_HOPS = 4096, 8
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _ArchiveEntry:
     """A file, or a link to the entry named ``link``."""
 
     name: str
@@ -50,7 +50,7 @@ def _beside(name: str, target: str) -> str:
     return posixpath.join(posixpath.dirname(name), target)
 
 
-def _zip_entries(zipped: zipfile.ZipFile) -> Iterator[_Entry]:
+def _zip_entries(zipped: zipfile.ZipFile) -> Iterator[_ArchiveEntry]:
     for info in zipped.infolist():
         # The list of entries has no checksum, and a wrong length in it hides those that follow.
         if _ZIP_ENTRY in info.extra + info.comment:
@@ -61,15 +61,15 @@ def _zip_entries(zipped: zipfile.ZipFile) -> Iterator[_Entry]:
             if stat.S_ISLNK(info.external_attr >> 16) and info.file_size < _MAX_LINK_BYTES:
                 link = _beside(name, os.fsdecode(content.read()))
         if info.file_size or not (name.endswith(("/", "\\")) or info.external_attr & _DOS_FOLDER):
-            yield _Entry(name, info.file_size, functools.partial(zipped.open, info), link)
+            yield _ArchiveEntry(name, info.file_size, functools.partial(zipped.open, info), link)
 
 
-def _tar_entries(tar: tarfile.TarFile) -> Iterator[_Entry]:
+def _tar_entries(tar: tarfile.TarFile) -> Iterator[_ArchiveEntry]:
     for member in tar:
         link = _beside(member.name, member.linkname) if member.issym() else member.linkname
         if member.isfile() or link:
             read = functools.partial(tar.extractfile, member)
-            yield _Entry(member.name, member.size, read, link or None)
+            yield _ArchiveEntry(member.name, member.size, read, link or None)
     # tarfile takes a damaged header for the end, and stops before the checksum of the compression.
     stream: IO[bytes] = tar.fileobj  # type: ignore[assignment]
     stream.seek(tar.offset)
@@ -81,7 +81,7 @@ def _tar_entries(tar: tarfile.TarFile) -> Iterator[_Entry]:
 
 
 @contextlib.contextmanager
-def _opened(archive: Path) -> Iterator[Iterator[_Entry]]:
+def _opened(archive: Path) -> Iterator[Iterator[_ArchiveEntry]]:
     with archive.open("rb") as file:
         # A tar starts with a file's name, which may start as a zip does.
         is_zip = file.read(2) == b"PK" and not tarfile.is_tarfile(archive)
@@ -101,9 +101,9 @@ def _check_limits(files: int, size: int, source: str) -> None:
         )
 
 
-def _extract(entries: Iterator[_Entry], folder: Path, source: str) -> None:
+def _extract(entries: Iterator[_ArchiveEntry], folder: Path, source: str) -> None:
     """A link to a file of the archive becomes a copy, and any other link is passed over."""
-    places, size = dict[Path, _Entry](), 0
+    places, size = dict[Path, _ArchiveEntry](), 0
     for count, entry in enumerate(entries, 1):
         places[inside(folder, entry.name, source)] = entry
         _check_limits(count, size := size + entry.size, source)
