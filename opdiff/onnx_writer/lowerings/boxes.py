@@ -145,9 +145,9 @@ def yolo_box(
     low, high = centre - size / 2, centre + size / 2
     if clip_bbox:
         low, high = b.Where(low > 0, low, 0), b.Where(high < extent - 1, high, extent - 1)
-    faint = confidence < conf_thresh
-    boxes = b.Where(faint, 0, b.Concat(low, high, axis=3))
-    scores = b.Where(faint, 0, confidence * _sigmoid(b, logits))
+    unlikely = confidence < conf_thresh
+    boxes = b.Where(unlikely, 0, b.Concat(low, high, axis=3))
+    scores = b.Where(unlikely, 0, confidence * _sigmoid(b, logits))
     listed = b.sizes(-1, count * area)
     return b.Reshape(boxes, b.sizes(listed, 4)), b.Reshape(scores, b.sizes(listed, class_num))
 
