@@ -83,6 +83,9 @@ class Diagnosis:
         if self.having("unchecked") or self.all_doubts() or undecided or not compared:
             return "inconclusive", "No fault was found, but not everything could be checked."
         right = "The export is right" + " at the sizes tried" * bool(self.recording.unvaried_axes())
+        if later := sum(warning.kind == "synthetic" for warning in self.warnings):
+            ops = f"{count(later, 'op')} can be wrong on others"
+            return "match", f"The export is right on these inputs, but {ops}."
         if any(outcome.bad for outcome in ends):
             return "match", f"{right}; its outputs differ only as the warnings explain."
         return "match", f"{right}."

@@ -64,6 +64,8 @@ def _judge_ops(first: FirstPass, findings: Findings) -> Whole | None:
         declarations.judge_ops(prober, findings, first.tried)
         control.settle_blocks(prober, findings)
         flaws.warn_of_misread_attributes(prober, findings)
+        if prober.options.vary_shapes:
+            flaws.warn_of_synthetic_cases(prober, findings)
     findings.doubts += stepping_doubts(prober)
     reference.check_symbolic_shapes(prober, findings)
     if not isinstance(first.export, Failure) or first.chosen or not prober.recording.complete:

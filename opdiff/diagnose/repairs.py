@@ -15,6 +15,7 @@ from opdiff.options import FIX_OPSET, LOWEST_FIX_OPSET
 from opdiff.program.model import Json, Op
 from opdiff.repair import retype
 from opdiff.repair.assembly import BY_INT8, FilePlan
+from opdiff.repair.attempts import Grade
 from opdiff.repair.convert import Converted, convert, obstacles, strict
 from opdiff.repair.search import Choice, needing_fragments, search
 from opdiff.report import schema
@@ -46,7 +47,10 @@ def _account(
     chosen = {op: choice.chosen for op, choice in choices.items() if choice.chosen}
     found = {c.id: (_BY_STITCHING, c.message, c.error) for c in diagnosis.culprits}
     for op, by in (plan or FilePlan(chosen, {})).repairs(graph).items():
-        found[op] = by, choices[op].attempts[0].problem, choices[op].attempts[0].error
+        first = choices[op].attempts[0]
+        found[op] = by, first.problem, None if first.grade == Grade.RIGHT else first.error
+        if first.misses and first.grade <= Grade.APPROXIMATE:
+            found[op] = by, str(first.misses[0]), None
     stuck = {op.id: [schema.Tried(by=_BY_STITCHING, problem=why)] for op, why in unwritable}
     for op in sorted(choices.keys() - chosen.keys()):
         stuck[op] = [
@@ -98,6 +102,10 @@ def fix_fields(diagnosis: Diagnosis, converted: Converted, written: list[Path]) 
         schema.KeptWide(**_identity(prober.graph.ops[op]), reason=reason)
         for op, reason in sorted(plan.kept_in_float32.items())
     ]
+    limits = [
+        schema.Limit(**_identity(prober.graph.ops[op]), case=miss.case, problem=miss.problem)
+        for op, miss in (plan.limits if converted.file else {}).items()
+    ]
     fix = schema.Fix(
         status=converted.conclusion.status, message=converted.conclusion.message,
         files=list(map(str, written)), opset=prober.recipe.opset,
@@ -105,7 +113,7 @@ def fix_fields(diagnosis: Diagnosis, converted: Converted, written: list[Path]) 
         unvaried_axes=assemble.unvaried_axes(recording), outputs=assemble.outputs(ends),
         effects=effects_of(prober, ends[: len(diagnosis.recording.samples)], converted.screened),
         screening=assemble.screening(recording, converted.screened), notes=converted.notes,
-        float16_ops=len(plan.float16_ops), float32_ops=kept_in_float32,
+        float16_ops=len(plan.float16_ops), float32_ops=kept_in_float32, limits=limits,
     )  # fmt: skip
     fields = _account(
         diagnosis, converted.choices, converted.obstacles, plan if converted.file else None

@@ -125,7 +125,7 @@ class Host:
 
     def _attempt(self, job: Job[Any], store: Path, timeout: float, fresh: bool) -> _Attempt:
         message = {"kind": job.KIND, "store": str(store), "job": msgspec.to_builtins(job)}
-        child, reusable = self._pools[job.gpu].take(fresh), False
+        child, reusable = self._pools[job.gpu].take(fresh, job.RISKY), False
         try:
             record, output = child.call(json.dumps(message).encode(), timeout)
             failure = Failure(**record["failure"]) if "failure" in record else None

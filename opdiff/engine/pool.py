@@ -49,8 +49,8 @@ def _log_file() -> IO[bytes]:
 
 
 class Child:
-    def __init__(self, connection: Connection, log: IO[bytes], pid: int) -> None:
-        self.connection, self.log, self.pid = connection, log, pid
+    def __init__(self, connection: Connection, log: IO[bytes], pid: int, risky: bool) -> None:
+        self.connection, self.log, self.pid, self.risky = connection, log, pid, risky
         self.calls = 0
         self.alive = True
 
@@ -157,18 +157,20 @@ class Pool:
             while self._idle:
                 self._idle.pop().close()
 
-    def take(self, fresh: bool) -> Child:
+    def take(self, fresh: bool, risky: bool = False) -> Child:
+        """A child that takes ``risky`` jobs takes no others."""
         with self._lock:
             launcher = self._running_launcher()
-            if self._idle and not fresh:
-                return self._idle.pop()
+            for child in (c for c in reversed(self._idle) if c.risky == risky and not fresh):
+                self._idle.remove(child)
+                return child
             (ours, theirs), log = socket.socketpair(), _log_file()
             with theirs, contextlib.suppress(OSError):
                 launcher.launch(theirs, log)
         connection = Connection(ours.detach())
         with contextlib.suppress(EOFError, OSError, KeyError):
             if connection.poll(_START_TIMEOUT_S):
-                return Child(connection, log, json.loads(connection.recv_bytes())["pid"])
+                return Child(connection, log, json.loads(connection.recv_bytes())["pid"], risky)
         with self._lock, connection, log:
             logs = [file.fileno() for file in (launcher.log, log) if not file.closed]
             printed = b"".join(os.pread(file, _LOG_BYTES, 0) for file in logs)

@@ -20,17 +20,25 @@ _FILLS = (0, 1, -1, 2)
 _TIME_LIMIT_S = 5
 
 
-def try_with_flaws(prober: Prober, probes: Sequence[Probe]) -> list[list[Outcome]]:
+def try_with_flaws(
+    prober: Prober, probes: Sequence[Probe], strict: bool = False
+) -> list[list[Outcome]]:
     """Like `Prober.try_probes`, but a flawed export has the one outcome that shows its flaw."""
     tried = prober.try_probes(probes)
-    flaws = find_flaws(prober, probes, tried)
+    flaws = find_flaws(prober, probes, tried, strict)
     return [[flaw] if flaw else outcomes for flaw, outcomes in zip(flaws, tried, strict=True)]
 
 
 def find_flaws(
-    prober: Prober, probes: Sequence[Probe], tried: Sequence[Sequence[Outcome]]
+    prober: Prober,
+    probes: Sequence[Probe],
+    tried: Sequence[Sequence[Outcome]],
+    strict: bool = False,
 ) -> list[Outcome | None]:
-    """For each probe with these outcomes, a bad outcome that has a ``flaw``, or None."""
+    """For each probe with these outcomes, a bad outcome that has a ``flaw``, or None.
+
+    With ``strict``, an export from uninitialised memory is flawed even if no outcome shows harm.
+    """
     telling = [_telling(prober, probe, found) for probe, found in zip(probes, tried, strict=True)]
     # The one filler exposes most reads. A second is for those that it happens to suit.
     doubtful = [
@@ -41,7 +49,7 @@ def find_flaws(
     refilled = prober.try_probes([_refilled(prober, probes[k]) for k in doubtful])
     flaws = [outcome and _ignored_operand(prober, outcome) for outcome in telling]
     for k, again in zip(doubtful, refilled, strict=True):
-        flaws[k] = flaws[k] or _uninitialised(tried[k], again)
+        flaws[k] = flaws[k] or _uninitialised(tried[k], again, strict)
     return flaws
 
 
@@ -57,11 +65,17 @@ def _refilled(prober: Prober, probe: Probe) -> Probe:
     return replace(probe, recipe=replace(probe.recipe or prober.recipe, filler=FILLERS[1]))
 
 
-def _uninitialised(first: Sequence[Outcome], again: Sequence[Outcome]) -> Outcome | None:
+def _uninitialised(
+    first: Sequence[Outcome], again: Sequence[Outcome], strict: bool
+) -> Outcome | None:
     for one, other in zip(first, again, strict=True):
         if one.trial and other.trial and one.trial.export.objects != other.trial.export.objects:
             for outcome in (outcome for outcome in (one, other) if outcome.bad):
                 return replace(outcome, flaw="uninitialised_memory", note=_UNINITIALISED)
+            if strict:
+                return replace(
+                    one, status="mismatch", flaw="uninitialised_memory", note=_UNINITIALISED
+                )
     return None
 
 

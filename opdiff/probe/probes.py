@@ -30,6 +30,7 @@ class Probe:
     Without a recipe or a target, the prober's own applies. ``paired`` is added to the recipe.
     ``job`` makes the job that takes the place of a cut's plain export. With ``any_rank``, an
     export is also run on operands of another rank than it declares, as it would be in a model.
+    The export may count on the recorded values of the ``known`` leaves.
     """
 
     op: int
@@ -42,6 +43,7 @@ class Probe:
     reshaped: frozenset[int] = frozenset()
     paired: bool = False
     any_rank: bool = False
+    known: frozenset[int] = frozenset()
     job: Callable[[Cut, ExportCut], Job[Export]] | None = None
 
     @property

@@ -14,6 +14,7 @@ from opdiff.program.images.steps import Preparation
 from opdiff.program.inputs import Sample
 from opdiff.program.model import WHILE, Op
 from opdiff.program.trace import Ref, Step, Trace
+from opdiff.synthetic.ranges import Range, content_inputs, ranges
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,14 @@ class Recording:
     @functools.cached_property
     def random_ops(self) -> frozenset[int]:
         return frozenset(step.op for trace in self.traces for step in trace.steps if step.random)
+
+    @functools.cached_property
+    def content_inputs(self) -> list[str]:
+        return content_inputs(self.graph)
+
+    @functools.cached_property
+    def ranges(self) -> dict[int, Range]:
+        return ranges(self.graph)
 
     @functools.cached_property
     def _has_loops(self) -> bool:

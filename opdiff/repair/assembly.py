@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from opdiff import __version__
 from opdiff.jobs.failure import Failure
 from opdiff.jobs.repair import PASSES, Fragment, Quantiser, Stitch
+from opdiff.jobs.synthetic import Miss
 from opdiff.probe.prober import Prober
 from opdiff.probe.probes import cut_for
 from opdiff.probe.whole import Whole
@@ -46,6 +47,12 @@ class FilePlan:
     quantisers: tuple[Quantiser, ...] = ()
     passes: tuple[str, ...] = PASSES
 
+    @property
+    def limits(self) -> dict[int, Miss]:
+        """For each op whose fragment misses synthetic cases, the first one. Ties come last."""
+        missing = {op: a for op, a in sorted(self.chosen.items()) if a.cases.misses}
+        return {op: (a.misses or a.cases.misses)[0] for op, a in missing.items()}
+
     def repairs(self, graph: Graph) -> dict[int, str]:
         """For each op that is not written as paddle2onnx exports it, what it is written by."""
         rounding = {quantiser.op for quantiser in self.quantisers}
@@ -68,9 +75,23 @@ def _fragment(prober: Prober, plan: FilePlan, op: int) -> Fragment:
     )
 
 
+def _metadata(graph: Graph, plan: FilePlan) -> dict[str, str]:
+    repairs = [
+        {"id": k, "op": graph.ops[k].name, "by": by} for k, by in plan.repairs(graph).items()
+    ]
+    limits = [
+        {"id": k, "op": graph.ops[k].name, "case": miss.case, "problem": miss.problem}
+        for k, miss in plan.limits.items()
+    ]
+    return {
+        "opdiff.version": __version__,
+        "opdiff.repairs": json.dumps(repairs),
+        "opdiff.limits": json.dumps(limits),
+    }
+
+
 def stitch(prober: Prober, plan: FilePlan) -> Whole | Failure:
     graph, model, outputs = prober.graph, prober.recording.model, _output_names(prober.graph)
-    listed = [{"id": k, "op": graph.ops[k].name, "by": by} for k, by in plan.repairs(graph).items()]
     job = Stitch(
         program=model.program,
         weights_file=model.weights_file,
@@ -79,7 +100,7 @@ def stitch(prober: Prober, plan: FilePlan) -> Whole | Failure:
         types=tuple(sorted({**plan.types, **array_types(graph)}.items())),
         outputs=tuple(outputs.values()),
         opset=prober.recipe.opset,
-        metadata={"opdiff.version": __version__, "opdiff.repairs": json.dumps(listed)},
+        metadata=_metadata(graph, plan),
         inline_bytes=prober.recipe.inline_bytes,
         quantisers=plan.quantisers,
         ranked=prober.target.needs_ranks,

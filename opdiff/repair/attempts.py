@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
+from opdiff.jobs.synthetic import NOT_TRIED, CasesTried, Miss
 from opdiff.probe.prober import Prober
 from opdiff.probe.probes import NO_CASES
 from opdiff.probe.recording import Recording
 from opdiff.probe.trial import Outcome, Trial, largest_error, worst_of
-from opdiff.repair.candidates import Candidate
+from opdiff.repair.candidates import PLAIN, Candidate
 from opdiff.targets import Target
 
 # On an extreme sample, a difference of this size would be rounding beside ordinary values.
@@ -29,13 +30,22 @@ class Grade(IntEnum):
 
 @dataclass(frozen=True, eq=False)
 class Attempt:
-    """One candidate on one op. ``problem`` says why it is not right."""
+    """One candidate on one op. ``problem`` says why it is not right on the recorded steps.
+
+    ``cases`` says how it fares on synthetic ones.
+    """
 
     op: int
     candidate: Candidate
     outcomes: Sequence[Outcome]
     grade: Grade
     problem: str
+    cases: CasesTried = NOT_TRIED
+
+    @property
+    def misses(self) -> list[Miss]:
+        """The synthetic cases that it gets wrong, by more than the order of equal values."""
+        return [miss for miss in self.cases.misses if not miss.only_ties]
 
     @property
     def usable(self) -> bool:
@@ -61,13 +71,21 @@ class Attempt:
         return all(target.accepts(export.opset, export.uses) for target in targets)
 
 
-def choose(attempts: Sequence[Attempt], targets: Sequence[Target]) -> Attempt | None:
-    """The attempt to use: right, then accepted by the targets, then cheap, then tried first."""
-    return min(
-        (attempt for attempt in attempts if attempt.usable),
-        key=lambda a: (a.grade, not a.suits(targets), a.trial.export.opset, a.cost),
-        default=None,
-    )
+def choose(
+    attempts: Sequence[Attempt], targets: Sequence[Target], exact: bool = False
+) -> Attempt | None:
+    """The attempt to use: right, then accepted by the targets, then cheap, then tried first.
+
+    Unless it must be ``exact``, an approximate one counts as right.
+    """
+    enough = Grade.RIGHT if exact else Grade.APPROXIMATE
+
+    def rank(a: Attempt) -> tuple[int, ...]:
+        repairs = a.candidate is not PLAIN
+        right = max(a.grade, enough), len(a.misses)
+        return *right, not a.suits(targets), a.trial.export.opset, repairs, a.grade, a.cost
+
+    return min((attempt for attempt in attempts if attempt.usable), key=rank, default=None)
 
 
 def only_tiny_values_differ(recording: Recording, outcome: Outcome) -> bool:

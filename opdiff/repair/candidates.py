@@ -32,13 +32,15 @@ class Candidate:
     """One way to get a fragment. Reports show its ``name``.
 
     One that is ``often_cheaper`` is tried even where a repair has been found. One that
-    ``rarely_exists`` is left out of the report of an op that does not have it.
+    ``rarely_exists`` is left out of the report of an op that does not have it. A ``last_resort``
+    is slow to try and seldom helps, so synthetic cases alone do not call for it.
     """
 
     name: str
     offer: Callable[[Prober, int, Sequence[Outcome]], Probe | None]
     often_cheaper: bool = False
     rarely_exists: bool = False
+    last_resort: bool = False
 
 
 def plain(prober: Prober, op: int, earlier: Sequence[Outcome] = ()) -> Probe:
@@ -111,7 +113,8 @@ def lowered(index: int, prober: Prober, op: int, earlier: Sequence[Outcome]) -> 
         constants = {name: known[leaf] for name, leaf in homes.items() if leaf in known}
         return Lower(alone.text, constants, export.recipe.opset, prober.targets, index, ops=(op,))
 
-    return replace(plain(prober, op), job=lower)
+    leaves = frozenset(leaf for leaf in graph.reads[op] if graph.home(leaf) in known)
+    return replace(plain(prober, op), job=lower, known=leaves)
 
 
 def without_literals(prober: Prober, op: int, earlier: Sequence[Outcome]) -> Probe | None:
@@ -161,8 +164,11 @@ CANDIDATES = (
         Candidate("opdiff's lowering", partial(lowered, index), rarely_exists=True)
         for index in range(1, MAX_LOWERINGS)
     ),
-    Candidate("paddle2onnx with its constants passed in", without_literals),
-    Candidate("paddle2onnx out of place", out_of_place),
-    Candidate("Paddle's decomposition", decomposed),
-    *(Candidate(f"paddle2onnx at opset {n}", partial(at_opset, n)) for n in (13, 11, 18, 21)),
+    Candidate("paddle2onnx with its constants passed in", without_literals, last_resort=True),
+    Candidate("paddle2onnx out of place", out_of_place, last_resort=True),
+    Candidate("Paddle's decomposition", decomposed, last_resort=True),
+    *(
+        Candidate(f"paddle2onnx at opset {n}", partial(at_opset, n), last_resort=True)
+        for n in (13, 11, 18, 21)
+    ),
 )

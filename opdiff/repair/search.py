@@ -1,11 +1,12 @@
 """Try candidates on each op, until one is good enough or none is left."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from opdiff.probe.flaws import try_with_flaws
 from opdiff.probe.prober import Prober
-from opdiff.probe.probes import cut_for
+from opdiff.probe.probes import Probe, cut_for
+from opdiff.probe.synthetic import try_synthetic
 from opdiff.probe.trial import Outcome, worst_of
 from opdiff.program.arrays import touches_array
 from opdiff.program.graph import Graph
@@ -40,11 +41,31 @@ def _is_worth_trying(
     enough = Grade.RIGHT if exact else Grade.APPROXIMATE
     if best is None or best.grade > enough or not best.suits(prober.targets):
         return True
+    if best.misses:
+        return not candidate.last_resort
     return candidate.often_cheaper and best.candidate is not PLAIN and best.cost > 1
 
 
 def _worst_outcomes(choice: Choice) -> list[Outcome]:
     return [worst_of(attempt.outcomes or [Outcome("failed")]) for attempt in choice.attempts]
+
+
+def _attempts(
+    prober: Prober,
+    candidate: Candidate,
+    probes: list[Probe],
+    barred: Collection[tuple[int, Candidate]],
+) -> list[Attempt]:
+    """Try the probes on their recorded steps, and those that will do on synthetic cases too."""
+    found: dict[Attempt, Probe] = {}
+    for probe, outcomes in zip(probes, try_with_flaws(prober, probes, strict=True), strict=True):
+        earned, problem = grade(prober, probe.op, outcomes)
+        if (probe.op, candidate) in barred:
+            earned, problem = Grade.WRONG, "It is right alone, but wrong in the stitched model."
+        if not (candidate.rarely_exists and any(outcome.unsupported for outcome in outcomes)):
+            found[Attempt(probe.op, candidate, outcomes, earned, problem)] = probe
+    usable = [(probe, a.outcomes if a.usable else ()) for a, probe in found.items()]
+    return [replace(a, cases=c) for a, c in zip(found, try_synthetic(prober, usable), strict=True)]
 
 
 def search(
@@ -64,15 +85,10 @@ def search(
             for op, choice in choices.items()
             if _is_worth_trying(prober, candidate, choice.chosen, op in exact)
         )
-        probes = list(filter(None, offered))
-        for probe, outcomes in zip(probes, try_with_flaws(prober, probes), strict=True):
-            op, choice = probe.op, choices[probe.op]
-            earned, problem = grade(prober, op, outcomes)
-            if (op, candidate) in barred:
-                earned, problem = Grade.WRONG, "It is right alone, but wrong in the stitched model."
-            if not (candidate.rarely_exists and any(o.unsupported for o in outcomes)):
-                choice.attempts.append(Attempt(op, candidate, outcomes, earned, problem))
-                choice.chosen = choose(choice.attempts, prober.targets)
+        for attempt in _attempts(prober, candidate, list(filter(None, offered)), barred):
+            choice = choices[attempt.op]
+            choice.attempts.append(attempt)
+            choice.chosen = choose(choice.attempts, prober.targets, attempt.op in exact)
     return choices | _borrowed(prober, choices)
 
 

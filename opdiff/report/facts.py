@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -82,6 +82,18 @@ def proof(fix: Fix, provider: str) -> str:
     if len(errors) == len(fix.outputs):
         return f"{lead} {agree}."
     return f"{lead} {agree}, except as noted." if errors else lead
+
+
+def limits(fix: Fix) -> list[str]:
+    """One sentence for each type of op that has a limit."""
+    groups = defaultdict(list)
+    for limit in fix.limits:
+        groups[limit.op].append(limit)
+    return [
+        f"{name} (op{'s' * bool(own[1:])} {text.some([each.id for each in own])}) differs from "
+        f"Paddle on {own[0].case}. {own[0].problem}"
+        for name, own in groups.items()
+    ]
 
 
 def caveats(fix: Fix) -> list[str]:

@@ -73,6 +73,7 @@ def show_fix(report: Report, out: Path | None) -> None:
     say()
     if fix.status == "proved":
         say(facts.proof(fix, report.runtime.provider))
+        listed("limit", facts.limits(fix))
         listed("note", facts.caveats(fix))
     listed("time-out", report.timeouts)
     show_inputs(report, fix.screening)

@@ -9,7 +9,7 @@ from opdiff.report.record import Document, Record
 Verdict = Literal["match", "mismatch", "export_failure", "runtime_failure", "inconclusive"]
 CulpritKind = Literal[FaultKind, "mismatch", "context", "shape"]
 WarningKind = Literal[
-    "approximation", "cosmetic", "amplified", "shape", "misread", "trips", "converter"
+    "approximation", "cosmetic", "amplified", "shape", "misread", "trips", "converter", "synthetic"
 ]
 Cause = Literal["uninitialised_memory", "ignored_operand", "float16_overflow"]
 # What a rule can find of an op, and what else an op can be in a report.
@@ -287,6 +287,14 @@ class Unmended(OpName):
     tried: list[Tried]
 
 
+class Limit(OpName):
+    """An op of a proved file that is wrong on a synthetic ``case``, with every candidate tried."""
+
+    layer: str = ""
+    case: str
+    problem: str
+
+
 class KeptWide(OpName):
     """An op that stays in float32 in a file of mixed precision."""
 
@@ -308,6 +316,7 @@ class Fix(Record):
     notes: list[str] = []
     effects: list[Effect] = []
     screening: Screening | None = None
+    limits: list[Limit] = []
     float16_ops: int = 0
     float32_ops: list[KeptWide] = []
 

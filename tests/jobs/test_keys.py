@@ -73,7 +73,8 @@ def examples(file):
 
 def stored_kinds(base=Job):
     """The jobs of a repair are keyed by opdiff's own build, so no release finds another's."""
-    lasting = hasattr(base, "KIND") and base.AREA and base.__module__ != repair.__name__
+    own_keyed = repair.__name__, "opdiff.jobs.synthetic"
+    lasting = hasattr(base, "KIND") and base.AREA and base.__module__ not in own_keyed
     own = {base.KIND} if lasting else set()
     return own.union(*map(stored_kinds, base.__subclasses__()))
 

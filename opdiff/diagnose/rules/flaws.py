@@ -9,6 +9,8 @@ from opdiff.probe.flaws import find_flaws, try_with_flaws
 from opdiff.probe.idle import activity, too_many_idle
 from opdiff.probe.prober import Prober
 from opdiff.probe.probes import Probe, baked, can_bake
+from opdiff.jobs.synthetic import CasesTried
+from opdiff.probe.synthetic import try_synthetic
 from opdiff.probe.trial import Outcome
 from opdiff.program.narrow import has_doubles
 
@@ -48,13 +50,33 @@ def warn_of_misread_attributes(prober: Prober, findings: Findings) -> None:
             recipe = replace(prober.recipe, narrowed=(op.name,))
             tried[op.name] = op.id, trial.export, prober.export_job(trial.cut, (op.id,), recipe)
     results = prober.engine.run([job for _, _, job in tried.values()], "exporting with floats")
-    for (first, export, _), result in zip(tried.values(), results, strict=True):
-        if isinstance(result, Export) and result.objects != export.objects:
-            text = (
-                "The converter misreads the float64 attributes of this type of op. That does no "
-                "harm in this export, but another export of the model may be wrong."
-            )
-            findings.warn(first, "misread", text)
+    misread = [
+        first
+        for (first, export, _), result in zip(tried.values(), results, strict=True)
+        if isinstance(result, Export) and result.objects != export.objects
+    ]
+    for op, cases in _on_synthetic_cases(prober, findings, misread).items():
+        harm = "These inputs show no harm, but other inputs, or another export, may."
+        harm = f"It is right on these inputs. {cases.misses[0]}" if cases.misses else harm
+        text = f"The converter misreads the float64 attributes of this type of op. {harm}"
+        findings.warn(op, "misread", text)
+
+
+def _on_synthetic_cases(prober: Prober, findings: Findings, ops: list[int]) -> dict[int, CasesTried]:
+    """How the export that each op passed with fares."""
+    probes = [baked(prober.graph, op) if findings[op].baked else Probe(op) for op in ops]
+    tried = list(zip(probes, prober.try_probes(probes), strict=True))
+    usable = [(probe, () if any(o.bad for o in own) else own) for probe, own in tried]
+    return dict(zip(ops, try_synthetic(prober, usable), strict=True))
+
+
+@rule
+def warn_of_synthetic_cases(prober: Prober, findings: Findings) -> None:
+    """An op that passed may still be wrong on operands that no sample gives it."""
+    ops = [op for op in findings.having("passed") if not prober.graph.ops[op].blocks]
+    for op, cases in _on_synthetic_cases(prober, findings, ops).items():
+        if cases.misses:
+            findings.warn(op, "synthetic", f"It is right on these inputs. {cases.misses[0]}")
 
 
 @rule

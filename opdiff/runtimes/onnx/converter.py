@@ -1,10 +1,9 @@
 """Export a program with paddle2onnx."""
 
 import contextlib
-import ctypes
 import importlib
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 import onnx
@@ -27,10 +26,10 @@ from opdiff.messages import Wording, tidy
 from opdiff.onnx_writer import external_data
 from opdiff.program.narrow import narrow
 from opdiff.program.weights import Slot, write_weights
+from opdiff.runtimes.memory import filling_memory
 from opdiff.runtimes.onnx import graphs
 from opdiff.runtimes.workspace import Workspace
 
-_M_PERTURB = -6
 _ANY_OPSET = 17
 
 
@@ -100,17 +99,6 @@ def join_weights(workspace: Workspace, job: JoinWeights) -> JoinedFile:
     return JoinedFile([workspace.store.put_object(model.SerializeToString())])
 
 
-@contextlib.contextmanager
-def _filling_memory(filler: int) -> Iterator[None]:
-    """Have glibc fill all new memory, so that a read of uninitialised memory is never lucky."""
-    set_option = getattr(ctypes.CDLL(None), "mallopt", lambda *_: None)
-    set_option(_M_PERTURB, filler ^ 0xFF)
-    try:
-        yield
-    finally:
-        set_option(_M_PERTURB, 0)
-
-
 def _convert(
     workspace: Workspace, program: Path, weights: Path | None, recipe: Recipe
 ) -> tuple[bytes, bool | None]:
@@ -123,7 +111,7 @@ def _convert(
     # Only its printed words tell that paddle2onnx gave up on the optimiser.
     printed = io.StringIO()
     try:
-        with _filling_memory(recipe.filler), contextlib.redirect_stdout(printed):
+        with filling_memory(recipe.filler), contextlib.redirect_stdout(printed):
             content = paddle2onnx.export(
                 str(program),
                 str(weights or ""),

@@ -104,12 +104,16 @@ class Interpreter:
             last_use.pop(home(leaf), None)
         for op in ops:
             if self.graph.is_computation(op):
-                self.workspace.report_op(op.id)
+                self.report(op)
             self.step(op)
             for leaf in (*self.graph.reads[op.id], *self.graph.writes[op.id]):
                 if last_use.get(home(leaf)) == op.id:
                     self.values.pop(home(leaf), None)
         return {leaf: self.values[home(leaf)] for leaf in outputs}
+
+    def report(self, op: Op) -> None:
+        """Say what is about to run, in case the process dies of it."""
+        self.workspace.report_op(op.id)
 
     def step(self, op: Op) -> None:
         graph = self.graph

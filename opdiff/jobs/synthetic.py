@@ -1,0 +1,71 @@
+"""The job that tries an export on the synthetic cases of a signature."""
+
+from typing import Any
+
+import msgspec
+
+from opdiff.jobs.builds import build, target_key
+from opdiff.jobs.job import Job, Result
+from opdiff.jobs.own_build import own_build
+from opdiff.synthetic.signature import OpSignature
+from opdiff.targets import Target
+
+
+class Miss(msgspec.Struct, frozen=True):
+    """A case, in words, on which an export does not give Paddle's results.
+
+    With ``only_ties``, it differs only in which of several equal values it picks.
+    """
+
+    case: str
+    problem: str
+    only_ties: bool = False
+
+    def __str__(self) -> str:
+        return f"On {self.case}: {self.problem}"
+
+
+class CasesTried(Result, frozen=True):
+    """``passed`` and ``misses`` leave out the cases on which Paddle itself has no clear result."""
+
+    passed: int
+    misses: tuple[Miss, ...] = ()
+
+
+NOT_TRIED = CasesTried(0)
+
+
+class TryCases(Job[CasesTried], frozen=True):
+    """Run Paddle and an export on each case. No tensor is stored.
+
+    Before each run the child announces a number: an even one for Paddle, and the next for the
+    export. ``deaths`` are those at which earlier tries died, each with the message.
+    """
+
+    KIND, RESULT, COUNTED_AS, RISKY = "try cases", CasesTried, "probe", True
+
+    signature: OpSignature
+    export: str
+    target: Target
+    tolerance: float
+    deaths: tuple[tuple[int, str], ...] = ()
+
+    def key_parts(self) -> tuple[Any, ...]:
+        builds = own_build(), build("paddle"), target_key(self.target)
+        return msgspec.to_builtins(self.signature), self.export, builds, self.tolerance, self.deaths
+
+    @property
+    def values(self) -> tuple[str, ...]:
+        return self.signature.stored
+
+    @property
+    def objects(self) -> tuple[str, ...]:
+        return (self.export,)
+
+    @property
+    def portable(self) -> bool:
+        return self.gpu
+
+    @property
+    def gpu(self) -> bool:
+        return self.target.gpu

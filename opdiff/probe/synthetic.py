@@ -1,0 +1,87 @@
+"""Try the exports of probes on synthetic cases."""
+
+import functools
+import math
+from collections.abc import Sequence
+
+from msgspec import structs
+
+from opdiff.jobs.failure import Failure
+from opdiff.jobs.synthetic import NOT_TRIED, CasesTried, TryCases
+from opdiff.judge.rules import WHOLE_FACTOR
+from opdiff.probe.prober import Prober
+from opdiff.probe.probes import Probe
+from opdiff.probe.trial import Outcome
+from opdiff.program.trace import Ref
+from opdiff.program.weights import Array
+from opdiff.synthetic.signature import signature_of
+
+# Of an op's steps, this many are enough to see which sizes belong together.
+_STEPS = 24
+# A process may die on this many of a signature's cases. After that, it has none.
+_DEATHS = 8
+_TIME_LIMIT_S = 20
+
+
+def _read(prober: Prober, ref: Ref) -> Array:
+    prober.engine.provide("values", [ref.key])
+    return prober.engine.store.get_value(ref.key)[0]
+
+
+def _job(prober: Prober, probe: Probe, outcomes: Sequence[Outcome]) -> TryCases | None:
+    """None for an op that has nothing to vary, or whose operands are no plain tensors."""
+    graph, recording = prober.graph, prober.recording
+    trials = [o.trial for o in outcomes if o.trial and o.trial.expect and not o.trial.any_rank]
+    if not trials or trials[0].loose or graph.ops[probe.op].blocks or not (alone := trials[0].cut):
+        return None
+    if probe.op in graph.constant_ops or not alone.inputs or trials[0].export.objects[1:]:
+        return None
+    if not all(graph.types[port.leaf].is_portable for port in (*alone.inputs, *alone.outputs)):
+        return None
+    steps = [
+        (trial.sample, trial.case.operands)
+        for trial in trials[:: math.ceil(len(trials) / _STEPS)]
+        if trial.case and trial.case.cut.text == alone.text
+        if all(graph.types[p.leaf].admits(*trial.feeds[p.name][1:3]) for p in alone.inputs)
+    ]
+    # Paddle's results are clearest where nothing is empty.
+    steps.sort(key=lambda step: sum(math.prod(ref.shape) or math.inf for ref in step[1].values()))
+    if not steps:
+        return None
+    content_axes = {
+        axis
+        for name in recording.content_inputs
+        for axis in zip(*(recording.samples[k].arrays[name].shape for k, _ in steps), strict=True)
+    }
+    signature = signature_of(
+        graph, alone, [operands for _, operands in steps],
+        fixed={*probe.known, *(port.leaf for port in alone.weights)}, ranges=recording.ranges,
+        content_axes=content_axes, read=functools.partial(_read, prober),
+    )  # fmt: skip
+    if all(operand.kind in ("stored", "weights") for operand in signature.operands):
+        return None
+    tolerance = WHOLE_FACTOR * prober.referees.tolerance(trials[0])
+    export = trials[0].export.objects[0]
+    return TryCases(
+        signature, export, prober.target, tolerance, ops=(probe.op,), time_limit=_TIME_LIMIT_S
+    )
+
+
+def try_synthetic(
+    prober: Prober, tried: Sequence[tuple[Probe, Sequence[Outcome]]]
+) -> list[CasesTried]:
+    """How each probe's export fares on synthetic cases. Its recorded outcomes stand beside it."""
+    pending = {k: job for k, each in enumerate(tried) if (job := _job(prober, *each))}
+    found = [NOT_TRIED] * len(tried)
+    while pending:
+        jobs, pending = pending, {}
+        results = prober.engine.run(list(jobs.values()), "trying synthetic cases")
+        for (number, job), result in zip(jobs.items(), results, strict=True):
+            if not isinstance(result, Failure):
+                found[number] = result
+            elif result.at is not None and len(job.deaths) < _DEATHS:
+                # Only a crash of the export counts against it. Else the case is left out.
+                at = result.at if result.kind == "crash" else result.at // 2 * 2
+                death = at, f"{prober.target.runtime} crashes. {result.message}"
+                pending[number] = structs.replace(job, deaths=(*job.deaths, death))
+    return found

@@ -1,0 +1,166 @@
+"""Run Paddle and an export on the synthetic cases of a signature, and compare them."""
+
+import functools
+import math
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from opdiff.jobs.export import FILLERS
+from opdiff.jobs.failure import FailedError
+from opdiff.jobs.synthetic import CasesTried, Miss, TryCases
+from opdiff.judge import rules
+from opdiff.judge.measure import Difference, is_float, magnitude, measure
+from opdiff.program.graph import Graph, parse_graph
+from opdiff.program.model import Op
+from opdiff.program.weights import Array
+from opdiff.runtimes.memory import filling_memory
+from opdiff.runtimes.onnx import runs
+from opdiff.runtimes.paddle.interpreter import Interpreter, KeyedValue
+from opdiff.runtimes.paddle.kernels import PaddleError
+from opdiff.runtimes.workspace import Workspace
+from opdiff.synthetic import plan
+from opdiff.synthetic.operands import Operands, describe
+from opdiff.synthetic.plan import Case
+
+Arrays = dict[str, Array]
+# A threshold beyond this stands for "no limit".
+_LARGEST_THRESHOLD = 1e4
+
+
+class _Paddle(Interpreter):
+    """Runs a cut on named arrays."""
+
+    def report(self, op: Op) -> None:
+        """The job announces cases, not ops."""
+
+    def results(self, arrays: Mapping[str, Array]) -> Arrays | None:
+        """None where Paddle refuses the operands, or its results are random or not finite."""
+        program = self.graph.program
+        given = [op for op in program.body.ops if op.is_weight or op in program.inputs]
+        sources = {
+            op.results[0]: functools.partial(KeyedValue, "", arrays[op.attributes["name"]])
+            for op in given
+        }
+        fetched = {op.attributes["name"]: self.graph.reads[op.id][0] for op in program.outputs}
+        try:
+            found = self.run(program.body.ops, sources, fetched.values())
+        except (PaddleError, MemoryError):
+            return None
+        results = {name: found[leaf].tensor for name, leaf in fetched.items()}
+        finite = all(np.isfinite(array).all() for array in results.values() if is_float(array))
+        # A result that breaks its declared type could not go on through the model. But sizes are
+        # declared as if nothing were empty.
+        types = ((self.graph.types[leaf], results[name]) for name, leaf in fetched.items())
+        declared = all(own.admits(array.dtype.name, array.shape) for own, array in types)
+        empty = any(not array.size for array in arrays.values())
+        return results if finite and (declared or empty) and not self.random else None
+
+
+def _thresholds(graph: Graph) -> list[float]:
+    values = (value for op in graph.ops for value in op.attributes.values())
+    return sorted({v for v in values if isinstance(v, float) and 0 < abs(v) <= _LARGEST_THRESHOLD})
+
+
+class _Comparer:
+    def __init__(self, workspace: Workspace, job: TryCases) -> None:
+        self.workspace, self.job, self.deaths = workspace, job, dict(job.deaths)
+        self.graph = parse_graph(job.signature.text)
+        self.paddle = _Paddle(workspace, self.graph)
+        self.exact = _Paddle(workspace, self.graph, exact=True)
+        self.operands = Operands(job.signature, _thresholds(self.graph), workspace.value)
+        self.runner = runs.start(workspace, workspace.store.get_object(job.export), job.target)
+        self.announced = -2
+
+    def in_paddle(self, case: Case) -> tuple[Arrays, Arrays] | None:
+        """The operands and Paddle's results, unless it has none for this case."""
+        self.announced += 2
+        if self.announced in self.deaths:
+            return None
+        self.workspace.report_op(self.announced)
+        for positive in (False, True):
+            arrays = self.operands.of(case, positive)
+            if (results := self.paddle.results(arrays)) is not None:
+                return arrays, results
+        return None
+
+    def accepted(self) -> Iterator[tuple[Case, Arrays, Arrays]]:
+        """Each case for which Paddle has results."""
+        signature = self.job.signature
+        for start in plan.starting_points(signature):
+            if first := self.in_paddle(start):
+                yield start, *first
+                break
+        else:
+            return
+        # Where integers decide the size of a result, huge ones would fill the memory.
+        shapes = [array.shape for array in first[1].values()]
+        sizing = any(
+            -1 in self.graph.types[op.operands[0]].shape for op in self.graph.program.outputs
+        )
+        sizing &= not any(term.sizes for each in signature.operands for term in each.shape)
+        for case in plan.cases_from(signature, start):
+            if not (sizing and case.integers in plan.HUGE) and (found := self.in_paddle(case)):
+                if case.integers != start.integers:
+                    sizing |= [array.shape for array in found[1].values()] != shapes
+                yield case, *found
+
+    def problem(self, arrays: Arrays, expected: Arrays) -> tuple[str, bool] | None:
+        """What is wrong with the export on these operands, and whether only ties differ."""
+        if self.announced + 1 in self.deaths:
+            return self.deaths[self.announced + 1], False
+        self.workspace.report_op(self.announced + 1)
+        try:
+            got = dict(zip(expected, self.runner.run(list(expected), arrays), strict=True))
+        except FailedError as error:
+            if error.failure.is_undecided:
+                raise
+            return f"{self.job.target.runtime} stops with an error: {error}", False
+        self.workspace.report_op(self.announced)
+        like = arrays[self.job.signature.operands[0].name]
+        found = {name: runs.compare(expected[name], got[name], like=like) for name in expected}
+        wrong = [k for k, d in found.items() if not self._is_rounding(d, arrays, k, expected, got)]
+        if not (worst := rules.worst(found[name] for name in wrong)):
+            return None
+        if worst.cosmetic and worst.issue == "values":
+            return "Of exactly equal values, it picks another than Paddle does.", True
+        text = rules.describe(worst)
+        return f"{text[0].upper()}{text[1:]}.", False
+
+    def _is_rounding(
+        self, found: Difference, arrays: Arrays, name: str, expected: Arrays, got: Arrays
+    ) -> bool:
+        """Cases only rank exports, so an error that is small in absolute terms does not count."""
+        tolerance = self.job.tolerance
+        if 0 in found.shape and 0 in found.got_shape:
+            # Paddle is careless with the other sizes of an empty tensor.
+            return len(found.shape) == len(found.got_shape)
+        if found.issue or rules.passes(found, tolerance):
+            return not found.issue
+        data = (arrays[each.name] for each in self.job.signature.operands if each.kind == "data")
+        largest = max([1.0, *(magnitude(array) for array in data if is_float(array))])
+        if rules.is_tiny(found, tolerance, largest):
+            return True
+        if (exact := self.exact.results(arrays)) is None or exact[name].shape != got[name].shape:
+            return False
+        own, theirs = (np.abs(side[name] - exact[name]).max() for side in (expected, got))
+        return bool(math.isfinite(theirs) and theirs <= rules.ROUNDING_FACTOR * own)
+
+    def is_repeatable(self, arrays: Arrays, expected: Arrays) -> bool:
+        """On invalid operands Paddle may give whatever its memory held."""
+        self.workspace.report_op(self.announced)
+        with filling_memory(FILLERS[1]):
+            again = _Paddle(self.workspace, self.graph).results(arrays) or {}
+        same = (k in again and measure(a, again[k]) == measure(a, a) for k, a in expected.items())
+        return all(same)
+
+
+def try_cases(workspace: Workspace, job: TryCases) -> CasesTried:
+    comparer, passed, misses = _Comparer(workspace, job), 0, []
+    with np.errstate(all="ignore"):
+        for case, arrays, expected in comparer.accepted():
+            if (problem := comparer.problem(arrays, expected)) is None:
+                passed += 1
+            elif comparer.is_repeatable(arrays, expected):
+                misses.append(Miss(describe(job.signature, case, arrays), *problem))
+    return CasesTried(passed, tuple(misses))

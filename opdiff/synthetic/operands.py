@@ -1,0 +1,121 @@
+"""Draw the operands of a case. They follow from the signature alone, with fixed seeds."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from opdiff.program.dtypes import numpy_type
+from opdiff.program.weights import Array
+from opdiff.synthetic.plan import Case, Floats, Integers
+from opdiff.synthetic.signature import Operand, OpSignature
+
+# Values are repeated with this period. It is prime, so rows of a tensor still differ.
+_PERIOD = 1009
+# Integer operands up to this size are described by their values.
+_SHOWN = 8
+_SPECIAL = (0, 0, 1, -1, 20, -20, 100, -100, 1e-6, -1e-6, 0.5, -0.5, 2.5, -2.5)
+_BOUNDS = {
+    Integers.SMALL: (1, 10),
+    Integers.MINUS_ONE: (-1, 0),
+    Integers.SIGNED: (-9, 10),
+    Integers.IDS: (10_000, 50_000),
+    Integers.OVER_2_24: (2**24 + 1, 2**27),
+    Integers.OVER_2_31: (2**30, 2**32),
+}
+
+
+def _floats(rng: np.random.Generator, style: Floats, count: int, own: Sequence[float]) -> Array:
+    """``own`` are the op's attributes and constants, at which its behaviour may change."""
+    values = rng.standard_normal(count)
+    match style:
+        case Floats.MIXED:
+            special = [*_SPECIAL, *(factor * n for n in own for factor in (1, -1, 0.9, 1.1))]
+            placed = np.resize(rng.permutation(special), count)
+            return np.where(rng.random(count) < 0.75, placed, values)
+        case Floats.MASKED:
+            return np.where(rng.random(count) < 0.4, values - 1e4, values)
+        case Floats.TWENTY | Floats.HUNDRED:
+            return rng.uniform(-1, 1, count) * (20 if style is Floats.TWENTY else 100)
+        case Floats.TIES:
+            return np.round(values) + 0.0
+    return np.zeros(count) if style is Floats.ZEROS else values
+
+
+def _integers(rng: np.random.Generator, style: Integers, count: int, shortest: int) -> Array:
+    low, high = _BOUNDS.get(style, (0, max(shortest, 1)))
+    values = rng.integers(low, high, count)
+    # A divisor must not be zero.
+    return np.where(values == 0, low, values)
+
+
+class Operands:
+    """Makes the operands of a signature's cases. ``stored`` gives the value that has a key."""
+
+    def __init__(
+        self, signature: OpSignature, thresholds: Sequence[float], stored: Callable[[str], Array]
+    ) -> None:
+        self.signature, self.thresholds = signature, thresholds
+        self._fixed = {each.name: stored(each.key) for each in signature.operands if each.key}
+        for number, each in enumerate(signature.operands):
+            if each.kind == "weights":
+                # Positive weights are valid anywhere, as variances and scales too.
+                values = np.random.default_rng(number).uniform(0.1, 1, _PERIOD)
+                shape = [term.factor for term in each.shape]
+                self._fixed[each.name] = np.resize(values.astype(numpy_type(each.dtype)), shape)
+
+    def of(self, case: Case, positive: bool = False) -> dict[str, Array]:
+        """With ``positive``, no float is zero or less, for ops that are not finite there."""
+        operands = self.signature.operands
+        shapes = {each.name: [term.at(case.sizes) for term in each.shape] for each in operands}
+        drawn = dict(self._fixed)
+        for number, each in enumerate(operands):
+            if each.leader:
+                drawn[each.name] = np.asarray(
+                    drawn[each.leader] + each.elements[0].factor, each.dtype
+                )
+            elif each.name not in drawn:
+                others = (n for name, own in shapes.items() if name != each.name for n in own)
+                shortest = min((n for n in others if n > 1), default=2)
+                rng, shape = np.random.default_rng([number, case.seed]), shapes[each.name]
+                values = self._values(rng, each, case, min(math.prod(shape), _PERIOD), shortest)
+                if positive and "float" in each.dtype:
+                    values = np.where(values == 0, 0.5, np.abs(values))
+                drawn[each.name] = array = np.resize(values.astype(numpy_type(each.dtype)), shape)
+                if case.floats is Floats.ZERO_ROWS and "int" not in each.dtype and array.size > 1:
+                    array.reshape(-1, shape[-1])[::2] = 0
+        return drawn
+
+    def _values(
+        self, rng: np.random.Generator, each: Operand, case: Case, count: int, shortest: int
+    ) -> Array:
+        numbers = np.array([term.at(case.sizes) for term in each.elements])
+        if each.kind == "sizes":
+            return numbers
+        if each.kind == "counts":
+            return np.diff(np.arange(count + 1) * int(numbers[0]) // max(count, 1))
+        if each.dtype == "bool":
+            share = {Floats.ZEROS: 0, Floats.TIES: 1}.get(case.floats, 0.5)
+            return np.asarray(rng.random(count) < share)
+        if "float" in each.dtype:
+            values = _floats(rng, case.floats, count, self.thresholds)
+        else:
+            low, high = _BOUNDS.get(case.integers, (0, 0))
+            limits = np.iinfo(each.dtype)
+            fits = limits.min <= low and high <= (limits.max if each.huge else 10)
+            values = _integers(rng, case.integers if fits else Integers.SMALL, count, shortest)
+        values = np.abs(values) if each.low == 0 else values
+        return values if each.high is None else np.clip(values, each.low, each.high)
+
+
+def describe(signature: OpSignature, case: Case, arrays: dict[str, Array]) -> str:
+    """The case in words, such as "float32[2, 3] with rows of zeros"."""
+    shown = [
+        str(arrays[each.name].tolist())
+        if "int" in each.dtype and arrays[each.name].size <= _SHOWN
+        else f"{each.dtype}{list(arrays[each.name].shape)}"
+        for each in signature.operands
+        if each.kind not in ("stored", "weights")
+    ]
+    values = " and ".join(filter(None, [case.floats.value, case.integers.value]))
+    return ", ".join(shown) + f" with {values}" * bool(values)

@@ -1,0 +1,141 @@
+"""Which cases a signature gets, the most telling first, and how much work they may take."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from enum import Enum
+
+from opdiff.synthetic.signature import OpSignature
+
+# Large sizes that are not round. A resize or a pool may pick the right elements at all small ones.
+_LARGE = (90, 224, 375)
+# About as many cases as a signature has, and as many values as a case should hold.
+_CASES, _VALUES = 32, 64
+_MOST_SEEDS = 8
+# The work for one signature, in elements of data. A weight costs less, and so does a product.
+BUDGET, _WEIGHTS_PER_ELEMENT, _PRODUCTS_PER_ELEMENT = 2**19, 8, 256
+
+
+class Floats(Enum):
+    """What float operands hold. Each has its words for reports."""
+
+    ORDINARY = ""
+    MIXED = "zeros, large values and the op's own thresholds"
+    ZERO_ROWS = "rows of zeros"
+    MASKED = "values masked with -10000"
+    TWENTY = "values of up to ±20"
+    HUNDRED = "values of up to ±100"
+    TIES = "equal values"
+    ZEROS = "zeros"
+
+
+class Integers(Enum):
+    """What integer operands hold. The last three are only for those that can be huge."""
+
+    INDICES = ""
+    SMALL = "integers from 1 to 9"
+    MINUS_ONE = "the integer -1"
+    SIGNED = "integers from -9 to 9"
+    IDS = "integers of up to 50,000"
+    OVER_2_24 = "integers over 2^24"
+    OVER_2_31 = "integers over 2^31"
+
+
+HUGE = (Integers.IDS, Integers.OVER_2_24, Integers.OVER_2_31)
+
+
+@dataclass(frozen=True)
+class Case:
+    """A value for each of the signature's sizes, and what its data holds."""
+
+    sizes: tuple[int, ...]
+    floats: Floats = Floats.ORDINARY
+    integers: Integers = Integers.INDICES
+    seed: int = 0
+
+
+def cost(signature: OpSignature, case: Case) -> int:
+    """An estimate of the work, which depends on no clock."""
+    data = weights = products = 0
+    for operand in signature.operands:
+        shape = [term.at(case.sizes) for term in operand.shape]
+        if operand.kind in ("weights", "stored"):
+            weights += math.prod(shape)
+            products = max(products, math.prod(shape) // max([1, *shape]))
+        else:
+            data += math.prod(shape)
+    return data + weights // _WEIGHTS_PER_ELEMENT + data * products // _PRODUCTS_PER_ELEMENT
+
+
+def _has(signature: OpSignature, *kinds: str) -> bool:
+    drawn = (each.dtype for each in signature.operands if each.kind == "data")
+    return any(kind in dtype for dtype in drawn for kind in kinds)
+
+
+def _from(signature: OpSignature, least: int, batch: int) -> tuple[int, ...]:
+    """Sizes that all differ, from this one upwards. Those that never varied stay."""
+    return tuple(
+        size.seen if not size.varied else batch + k % 2 if size.leading else least + k
+        for k, size in enumerate(signature.sizes)
+    )
+
+
+def starting_points(signature: OpSignature) -> list[Case]:
+    """Ordinary cases. The first that Paddle accepts is the one that all others are made from."""
+    seen = tuple(size.seen for size in signature.sizes)
+    styles = [Integers.INDICES, *[Integers.SMALL] * _has(signature, "int")]
+    roomy = _from(signature, 9, 5)
+    small = roomy if _CASES * cost(signature, Case(roomy)) <= BUDGET else _from(signature, 4, 2)
+    sizes = dict.fromkeys([small, _from(signature, 32, 1), seen])
+    return [Case(each, integers=style) for each in sizes for style in styles]
+
+
+def _other_values(signature: OpSignature, start: Case) -> Iterator[Case]:
+    huge = any(operand.huge for operand in signature.operands)
+    styles = [replace(start, floats=each) for each in Floats if _has(signature, "float", "bool")]
+    styles += [
+        replace(start, integers=each)
+        for each in Integers
+        if _has(signature, "int") and (huge or each not in HUGE)
+    ]
+    # A tiny operand holds only a few values of its style at a time.
+    for seed in range(min(_MOST_SEEDS, math.ceil(_VALUES / max(cost(signature, start), 1)))):
+        yield from (replace(case, seed=seed) for case in styles)
+
+
+def _other_sizes(signature: OpSignature, start: Case) -> Iterator[tuple[int, ...]]:
+    sizes = list(zip(signature.sizes, start.sizes, strict=True))
+
+    def alone(number: int, value: int, others: int | None = None) -> tuple[int, ...]:
+        rest = [others if others and size.varied else n for size, n in sizes]
+        return (*rest[:number], value, *rest[number + 1 :])
+
+    for value in (1, 2, 3):
+        yield tuple(value if size.varied else n for size, n in sizes)
+    yield _from(signature, 7, 1)
+    yield tuple(0 if size.can_be_zero else n for size, n in sizes)
+    for number, (size, _) in enumerate(sizes):
+        if size.can_be_zero:
+            yield alone(number, 0)
+        if size.varied:
+            yield alone(number, 1)
+        elif size.seen > 1:
+            yield from (alone(number, value) for value in (1, size.seen + 1))
+    batches = all(size.leading for size, _ in sizes if size.varied)
+    for value in _LARGE:
+        for number, (size, _) in enumerate(sizes):
+            if size.varied and (batches or not size.leading):
+                yield alone(number, value, others=2)
+
+
+def cases_from(signature: OpSignature, start: Case) -> list[Case]:
+    """Other values and other sizes, in turn, within the budget. The first is kept at any cost."""
+    values = [case for case in _other_values(signature, start) if case != start]
+    sizes = [replace(start, sizes=each) for each in _other_sizes(signature, start)]
+    turns = sorted([*enumerate(values), *enumerate(sizes)], key=lambda turn: turn[0])
+    kept, left = list[Case](), BUDGET
+    for case in dict.fromkeys(case for _, case in turns if case != start):
+        if (needed := cost(signature, case)) <= left or not kept:
+            kept.append(case)
+            left = max(left - needed, 0)
+    return kept

@@ -1,0 +1,93 @@
+"""What each value of a program can hold, so that no case is spent on what cannot happen.
+
+These tables only narrow the cases. An op that is in none of them can give anything.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+from opdiff.program.graph import Graph
+from opdiff.program.model import Op
+
+Bounds = tuple[float, float]
+_ANY, _POSITIVE, _UNIT = (-math.inf, math.inf), (0, math.inf), (0, 1)
+_SIZES = {"shape", "shape64", "numel"}
+_POSITIONS = {"argmax", "argmin", "argsort", "topk", "nonzero", "searchsorted"}
+_BOUNDS: dict[str, Bounds] = {
+    **dict.fromkeys(("sigmoid", "hardsigmoid", "softmax"), _UNIT),
+    **dict.fromkeys(("tanh", "sin", "cos", "erf", "sign"), (-1, 1)),
+    **dict.fromkeys(("relu", "relu6", "abs", "exp", "sqrt", "square", "p_norm"), _POSITIVE),
+}
+# The results of these lie within the bounds of their first operand.
+_KEEPING = {
+    "assign", "cast", "expand", "flatten", "gather", "gather_nd", "index_select", "max", "mean",
+    "min", "reshape", "slice", "split", "squeeze", "tile", "transpose", "unsqueeze",
+}  # fmt: skip
+# The sizes of these ops' results depend on the values of their operands, and can be zero.
+_FILTERS = {
+    "distribute_fpn_proposals", "generate_proposals", "masked_select", "matrix_nms",
+    "multiclass_nms3", "nms", "nonzero", "unique", "unique_consecutive",
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Range:
+    """``huge`` integers follow from the user's own, such as ids or times, and not from sizes.
+
+    A value that ``can_be_empty`` follows from a filter, or from an input that may have no elements.
+    One that is ``from_content`` follows from an input that always has some.
+    """
+
+    bounds: Bounds = _ANY
+    huge: bool = False
+    can_be_empty: bool = False
+    from_content: bool = False
+
+
+def content_inputs(graph: Graph) -> list[str]:
+    """The inputs that hold an image, a text or the like, and so are never empty.
+
+    They are those that meet weights or a sliding window. A cache is joined to something first.
+    """
+    joins = {op.id for op in graph.ops if op.name == "pd_op.concat"}
+    weighted = {k for op in graph.ops if op.is_weight for k in graph.consumers[op.id]} - joins
+    readers = weighted | {op.id for op in graph.ops if "strides" in op.attributes}
+    feeding = graph.ancestors(readers, stop=joins)
+    return [op.attributes["name"] for op in graph.program.inputs if op.id in feeding]
+
+
+def _result(op: Op, dtype: str, first: Range, joined: Range) -> Range:
+    """``first`` is the range of the op's first operand, and ``joined`` covers all of them."""
+    name, integer = op.name.removeprefix("pd_op.").rstrip("_"), "int" in dtype
+    if name in _FILTERS:
+        joined = replace(joined, can_be_empty=True, from_content=False)
+    if dtype == "bool":
+        return replace(joined, bounds=_UNIT, huge=False)
+    if name in _SIZES or (integer and name in _POSITIONS):
+        return replace(joined, bounds=_POSITIVE, huge=False)
+    bounds = first.bounds if name in _KEEPING else _BOUNDS.get(name, _ANY)
+    return replace(joined, bounds=bounds, huge=integer and joined.huge)
+
+
+def ranges(graph: Graph) -> dict[int, Range]:
+    """The range of each leaf."""
+    found, content = dict[int, Range](), content_inputs(graph)
+    for op in graph.program.inputs:
+        (leaf,), filled = op.results, op.attributes["name"] in content
+        found[leaf] = Range(_ANY, "int" in graph.types[leaf].dtype, not filled, filled)
+    for op in graph.ops:
+        operands = [found.get(leaf, Range()) for leaf in graph.reads[op.id]] or [Range()]
+        joined = Range(
+            huge=any(each.huge for each in operands),
+            can_be_empty=any(each.can_be_empty for each in operands),
+            from_content=any(each.from_content for each in operands),
+        )
+        for leaf in graph.flat(op.results):
+            # What is written in place later can be anything.
+            steady = not graph.overwriters.get(graph.home(leaf))
+            own = _result(op, graph.types[leaf].dtype, operands[0], joined) if steady else joined
+            found.setdefault(leaf, own)
+        found |= dict.fromkeys(
+            graph.flat(k for block in op.blocks for k in block.arguments), joined
+        )
+    return found
