@@ -38,7 +38,7 @@ NOT_TRIED = CasesTried(0)
 class TryCases(Job[CasesTried], frozen=True):
     """Run Paddle and an export on each case. No tensor is stored.
 
-    Before each run the child announces a number: an even one for Paddle, and the next for the
+    Before each run the child reports a number: an even one for Paddle, and the next for the
     export. ``deaths`` are those at which earlier tries died, each with the message.
     """
 

@@ -75,7 +75,7 @@ def _has(signature: OpSignature, *kinds: str) -> bool:
 def _from(signature: OpSignature, least: int, batch: int) -> tuple[int, ...]:
     """Sizes that all differ, from this one upwards. Those that never varied stay."""
     return tuple(
-        size.seen if not size.varied else batch + k % 2 if size.leading else least + k
+        size.seen if not size.varied else batch + k % 2 * (batch > 1) if size.leading else least + k
         for k, size in enumerate(signature.sizes)
     )
 
@@ -84,8 +84,11 @@ def starting_points(signature: OpSignature) -> list[Case]:
     """Ordinary cases. The first that Paddle accepts is the one that all others are made from."""
     seen = tuple(size.seen for size in signature.sizes)
     styles = [Integers.INDICES, *[Integers.SMALL] * _has(signature, "int")]
-    roomy = _from(signature, 9, 5)
-    small = roomy if _CASES * cost(signature, Case(roomy)) <= BUDGET else _from(signature, 4, 2)
+    affordable = (_from(signature, 9, 5), _from(signature, 4, 2))
+    small = next(
+        (each for each in affordable if _CASES * cost(signature, Case(each)) <= BUDGET),
+        _from(signature, 4, 1),
+    )
     sizes = dict.fromkeys([small, _from(signature, 32, 1), seen])
     return [Case(each, integers=style) for each in sizes for style in styles]
 

@@ -151,10 +151,11 @@ def signature_of(
     for name, leaf, _ in ports:
         dtype, refs = graph.types[leaf].dtype, [step[name] for step in steps]
         small = all(math.prod(ref.shape) <= _SMALL for ref in refs)
+        from_shapes = graph.definer.get(leaf) in graph.from_shapes
         if graph.is_constant(leaf) or graph.is_static_size(leaf):
-            drawn = "float" in dtype and math.prod(refs[0].shape) > 1 and leaf not in fixed
+            drawn = "float" in dtype and not from_shapes and leaf not in fixed
             roles[name], axes[name] = _Role("weights" if drawn else "stored"), {}
-        elif graph.definer.get(leaf) in graph.from_shapes and small and not axes[name]:
+        elif from_shapes and small and not axes[name]:
             numbers = zip(*(read(ref).ravel().tolist() for ref in refs), strict=True)
             roles[name] = _Role("sizes", tuple(numbers)) if "int" in dtype else _Role("stored")
         elif "int" in dtype and small:

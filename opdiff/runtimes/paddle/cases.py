@@ -1,8 +1,9 @@
 """Run Paddle and an export on the synthetic cases of a signature, and compare them."""
 
-import functools
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from functools import partial
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from opdiff.jobs.synthetic import CasesTried, Miss, TryCases
 from opdiff.judge import rules
 from opdiff.judge.measure import Difference, is_float, magnitude, measure
 from opdiff.program.graph import Graph, parse_graph
-from opdiff.program.model import Op
+from opdiff.program.model import PLUMBING, Op, fits
 from opdiff.program.weights import Array
 from opdiff.runtimes.memory import filling_memory
 from opdiff.runtimes.onnx import runs
@@ -31,30 +32,46 @@ _LARGEST_THRESHOLD = 1e4
 class _Paddle(Interpreter):
     """Runs a cut on named arrays."""
 
+    def __init__(self, workspace: Workspace, graph: Graph, exact: bool = False) -> None:
+        super().__init__(workspace, graph, exact=exact)
+        program = graph.program
+        given = (*program.inputs, *(op for op in program.body.ops if op.is_weight))
+        self.given = {op.attributes["name"]: op.results[0] for op in given}
+        self.fetched = {op.attributes["name"]: graph.reads[op.id][0] for op in program.outputs}
+        self.ops = [op for op in program.body.ops if op.name not in PLUMBING]
+
     def report(self, op: Op) -> None:
-        """The job announces cases, not ops."""
+        """The job reports cases, not ops."""
+
+    def result_keys(self, op: Op) -> dict[int, str]:
+        """Nothing is stored, so nothing needs a key."""
+        return defaultdict(str)
 
     def results(self, arrays: Mapping[str, Array]) -> Arrays | None:
         """None where Paddle refuses the operands, or its results are random or not finite."""
-        program = self.graph.program
-        given = [op for op in program.body.ops if op.is_weight or op in program.inputs]
-        sources = {
-            op.results[0]: functools.partial(KeyedValue, "", arrays[op.attributes["name"]])
-            for op in given
-        }
-        fetched = {op.attributes["name"]: self.graph.reads[op.id][0] for op in program.outputs}
+        sources = {k: partial(KeyedValue, "", arrays[name]) for name, k in self.given.items()}
         try:
-            found = self.run(program.body.ops, sources, fetched.values())
+            found = self.run(self.ops, sources, self.fetched.values())
         except (PaddleError, MemoryError):
             return None
-        results = {name: found[leaf].tensor for name, leaf in fetched.items()}
-        finite = all(np.isfinite(array).all() for array in results.values() if is_float(array))
         # A result that breaks its declared type could not go on through the model. But sizes are
         # declared as if nothing were empty.
-        types = ((self.graph.types[leaf], results[name]) for name, leaf in fetched.items())
-        declared = all(own.admits(array.dtype.name, array.shape) for own, array in types)
         empty = any(not array.size for array in arrays.values())
-        return results if finite and (declared or empty) and not self.random else None
+        for leaf, array in ((leaf, value.tensor) for leaf, value in found.items()):
+            if not (empty or fits(self.graph.types[leaf].shape, array.shape)):
+                return None
+            if self.random or (is_float(array) and not np.isfinite(array).all()):
+                return None
+        return {name: found[leaf].tensor for name, leaf in self.fetched.items()}
+
+
+def _is_close(expected: Array, got: Array, tolerance: float) -> bool:
+    """The quick test that nearly all cases pass."""
+    if (expected.shape, expected.dtype) != (got.shape, got.dtype):
+        return False
+    if expected.dtype.kind != "f":
+        return np.array_equal(expected, got)
+    return bool(np.abs(expected - got).max(initial=0) <= tolerance)
 
 
 def _thresholds(graph: Graph) -> list[float]:
@@ -70,14 +87,14 @@ class _Comparer:
         self.exact = _Paddle(workspace, self.graph, exact=True)
         self.operands = Operands(job.signature, _thresholds(self.graph), workspace.value)
         self.runner = runs.start(workspace, workspace.store.get_object(job.export), job.target)
-        self.announced = -2
+        self.position = -2
 
     def in_paddle(self, case: Case) -> tuple[Arrays, Arrays] | None:
         """The operands and Paddle's results, unless it has none for this case."""
-        self.announced += 2
-        if self.announced in self.deaths:
+        self.position += 2
+        if self.position in self.deaths:
             return None
-        self.workspace.report_op(self.announced)
+        self.workspace.report_op(self.position)
         for positive in (False, True):
             arrays = self.operands.of(case, positive)
             if (results := self.paddle.results(arrays)) is not None:
@@ -107,16 +124,18 @@ class _Comparer:
 
     def problem(self, arrays: Arrays, expected: Arrays) -> tuple[str, bool] | None:
         """What is wrong with the export on these operands, and whether only ties differ."""
-        if self.announced + 1 in self.deaths:
-            return self.deaths[self.announced + 1], False
-        self.workspace.report_op(self.announced + 1)
+        if self.position + 1 in self.deaths:
+            return self.deaths[self.position + 1], False
+        self.workspace.report_op(self.position + 1)
         try:
             got = dict(zip(expected, self.runner.run(list(expected), arrays), strict=True))
         except FailedError as error:
             if error.failure.is_undecided:
                 raise
             return f"{self.job.target.runtime} stops with an error: {error}", False
-        self.workspace.report_op(self.announced)
+        if all(_is_close(expected[name], got[name], self.job.tolerance) for name in expected):
+            return None
+        self.workspace.report_op(self.position)
         like = arrays[self.job.signature.operands[0].name]
         found = {name: runs.compare(expected[name], got[name], like=like) for name in expected}
         wrong = [k for k, d in found.items() if not self._is_rounding(d, arrays, k, expected, got)]
@@ -148,7 +167,7 @@ class _Comparer:
 
     def is_repeatable(self, arrays: Arrays, expected: Arrays) -> bool:
         """On invalid operands Paddle may give whatever its memory held."""
-        self.workspace.report_op(self.announced)
+        self.workspace.report_op(self.position)
         with filling_memory(FILLERS[1]):
             again = _Paddle(self.workspace, self.graph).results(arrays) or {}
         same = (k in again and measure(a, again[k]) == measure(a, a) for k, a in expected.items())
