@@ -1,7 +1,7 @@
 """Judge ONNX files without opdiff: python independent.py MODEL_DIR FILE [MODEL_DIR FILE ...]
 
-Paddle's own executor runs each saved model on its inputs, and on other values at a larger size.
-Prints a line for each file that differs.
+Paddle's own executor runs each saved model on its inputs, on other values at a larger size, and on
+its later.npz if it has one. Prints a line for each file that differs.
 """
 
 import contextlib
@@ -50,7 +50,8 @@ def problem(folder, file):
     options.log_severity_level = 3
     session = onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
     given = dict(np.load(folder / "inputs.npz"))
-    for inputs in (given, unseen(given, session)):
+    later = [dict(np.load(path)) for path in folder.glob("later.npz")]
+    for inputs in (given, *(later or [unseen(given, session)])):
         for expected, got in zip(in_paddle(folder, inputs), session.run(None, inputs), strict=True):
             if (expected.dtype, expected.shape) != (got.dtype, got.shape):
                 return f"{expected.dtype}{expected.shape} became {got.dtype}{got.shape}"

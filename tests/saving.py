@@ -29,8 +29,11 @@ def _declared(arrays, dynamic):
         yield name, [-1 if k in axes else n for k, n in enumerate(array.shape)], array.dtype.name
 
 
-def static(dynamic=None, legacy=False, rename=None, **arrays):
-    """Register a function of the named inputs. ``dynamic`` lists each input's dynamic axes."""
+def static(dynamic=None, legacy=False, rename=None, later=None, **arrays):
+    """Register a function of the named inputs. ``dynamic`` lists each input's dynamic axes.
+
+    ``later`` replaces some of the arrays in a sample that only the independent judge gets.
+    """
 
     def register(function):
         def save(folder):
@@ -49,6 +52,8 @@ def static(dynamic=None, legacy=False, rename=None, **arrays):
                     )
             for old, new in (rename or {}).items():
                 (folder / old).rename(folder / new)
+            if later:
+                np.savez(folder / "later.npz", **arrays | later)
             return arrays
 
         SAVERS[function.__name__] = save

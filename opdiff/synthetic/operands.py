@@ -8,7 +8,7 @@ import numpy as np
 from opdiff.program.dtypes import numpy_type
 from opdiff.program.weights import Array
 from opdiff.synthetic.plan import Case, Floats, Integers
-from opdiff.synthetic.signature import Operand, OpSignature
+from opdiff.synthetic.signature import OperandForm, OpSignature
 
 # Values are repeated with this period. It is prime, so rows of a tensor still differ.
 _PERIOD = 1009
@@ -31,8 +31,7 @@ def _floats(rng: np.random.Generator, style: Floats, count: int, own: Sequence[f
     match style:
         case Floats.MIXED:
             special = [*_SPECIAL, *(factor * n for n in own for factor in (1, -1, 0.9, 1.1))]
-            placed = np.resize(rng.permutation(special), count)
-            return np.where(rng.random(count) < 0.75, placed, values)
+            return np.resize(rng.permutation([*special, *values[: len(special) // 2]]), count)
         case Floats.MASKED:
             return np.where(rng.random(count) < 0.4, values - 1e4, values)
         case Floats.TWENTY | Floats.HUNDRED:
@@ -87,7 +86,7 @@ class Operands:
         return drawn
 
     def _values(
-        self, rng: np.random.Generator, each: Operand, case: Case, count: int, shortest: int
+        self, rng: np.random.Generator, each: OperandForm, case: Case, count: int, shortest: int
     ) -> Array:
         numbers = np.array([term.at(case.sizes) for term in each.elements])
         if each.kind == "sizes":

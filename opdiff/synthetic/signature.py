@@ -46,7 +46,7 @@ class Term(msgspec.Struct, frozen=True, array_like=True):
         return self.factor * math.prod(sizes[k] for k in self.sizes) + self.offset
 
 
-class Operand(msgspec.Struct, frozen=True, omit_defaults=True):
+class OperandForm(msgspec.Struct, frozen=True, omit_defaults=True):
     """How to make one operand.
 
     A ``stored`` one is the value with that ``key``. One of ``sizes`` has those ``elements``, and
@@ -70,7 +70,7 @@ class OpSignature(msgspec.Struct, frozen=True):
     """``text`` is the op's cut, which holds its type, attributes, dtypes and static axes."""
 
     text: str
-    operands: tuple[Operand, ...]
+    operands: tuple[OperandForm, ...]
     sizes: tuple[Size, ...]
 
     @property
@@ -179,7 +179,7 @@ def signature_of(
         )
         return Size(series[0], len(set(series)) > 1, zero, any(axis == 0 for _, axis in own))
 
-    def operand(name: str, leaf: int) -> Operand:
+    def operand(name: str, leaf: int) -> OperandForm:
         ref, (kind, numbers, leader) = steps[0][name], roles[name]
         known = ranges.get(leaf, Range())
         shape = tuple(
@@ -188,7 +188,9 @@ def signature_of(
         elements = tuple(terms[s] if len(set(s)) > 1 else Term(s[0]) for s in numbers)
         low, high = (n if kind == "data" and math.isfinite(n) else None for n in known.bounds)
         key = ref.key if kind == "stored" else ""
-        return Operand(name, ref.dtype, shape, kind, key, elements, low, high, known.huge, leader)
+        return OperandForm(
+            name, ref.dtype, shape, kind, key, elements, low, high, known.huge, leader
+        )
 
     operands = tuple(operand(port.name, port.leaf) for port in ports)
     return OpSignature(alone.text, operands, tuple(itertools.starmap(size, enumerate(free))))

@@ -8,6 +8,7 @@ from helpers import chain
 from msgspec import structs
 from scripted import ids, script
 
+from opdiff.jobs.synthetic import CasesTried, Miss
 from opdiff.repair import search
 from opdiff.repair.attempts import Attempt, Grade, choose, grade
 from opdiff.repair.candidates import PLAIN, Candidate, plain
@@ -60,9 +61,21 @@ def test_the_choice_is_right_then_accepted_then_cheap_in_any_order(folder):
         attempt(folder, Grade.LATER_OPSET, nodes=1, opset=21),
     ]
     for better, worse in itertools.combinations(best_first, 2):
-        assert choose([better, worse], [LACKING]) is better
-        assert choose([worse, better], [LACKING]) is better
+        assert choose([better, worse], [LACKING], exact=True) is better
+        assert choose([worse, better], [LACKING], exact=True) is better
     assert choose(best_first, [CPU]) is best_first[2]
+
+
+def test_synthetic_cases_count_before_cost_and_exactness(folder):
+    wrong, ties = Miss("zeros", "It differs."), Miss("equal values", "", only_ties=True)
+    cheap, costly = (
+        attempt(folder, Grade.RIGHT, nodes=1),
+        attempt(folder, Grade.APPROXIMATE, nodes=9),
+    )
+    missing = replace(cheap, cases=CasesTried(5, (wrong,)))
+    assert choose([missing, costly], [CPU]) is costly
+    assert choose([missing, costly], [CPU], exact=True) is missing
+    assert choose([replace(cheap, cases=CasesTried(5, (ties,))), costly], [CPU]).cost == 1
 
 
 def test_what_is_wrong_or_unknown_is_never_chosen(folder):
@@ -90,7 +103,9 @@ def test_the_search_stops_at_what_is_good_enough(
     candidates = [PLAIN, Candidate("second", plain), cheap]
     answers = (outcomes(folder, word, nodes=3 - k) for k, word in enumerate(words))
     monkeypatch.setattr(search, "CANDIDATES", candidates)
-    monkeypatch.setattr(search, "try_with_flaws", lambda _, some: [next(answers) for _ in some])
+    monkeypatch.setattr(
+        search, "try_with_flaws", lambda _, some, **how: [next(answers) for _ in some]
+    )
     banned = [] if barred is None else [(op, candidates[barred])]
     choice = search.search(script(folder)[0], [op], banned, [op] * exact)[op]
     assert len(choice.attempts) == tried

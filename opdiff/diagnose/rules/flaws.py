@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from opdiff.diagnose.findings import Findings, rule, summarise
 from opdiff.jobs.export import Export, ExportCut
+from opdiff.jobs.synthetic import CasesTried
 from opdiff.probe.flaws import find_flaws, try_with_flaws
 from opdiff.probe.idle import activity, too_many_idle
 from opdiff.probe.prober import Prober
 from opdiff.probe.probes import Probe, baked, can_bake
-from opdiff.jobs.synthetic import CasesTried
 from opdiff.probe.synthetic import try_synthetic
 from opdiff.probe.trial import Outcome
 from opdiff.program.narrow import has_doubles
@@ -55,14 +55,16 @@ def warn_of_misread_attributes(prober: Prober, findings: Findings) -> None:
         for (first, export, _), result in zip(tried.values(), results, strict=True)
         if isinstance(result, Export) and result.objects != export.objects
     ]
-    for op, cases in _on_synthetic_cases(prober, findings, misread).items():
+    for first, cases in _on_synthetic_cases(prober, findings, misread).items():
         harm = "These inputs show no harm, but other inputs, or another export, may."
         harm = f"It is right on these inputs. {cases.misses[0]}" if cases.misses else harm
         text = f"The converter misreads the float64 attributes of this type of op. {harm}"
-        findings.warn(op, "misread", text)
+        findings.warn(first, "misread", text)
 
 
-def _on_synthetic_cases(prober: Prober, findings: Findings, ops: list[int]) -> dict[int, CasesTried]:
+def _on_synthetic_cases(
+    prober: Prober, findings: Findings, ops: list[int]
+) -> dict[int, CasesTried]:
     """How the export that each op passed with fares."""
     probes = [baked(prober.graph, op) if findings[op].baked else Probe(op) for op in ops]
     tried = list(zip(probes, prober.try_probes(probes), strict=True))

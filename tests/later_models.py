@@ -1,0 +1,79 @@
+"""Save models whose export is right on their inputs, and wrong on later ones.
+
+python later_models.py OUT_DIR [NAME ...]
+"""
+
+import sys
+
+import numpy as np
+import paddle
+import paddle.nn.functional as F
+from saving import main, noise, static, weight
+
+IDS = np.arange(1, 25).reshape(4, 6) * 37
+
+
+@static({"x": [0, 2, 3]}, later={"x": noise(1, 2, 224, 90)}, x=noise(1, 2, 64, 64))
+def resize_to_fixed_size(x):
+    return F.interpolate(x, size=[64, 64], mode="nearest")
+
+
+@static({"x": [0, 1]}, later={"x": np.where(noise(3, 9) > 0, noise(3, 9), -1e4)}, x=noise(2, 9))
+def masked_log_softmax(x):
+    return F.log_softmax(x)
+
+
+@static(later={"x": noise(4, 6)}, x=np.abs(noise(4, 6)) + 1)
+def misread_slope(x):
+    return F.leaky_relu(x, 0.3)
+
+
+@static({"ids": [0]}, later={"ids": IDS * 10**6 + 1}, ids=IDS)
+def large_ids(ids):
+    return ids // 7
+
+
+@static({"ids": [0]}, later={"ids": IDS * 2**22 + 1}, ids=IDS)
+def latest_time(ids):
+    return ids.max(1)
+
+
+@static({"x": [0, 1]}, later={"at": np.array(-1)}, x=noise(2, 9, 4), at=np.array(5))
+def last_position(x, at):
+    return (x @ weight(4, 4))[:, at]
+
+
+@static(
+    {"x": [0], "scores": [0]},
+    later={"scores": -np.ones(40, "float32")},
+    x=noise(40, 3, 4),
+    scores=noise(40),
+)
+def nothing_found(x, scores):
+    kept = paddle.gather(x @ weight(4, 4), paddle.nonzero(scores > 0)[:, 0])
+    return kept.flatten(1) @ weight(12, 2)
+
+
+@static(
+    {"past": [0, 1, 2]},
+    later={"past": np.zeros((0, 0, 0), "float32")},
+    x=noise(3, 4),
+    past=noise(2, 5, 4),
+)
+def first_chunk(x, past):
+    return x @ weight(4, 4) + paddle.shape(past[:1].squeeze(0))[1].astype("float32")
+
+
+@static({"x": [0]}, x=noise(4, 40))
+def best_few(x):
+    return paddle.topk(x @ weight(40, 40), 9)[1]
+
+
+@static({"x": [0, 2, 3]}, x=noise(1, 3, 16, 16))
+def healthy(x):
+    x = F.max_pool2d(F.relu(F.conv2d(x, weight(4, 3, 3, 3), padding=1)), 2)
+    return F.softmax(F.adaptive_avg_pool2d(F.sigmoid(x), 1).flatten(1) @ weight(4, 5))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

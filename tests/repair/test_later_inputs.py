@@ -1,0 +1,105 @@
+"""A proved file stays right on inputs that `fix` was never given."""
+
+import json
+import sys
+
+import onnx
+import pytest
+from helpers import ROOT, chain, run
+
+from opdiff.repair import search
+from opdiff.repair.candidates import PLAIN
+from opdiff.report import facts
+
+REPAIRED = {
+    "resize_to_fixed_size": "nearest_interp",
+    "masked_log_softmax": "log_softmax",
+    "misread_slope": "leaky_relu",
+    "large_ids": "floor_divide",
+    "latest_time": "max",
+    "last_position": "slice",
+    "nothing_found": "flatten",
+    "first_chunk": "squeeze",
+}
+
+
+@pytest.fixture(scope="module")
+def later(build):
+    return build("later_models")
+
+
+def limits_in(file):
+    metadata = {entry.key: entry.value for entry in onnx.load(file).metadata_props}
+    return json.loads(metadata["opdiff.limits"])
+
+
+def test_the_file_is_right_on_later_inputs(fix, later):
+    pairs = []
+    for name, op in REPAIRED.items():
+        report, file = fix(later / name)
+        assert (report.exit_code, report.fix.limits) == (0, []), name
+        assert f"pd_op.{op}" in {repair.op for repair in report.repairs}, name
+        pairs += [later / name, file]
+    judged = run(sys.executable, ROOT / "tests" / "independent.py", *pairs)
+    assert (judged.returncode, judged.stdout) == (0, ""), judged.stderr[-2000:]
+
+
+def test_a_healthy_network_gets_no_repair_and_no_limit(fix, check, later):
+    report, file = fix(later / "healthy")
+    assert (report.exit_code, report.repairs, limits_in(file)) == (0, [], [])
+    assert check(later / "healthy", vary_shapes=True).warnings == []
+
+
+def test_a_case_that_no_candidate_passes_is_stated_as_a_limit(fix, later, monkeypatch, tmp_path):
+    monkeypatch.setattr(search, "CANDIDATES", [PLAIN])
+    report, file = fix(later / "large_ids", out=tmp_path)
+    (limit,) = report.fix.limits
+    assert (report.exit_code, limit.op) == (0, "pd_op.floor_divide")
+    assert "integers over 2^" in limit.case
+    assert limits_in(file) == [limit.model_dump(include={"id", "op", "case", "problem"})]
+    assert limit.case in facts.limits(report.fix)[0]
+    assert limit.case in (tmp_path / "report.html").read_text()
+
+
+def test_the_order_of_ties_is_a_limit_and_no_reason_for_a_repair(fix, later):
+    report, _ = fix(later / "best_few")
+    assert (report.exit_code, report.repairs) == (0, [])
+    assert [limit.op for limit in report.fix.limits] == ["pd_op.topk"]
+    assert "exactly equal values" in report.fix.limits[0].problem
+
+
+def test_a_check_names_the_case_that_an_op_fails(check, later):
+    assert check(later / "large_ids").warnings == []
+    report = check(later / "large_ids", vary_shapes=True)
+    (warning,) = report.warnings
+    assert (report.verdict, warning.op, warning.kind) == (
+        "match",
+        "pd_op.floor_divide",
+        "synthetic",
+    )
+    assert "integers over 2^" in warning.message
+    assert "1 op can be wrong on others" in report.summary
+
+
+def test_a_misread_is_shown_to_do_harm(check, later):
+    (warning,) = check(later / "misread_slope").warnings
+    assert (warning.kind, "The values differ" in warning.message) == ("misread", True)
+
+
+def test_models_share_the_cases_of_equal_ops(fix, tmp_path, monkeypatch):
+    fix(chain(tmp_path / "a", ["dense", "tanh"]), store=tmp_path / "s")
+    monkeypatch.setattr(search, "try_synthetic", counting(search.try_synthetic, ran := []))
+    fix(chain(tmp_path / "b", ["dense", "tanh"], seeds={0: 5}), store=tmp_path / "s")
+    assert ran == [(0, 2)] + [(0, 0)] * (len(ran) - 1)
+
+
+def counting(function, ran):
+    """Notes how many jobs each call starts, and for how many ops it has results."""
+
+    def call(prober, tried):
+        before = prober.engine.started_by_thread
+        found = function(prober, tried)
+        ran.append((prober.engine.started_by_thread - before, sum(c.passed > 0 for c in found)))
+        return found
+
+    return call

@@ -1,0 +1,75 @@
+"""How sizes are related, and which cases and operands a signature gets."""
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from opdiff.synthetic import plan
+from opdiff.synthetic.operands import Operands
+from opdiff.synthetic.signature import OperandForm, OpSignature, Size, Term, relate
+
+ROWS, COLUMNS = Term(1, (0,)), Term(1, (1,))
+SIZES = (Size(2, True, False, leading=True), Size(7, True, True, leading=False))
+
+
+def drawn(*operands, sizes=SIZES):
+    signature = OpSignature("", operands, sizes)
+    start = plan.starting_points(signature)[0]
+    return [Operands(signature, [6.0], None).of(c) for c in plan.cases_from(signature, start)]
+
+
+@given(st.lists(st.tuples(*[st.integers(-40, 400)] * 3), min_size=1, max_size=6))
+def test_every_number_is_what_it_was_at_every_step(series):
+    free, terms = relate(series)
+    for each in series:
+        assert tuple(terms[each].at(step) for step in zip(*free, strict=True)) == each
+
+
+def test_products_and_neighbours_move_with_their_sizes():
+    height, width, area, after = (7, 9, 4), (8, 14, 5), (56 * 3, 126 * 3, 20 * 3), (8, 10, 5)
+    free, terms = relate([area, after, width, height])
+    assert free == [height, width]
+    assert (terms[area], terms[after]) == (Term(3, (0, 1)), Term(1, (0,), 1))
+
+
+def test_axes_take_small_odd_and_large_sizes_and_zero_only_where_they_can():
+    shapes = {
+        case["x"].shape for case in drawn(OperandForm("x", "float32", (ROWS, COLUMNS), "data"))
+    }
+    assert {0, 1, 2, 3, 90, 224} <= {columns for _, columns in shapes}
+    assert min(rows for rows, _ in shapes) == 1
+
+
+def test_values_reach_the_thresholds_and_stay_within_their_range():
+    free = OperandForm("x", "float32", (ROWS, COLUMNS), "data")
+    unit = OperandForm("p", "float32", (ROWS, COLUMNS), "data", low=0, high=1)
+    cases = drawn(free, unit)
+    x, p = (np.concatenate([case[name].ravel() for case in cases]) for name in "xp")
+    assert np.isin([0, 6, -6, 100], x).all()
+    assert (x.min() < -9000, p.min(), p.max()) == (True, 0, 1)
+
+
+def test_only_the_users_own_integers_are_huge():
+    ids = OperandForm("ids", "int64", (ROWS,), "data", huge=True)
+    cases = drawn(ids, OperandForm("at", "int64", (ROWS,), "data", low=0))
+    ids, at = (np.concatenate([case[name] for case in cases]) for name in ("ids", "at"))
+    assert (ids.max() > 2**31, ids.min() < 0, at.min(), at.max() < 10) == (True, True, 0, True)
+
+
+def test_counts_add_up_and_an_end_follows_its_start():
+    counts = OperandForm("counts", "int32", (ROWS,), "counts", elements=(COLUMNS,))
+    start = OperandForm("start", "int64", (Term(1),), "data")
+    end = OperandForm("end", "int64", (Term(1),), "follows", elements=(Term(1),), leader="start")
+    for case in drawn(OperandForm("boxes", "float32", (COLUMNS,), "data"), counts, start, end):
+        assert case["counts"].sum() == len(case["boxes"])
+        assert case["end"] == case["start"] + 1
+
+
+@given(st.integers(1, 2**22))
+def test_the_work_is_bounded_but_every_op_gets_a_case(width):
+    signature = OpSignature(
+        "", (OperandForm("x", "float32", (ROWS, Term(width)), "data"),), SIZES[:1]
+    )
+    first, *rest = plan.cases_from(signature, plan.starting_points(signature)[0])
+    assert first.floats is plan.Floats.MIXED
+    assert sum(plan.cost(signature, case) for case in rest) <= plan.BUDGET
