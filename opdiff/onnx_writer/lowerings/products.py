@@ -3,7 +3,7 @@
 import functools
 
 from opdiff.onnx_writer.lowerings.builder import Builder, Value
-from opdiff.onnx_writer.lowerings.idioms import exact_sum, reshaped, swapped, unsqueezed
+from opdiff.onnx_writer.lowerings.idioms import exact_sum, is_float, reshaped, swapped, unsqueezed
 from opdiff.onnx_writer.lowerings.registry import lowers
 
 # The axis of a cross product for which none was given.
@@ -12,9 +12,15 @@ _FIRST_AXIS_OF_THREE = 9
 
 @lowers("matmul")
 def matmul(b: Builder, x: Value, y: Value, *, transpose_x: bool, transpose_y: bool) -> Value:
+    """Paddle multiplies integers in float32, so it rounds those over 2^24, and so does this.
+
+    The order of additions cannot be copied: in Paddle it varies with the processor, and even with
+    a row's place in its batch. So a long sum over 2^24 may still differ in its last bits.
+    """
     left = swapped(b, x, x.rank) if transpose_x and x.rank > 1 else x
     right = swapped(b, y, y.rank) if transpose_y and y.rank > 1 else y
-    return b.MatMul(left, right)
+    dtype = x.dtype if is_float(x) else "float32"
+    return b.MatMul(left.to(dtype), right.to(dtype)).to(x.dtype)
 
 
 @lowers("bmm", "mv")

@@ -28,8 +28,18 @@ CASES = [
         "matmul", "vector by transposed", lambda x, y: paddle.matmul(x, y, False, True), SIX, BATCH
     ),
     Case("matmul", "float64", lambda x: paddle.matmul(x, x, True), DOUBLES, tolerance=1e-13),
-    # Paddle multiplies integer matrices in float32, so these are small.
     Case("matmul", "int64", paddle.matmul, between(-99, 99, 4, 6, dtype="int64"), LONG_MATRIX),
+    # Paddle rounds integers to float32. A sum of two terms does not depend on their order.
+    *(
+        Case(
+            "matmul",
+            f"{dtype} over 2^24",
+            paddle.matmul,
+            between(2**24, 2**29, (4, 7), 2, dtype=dtype),
+            Tensor(2, 3, dtype=dtype),
+        )
+        for dtype in ("int32", "int64")
+    ),
     Case("matmul", "empty sum", lambda x: paddle.matmul(x, x, True), NO_ROWS),
     Case("bmm", "floats", paddle.bmm, BATCH, Tensor((2, 3), 6, 2)),
     Case("mv", "floats", paddle.mv, ROWS, SIX),
