@@ -125,7 +125,7 @@ class Host:
 
     def _attempt(self, job: Job[Any], store: Path, timeout: float, fresh: bool) -> _Attempt:
         message = {"kind": job.KIND, "store": str(store), "job": msgspec.to_builtins(job)}
-        child, reusable = self._pools[job.gpu].take(fresh, job.RISKY), False
+        child, reusable = self._pools[job.gpu].take(fresh, job.GROUP), False
         try:
             record, output = child.call(json.dumps(message).encode(), timeout)
             failure = Failure(**record["failure"]) if "failure" in record else None
@@ -138,7 +138,7 @@ class Host:
                 # An earlier job may have corrupted the child, so a death must happen in a new one.
                 suspect = kind in ("crash", "killed", "timeout") and child.calls > 1
                 # After an error the converter's and Paddle's global state cannot be trusted.
-                reusable = kind in (None, "refused", "invalid_graph")
+                reusable = kind in (None, "refused", "invalid_graph", "unsupported")
             return _Attempt(record, output, failure, suspect)
         finally:
             self._pools[job.gpu].give_back(child, reusable and not job.fresh)

@@ -49,8 +49,8 @@ def _log_file() -> IO[bytes]:
 
 
 class Child:
-    def __init__(self, connection: Connection, log: IO[bytes], pid: int, risky: bool) -> None:
-        self.connection, self.log, self.pid, self.risky = connection, log, pid, risky
+    def __init__(self, connection: Connection, log: IO[bytes], pid: int, group: str) -> None:
+        self.connection, self.log, self.pid, self.group = connection, log, pid, group
         self.calls = 0
         self.alive = True
 
@@ -157,11 +157,11 @@ class Pool:
             while self._idle:
                 self._idle.pop().close()
 
-    def take(self, fresh: bool, risky: bool = False) -> Child:
-        """A child that takes ``risky`` jobs takes no others."""
+    def take(self, fresh: bool, group: str = "") -> Child:
+        """A child that has had only jobs of this group."""
         with self._lock:
             launcher = self._running_launcher()
-            for child in (c for c in reversed(self._idle) if c.risky == risky and not fresh):
+            for child in (c for c in reversed(self._idle) if c.group == group and not fresh):
                 self._idle.remove(child)
                 return child
             (ours, theirs), log = socket.socketpair(), _log_file()
@@ -170,7 +170,7 @@ class Pool:
         connection = Connection(ours.detach())
         with contextlib.suppress(EOFError, OSError, KeyError):
             if connection.poll(_START_TIMEOUT_S):
-                return Child(connection, log, json.loads(connection.recv_bytes())["pid"], risky)
+                return Child(connection, log, json.loads(connection.recv_bytes())["pid"], group)
         with self._lock, connection, log:
             logs = [file.fileno() for file in (launcher.log, log) if not file.closed]
             printed = b"".join(os.pread(file, _LOG_BYTES, 0) for file in logs)

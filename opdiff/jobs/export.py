@@ -101,7 +101,7 @@ class Conversion(Job[Export], frozen=True, kw_only=True):
 class ExportCut(Conversion, frozen=True):
     """Export a program given as text, with the stored values that it bakes in as weights."""
 
-    KIND = "export"
+    KIND, GROUP = "export", "converter"
 
     text: str
     weights: tuple[str, ...]

@@ -37,8 +37,8 @@ class Job(msgspec.Struct, Generic[R], frozen=True, kw_only=True, eq=False, dict=
     RESULT: ClassVar[type]
     AREA: ClassVar[Literal["records", "private"] | None] = "records"
     COUNTED_AS: ClassVar[Counted | None] = None
-    # Paddle may write out of bounds in it, so its children never take another kind of job.
-    RISKY: ClassVar[bool] = False
+    # A child takes the jobs of one group only. Jobs that may corrupt or end it get their own.
+    GROUP: ClassVar[str] = ""
 
     ops: tuple[int, ...] = ()
     time_limit: float | None = None

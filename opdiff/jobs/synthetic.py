@@ -42,7 +42,7 @@ class TryCases(Job[CasesTried], frozen=True):
     export. ``deaths`` are those at which earlier tries died, each with the message.
     """
 
-    KIND, RESULT, COUNTED_AS, RISKY = "try cases", CasesTried, "probe", True
+    KIND, RESULT, COUNTED_AS, GROUP = "try cases", CasesTried, "probe", "synthetic"
 
     signature: OpSignature
     export: str
