@@ -64,6 +64,11 @@ def first_chunk(x, past):
     return x @ weight(4, 4) + paddle.shape(past[:1].squeeze(0))[1].astype("float32")
 
 
+@static(later={"x": noise(4, 6) * 0}, x=noise(4, 6))
+def masked_angle(x):
+    return paddle.atan2(paddle.exp(x), x)
+
+
 @static({"x": [0]}, x=noise(4, 40))
 def best_few(x):
     return paddle.topk(x @ weight(40, 40), 9)[1]

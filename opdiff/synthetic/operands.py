@@ -7,22 +7,33 @@ import numpy as np
 
 from opdiff.program.dtypes import numpy_type
 from opdiff.program.weights import Array
-from opdiff.synthetic.plan import Case, Floats, Integers
-from opdiff.synthetic.signature import OperandForm, OpSignature
+from opdiff.synthetic.plan import HUGE, Case, Floats, Integers
+from opdiff.synthetic.signature import OperandForm, OpSignature, Term
 
 # Values are repeated with this period. It is prime, so rows of a tensor still differ.
 _PERIOD = 1009
 # Integer operands up to this size are described by their values.
 _SHOWN = 8
-_SPECIAL = (0, 0, 1, -1, 20, -20, 100, -100, 1e-6, -1e-6, 0.5, -0.5, 2.5, -2.5)
+_SPECIAL = (0, 0, -0.0, 1, -1, 20, -20, 100, -100, 1e-6, -1e-6, 0.5, -0.5, 2.5, -2.5)
 _BOUNDS = {
     Integers.SMALL: (1, 10),
     Integers.MINUS_ONE: (-1, 0),
     Integers.SIGNED: (-9, 10),
+    Integers.HUNDREDS: (100, 256),
     Integers.IDS: (10_000, 50_000),
     Integers.OVER_2_24: (2**24 + 1, 2**27),
     Integers.OVER_2_31: (2**30, 2**32),
+    Integers.OVER_2_40: (-(2**42), 2**42),
 }
+
+Domain = Callable[[Array], Array]
+# Ways to move floats to where an op is defined: anywhere, over 0, between 0 and 1, and over 1.
+DOMAINS: tuple[Domain, ...] = (
+    lambda values: values,
+    lambda values: np.where(values == 0, 0.5, np.abs(values)),
+    lambda values: np.clip(np.abs(values), 1e-3, 1 - 1e-3),
+    lambda values: np.abs(values) + 1.001,
+)
 
 
 def _floats(rng: np.random.Generator, style: Floats, count: int, own: Sequence[float]) -> Array:
@@ -41,8 +52,16 @@ def _floats(rng: np.random.Generator, style: Floats, count: int, own: Sequence[f
     return np.zeros(count) if style is Floats.ZEROS else values
 
 
-def _integers(rng: np.random.Generator, style: Integers, count: int, shortest: int) -> Array:
-    low, high = _BOUNDS.get(style, (0, max(shortest, 1)))
+def _integers(
+    rng: np.random.Generator, style: Integers, each: OperandForm, count: int, shortest: int
+) -> Array:
+    """A style that is too large for the operand's type gives the upper half of that type."""
+    style = Integers.SMALL if style in HUGE and not each.huge else style
+    (low, high), limits = _BOUNDS.get(style, (0, shortest)), np.iinfo(each.dtype)
+    if high > limits.max + 1:
+        low, high = limits.max // 2, limits.max
+    elif low < limits.min:
+        low, high = _BOUNDS[Integers.SMALL]
     values = rng.integers(low, high, count)
     # A divisor must not be zero.
     return np.where(values == 0, low, values)
@@ -63,8 +82,7 @@ class Operands:
                 shape = [term.factor for term in each.shape]
                 self._fixed[each.name] = np.resize(values.astype(numpy_type(each.dtype)), shape)
 
-    def of(self, case: Case, positive: bool = False) -> dict[str, Array]:
-        """With ``positive``, no float is zero or less, for ops that are not finite there."""
+    def of(self, case: Case, domain: Domain = DOMAINS[0]) -> dict[str, Array]:
         operands = self.signature.operands
         shapes = {each.name: [term.at(case.sizes) for term in each.shape] for each in operands}
         drawn = dict(self._fixed)
@@ -74,15 +92,17 @@ class Operands:
                     drawn[each.leader] + each.elements[0].factor, each.dtype
                 )
             elif each.name not in drawn:
-                others = (n for name, own in shapes.items() if name != each.name for n in own)
-                shortest = min((n for n in others if n > 1), default=2)
+                # An index must fit any axis of the others, unless that is empty or always 1.
+                terms = (t for other in operands if other is not each for t in other.shape)
+                lengths = (term.at(case.sizes) for term in terms if term != Term(1))
+                shortest = min((n for n in lengths if n > 0), default=2)
                 rng, shape = np.random.default_rng([number, case.seed]), shapes[each.name]
                 values = self._values(rng, each, case, min(math.prod(shape), _PERIOD), shortest)
-                if positive and "float" in each.dtype:
-                    values = np.where(values == 0, 0.5, np.abs(values))
+                values = domain(values) if "float" in each.dtype else values
                 drawn[each.name] = array = np.resize(values.astype(numpy_type(each.dtype)), shape)
                 if case.floats is Floats.ZERO_ROWS and "int" not in each.dtype and array.size > 1:
-                    array.reshape(-1, shape[-1])[::2] = 0
+                    # As a mask does, this leaves -0.0 in place of a negative value.
+                    array.reshape(-1, shape[-1])[::2] *= array.dtype.type(0)
         return drawn
 
     def _values(
@@ -99,10 +119,7 @@ class Operands:
         if "float" in each.dtype:
             values = _floats(rng, case.floats, count, self.thresholds)
         else:
-            low, high = _BOUNDS.get(case.integers, (0, 0))
-            limits = np.iinfo(each.dtype)
-            fits = limits.min <= low and high <= (limits.max if each.huge else 10)
-            values = _integers(rng, case.integers if fits else Integers.SMALL, count, shortest)
+            values = _integers(rng, case.integers, each, count, shortest)
         values = np.abs(values) if each.low == 0 else values
         return values if each.high is None else np.clip(values, each.low, each.high)
 

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import Enum
 
+import numpy as np
+
 from opdiff.synthetic.signature import OpSignature
 
 # Large sizes that are not round. A resize or a pool may pick the right elements at all small ones.
@@ -30,18 +32,28 @@ class Floats(Enum):
 
 
 class Integers(Enum):
-    """What integer operands hold. The last three are only for those that can be huge."""
+    """What integer operands hold."""
 
     INDICES = ""
     SMALL = "integers from 1 to 9"
     MINUS_ONE = "the integer -1"
     SIGNED = "integers from -9 to 9"
+    HUNDREDS = "integers in the hundreds"
     IDS = "integers of up to 50,000"
     OVER_2_24 = "integers over 2^24"
-    OVER_2_31 = "integers over 2^31"
+    OVER_2_31 = "integers over 2^30"
+    OVER_2_40 = "integers of both signs over 2^40"
 
 
-HUGE = (Integers.IDS, Integers.OVER_2_24, Integers.OVER_2_31)
+# Only the user's own integers can be huge, and only if their type holds this value.
+HUGE = {
+    Integers.IDS: 10_000,
+    Integers.OVER_2_24: 2**24,
+    Integers.OVER_2_31: 2**30,
+    Integers.OVER_2_40: 2**40,
+}
+# These would fill the memory where they give the size of a result.
+LARGE_INTEGERS = (Integers.HUNDREDS, *HUGE)
 
 
 @dataclass(frozen=True)
@@ -94,12 +106,12 @@ def starting_points(signature: OpSignature) -> list[Case]:
 
 
 def _other_values(signature: OpSignature, start: Case) -> Iterator[Case]:
-    huge = any(operand.huge for operand in signature.operands)
+    most = max((np.iinfo(each.dtype).max for each in signature.operands if each.huge), default=0)
     styles = [replace(start, floats=each) for each in Floats if _has(signature, "float", "bool")]
     styles += [
         replace(start, integers=each)
         for each in Integers
-        if _has(signature, "int") and (huge or each not in HUGE)
+        if _has(signature, "int") and HUGE.get(each, 0) <= most
     ]
     # A tiny operand holds only a few values of its style at a time.
     for seed in range(min(_MOST_SEEDS, math.ceil(_VALUES / max(cost(signature, start), 1)))):
@@ -135,6 +147,9 @@ def cases_from(signature: OpSignature, start: Case) -> list[Case]:
     """Other values and other sizes, in turn, within the budget. The first is kept at any cost."""
     values = [case for case in _other_values(signature, start) if case != start]
     sizes = [replace(start, sizes=each) for each in _other_sizes(signature, start)]
+    # A sort keeps equal values in their order only while the axis is short.
+    tied = (case for case in sizes if _LARGE[0] in case.sizes and _has(signature, "float"))
+    sizes += [replace(case, floats=Floats.TIES) for case in tied]
     turns = sorted([*enumerate(values), *enumerate(sizes)], key=lambda turn: turn[0])
     kept, left = list[Case](), BUDGET
     for case in dict.fromkeys(case for _, case in turns if case != start):

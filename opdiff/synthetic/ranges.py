@@ -56,14 +56,14 @@ def content_inputs(graph: Graph) -> list[str]:
     return [op.attributes["name"] for op in graph.program.inputs if op.id in feeding]
 
 
-def _result(op: Op, dtype: str, first: Range, joined: Range) -> Range:
+def _result(op: Op, leaf: int, dtype: str, first: Range, joined: Range) -> Range:
     """``first`` is the range of the op's first operand, and ``joined`` covers all of them."""
     name, integer = op.name.removeprefix("pd_op.").rstrip("_"), "int" in dtype
     if name in _FILTERS:
         joined = replace(joined, can_be_empty=True, from_content=False)
     if dtype == "bool":
         return replace(joined, bounds=_UNIT, huge=False)
-    if name in _SIZES or (integer and name in _POSITIONS):
+    if name in _SIZES or (name in _POSITIONS and leaf == op.results[-1]):
         return replace(joined, bounds=_POSITIVE, huge=False)
     bounds = first.bounds if name in _KEEPING else _BOUNDS.get(name, _ANY)
     return replace(joined, bounds=bounds, huge=integer and joined.huge)
@@ -85,7 +85,8 @@ def ranges(graph: Graph) -> dict[int, Range]:
         for leaf in graph.flat(op.results):
             # What is written in place later can be anything.
             steady = not graph.overwriters.get(graph.home(leaf))
-            own = _result(op, graph.types[leaf].dtype, operands[0], joined) if steady else joined
+            dtype = graph.types[leaf].dtype
+            own = _result(op, leaf, dtype, operands[0], joined) if steady else joined
             found.setdefault(leaf, own)
         found |= dict.fromkeys(
             graph.flat(k for block in op.blocks for k in block.arguments), joined

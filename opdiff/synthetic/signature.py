@@ -173,6 +173,8 @@ def signature_of(
     def size(number: int, series: Series) -> Size:
         own = [(port.leaf, axis) for port, axis, term in uses if number in term.sizes]
         holders = [ranges.get(leaf, Range()) for leaf, _ in own]
+        # A number that is no axis of an operand, such as a size to resize to, has no holder.
+        holders = holders or [Range(can_be_empty=True, from_content=True)]
         zero = 0 in series or all(
             each.can_be_empty and not (each.from_content and series in content_axes)
             for each in holders

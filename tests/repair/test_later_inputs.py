@@ -20,6 +20,7 @@ REPAIRED = {
     "last_position": "slice",
     "nothing_found": "flatten",
     "first_chunk": "squeeze",
+    "masked_angle": "atan2",
 }
 
 

@@ -53,7 +53,19 @@ def test_only_the_users_own_integers_are_huge():
     ids = OperandForm("ids", "int64", (ROWS,), "data", huge=True)
     cases = drawn(ids, OperandForm("at", "int64", (ROWS,), "data", low=0))
     ids, at = (np.concatenate([case[name] for case in cases]) for name in ("ids", "at"))
-    assert (ids.max() > 2**31, ids.min() < 0, at.min(), at.max() < 10) == (True, True, 0, True)
+    assert (ids.max() > 2**31, ids.min() < 0, at.min(), at.max() < 256) == (True, True, 0, True)
+
+
+def test_small_integer_types_get_their_upper_half():
+    for dtype in ("uint8", "int8", "int32"):
+        cases = drawn(OperandForm("x", dtype, (ROWS, COLUMNS), "data", huge=True))
+        assert max(case["x"].max(initial=0) for case in cases) > np.iinfo(dtype).max // 2
+
+
+def test_long_axes_get_equal_values_and_zeros_get_both_signs():
+    arrays = [case["x"] for case in drawn(OperandForm("x", "float32", (ROWS, COLUMNS), "data"))]
+    assert any(x.shape[1] > 16 and len(np.unique(x)) < 16 for x in arrays)
+    assert any(np.signbit(x[x == 0]).any() for x in arrays)
 
 
 def test_counts_add_up_and_an_end_follows_its_start():

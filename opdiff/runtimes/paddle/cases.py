@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -21,12 +21,14 @@ from opdiff.runtimes.paddle.interpreter import Interpreter, KeyedValue
 from opdiff.runtimes.paddle.kernels import PaddleError
 from opdiff.runtimes.workspace import Workspace
 from opdiff.synthetic import plan
-from opdiff.synthetic.operands import Operands, describe
+from opdiff.synthetic.operands import DOMAINS, Domain, Operands, describe
 from opdiff.synthetic.plan import Case
 
 Arrays = dict[str, Array]
 # A threshold beyond this stands for "no limit".
 _LARGEST_THRESHOLD = 1e4
+# A sum may be off by this share of the tolerance times its largest term: a few units of rounding.
+_SHARE_OF_OPERANDS = 0.01
 
 
 class _Paddle(Interpreter):
@@ -71,7 +73,7 @@ def _is_close(expected: Array, got: Array, tolerance: float) -> bool:
         return False
     if expected.dtype.kind != "f":
         return np.array_equal(expected, got)
-    return bool(np.abs(expected - got).max(initial=0) <= tolerance)
+    return bool((np.abs(expected - got) <= tolerance * np.maximum(np.abs(expected), 1)).all())
 
 
 def _thresholds(graph: Graph) -> list[float]:
@@ -87,17 +89,19 @@ class _Comparer:
         self.exact = _Paddle(workspace, self.graph, exact=True)
         self.operands = Operands(job.signature, _thresholds(self.graph), workspace.value)
         self.runner = runs.start(workspace, workspace.store.get_object(job.export), job.target)
-        self.position = -2
+        self.position, self.domain = -2, DOMAINS[0]
+        self.has_floats = any("float" in each.dtype for each in job.signature.operands)
 
-    def in_paddle(self, case: Case) -> tuple[Arrays, Arrays] | None:
-        """The operands and Paddle's results, unless it has none for this case."""
+    def in_paddle(self, case: Case, domains: Sequence[Domain]) -> tuple[Arrays, Arrays] | None:
+        """The operands in the first domain for which Paddle has results, and those results."""
         self.position += 2
         if self.position in self.deaths:
             return None
         self.workspace.report_op(self.position)
-        for positive in (False, True):
-            arrays = self.operands.of(case, positive)
+        for domain in domains if self.has_floats else domains[:1]:
+            arrays = self.operands.of(case, domain)
             if (results := self.paddle.results(arrays)) is not None:
+                self.domain = domain
                 return arrays, results
         return None
 
@@ -105,7 +109,7 @@ class _Comparer:
         """Each case for which Paddle has results."""
         signature = self.job.signature
         for start in plan.starting_points(signature):
-            if first := self.in_paddle(start):
+            if first := self.in_paddle(start, DOMAINS):
                 yield start, *first
                 break
         else:
@@ -116,8 +120,11 @@ class _Comparer:
             -1 in self.graph.types[op.operands[0]].shape for op in self.graph.program.outputs
         )
         sizing &= not any(term.sizes for each in signature.operands for term in each.shape)
+        domains = DOMAINS[:2] if self.domain is DOMAINS[0] else (DOMAINS[0], self.domain)
         for case in plan.cases_from(signature, start):
-            if not (sizing and case.integers in plan.HUGE) and (found := self.in_paddle(case)):
+            if sizing and case.integers in plan.LARGE_INTEGERS:
+                continue
+            if found := self.in_paddle(case, domains):
                 if case.integers != start.integers:
                     sizing |= [array.shape for array in found[1].values()] != shapes
                 yield case, *found
@@ -152,13 +159,17 @@ class _Comparer:
         """Cases only rank exports, so an error that is small in absolute terms does not count."""
         tolerance = self.job.tolerance
         if 0 in found.shape and 0 in found.got_shape:
-            # Paddle is careless with the other sizes of an empty tensor.
-            return len(found.shape) == len(found.got_shape)
+            # Paddle is careless with the other sizes of an empty tensor, so static ones decide.
+            declared = self.graph.types[self.paddle.fetched[name]].shape
+            same_rank = len(found.shape) == len(found.got_shape)
+            return same_rank and fits(declared, found.got_shape) >= fits(declared, found.shape)
         if found.issue or rules.passes(found, tolerance):
             return not found.issue
+        if _is_close(expected[name], got[name], tolerance):
+            return True
         data = (arrays[each.name] for each in self.job.signature.operands if each.kind == "data")
         largest = max([1.0, *(magnitude(array) for array in data if is_float(array))])
-        if rules.is_tiny(found, tolerance, largest):
+        if rules.is_tiny(found, tolerance * _SHARE_OF_OPERANDS, largest):
             return True
         if (exact := self.exact.results(arrays)) is None or exact[name].shape != got[name].shape:
             return False
