@@ -32,6 +32,7 @@ class Values(Enum):
     NEGATIVE = "values all negative or false"
     POSITIVE = "values all positive or true"
     SMALL = "values times 1/256"
+    PADDED = "values padded with zeros"
     RECOUNTED = "one count changed"
     DOUBLED = "the first sample twice in one batch"
 
@@ -50,7 +51,7 @@ class Sample:
 
     An extreme one has values far from the user's, at which the model may be ill-conditioned. A
     doubtful one may make no sense: it is smaller than the user's, or its parts may not fit.
-    A painted one holds generated pictures.
+    A droppable one never keeps a file from being written. A painted one holds generated pictures.
     """
 
     source: str
@@ -59,6 +60,7 @@ class Sample:
     optional: bool = False
     extreme: bool = False
     doubtful: bool = False
+    droppable: bool = False
     painted: bool = False
     variant: Variant | None = None
 

@@ -38,6 +38,7 @@ class FilePlan:
     """All that a file is made of. The ``passes`` convert ``float16_ops`` and ``quantisers``.
 
     In a float16 file, ``kept_in_float32`` says why each other op on floats stays in float32.
+    ``failed_samples`` has the ops that are wrong on a sample which was dropped for that reason.
     """
 
     chosen: Mapping[int, Attempt]
@@ -46,12 +47,14 @@ class FilePlan:
     kept_in_float32: Mapping[int, str] = field(default_factory=dict)
     quantisers: tuple[Quantiser, ...] = ()
     passes: tuple[str, ...] = PASSES
+    failed_samples: Mapping[int, Miss] = field(default_factory=dict)
 
     @property
     def limits(self) -> dict[int, Miss]:
-        """For each op whose fragment misses synthetic cases, the first one. Ties come last."""
+        """For each op that fails a sample or synthetic cases, the first one. Ties come last."""
         missing = {op: a for op, a in sorted(self.chosen.items()) if a.cases.misses}
-        return {op: (a.misses or a.cases.misses)[0] for op, a in missing.items()}
+        found = {op: (a.misses or a.cases.misses)[0] for op, a in missing.items()}
+        return dict(sorted({**found, **self.failed_samples}.items()))
 
     def repairs(self, graph: Graph) -> dict[int, str]:
         """For each op that is not written as paddle2onnx exports it, what it is written by."""

@@ -26,6 +26,7 @@ from opdiff.repair import precision, quantised, retype, samples
 from opdiff.repair.assembly import FilePlan
 from opdiff.repair.attempts import Grade
 from opdiff.repair.candidates import Candidate
+from opdiff.repair.dropping import FailedSample, failed_samples
 from opdiff.repair.proof import (
     Conclusion,
     Proof,
@@ -74,6 +75,8 @@ class _State:
     types: Mapping[int, Type] = field(default_factory=dict)
     opset_reason: str = ""
     invalid: dict[Variant, str] = field(default_factory=dict)
+    dropped: tuple[FailedSample, ...] = ()
+    why_no_droppable: str = ""  # What went wrong, if all droppable samples are left out.
     barred: frozenset[tuple[int, Candidate]] = frozenset()
     exact: frozenset[int] = frozenset()
     passes: tuple[str, ...] = PASSES
@@ -111,8 +114,27 @@ def convert(prober: Prober, fix: FixOptions) -> Converted:
         return Converted(given, Conclusion("inconclusive", " ".join(recording.doubts)))
     step: _State | Converted = _sampled(_State(given, fix, given))
     while isinstance(step, _State):
-        step = _round(step)
+        state, step = step, _round(step)
+        if isinstance(step, Converted) and not step.file:
+            step = _with_fewer_samples(state, step) or step
     return step
+
+
+def _with_fewer_samples(state: _State, refused: Converted) -> _State | None:
+    """A new start without the droppable samples that failed, or without all of them.
+
+    One may also do harm without failing: a shape that Paddle accepts wrongly loosens the types.
+    """
+    if not any(sample.droppable for sample in state.prober.recording.samples):
+        return None
+    failed = tuple(failed_samples(state.prober, refused.choices, refused.proof))
+    start = _State(state.given, state.fix, state.given, invalid=state.invalid)
+    if failed and all(each.sample.droppable for each in failed):
+        return _sampled(replace(start, dropped=(*state.dropped, *failed)))
+    if failed and not state.types:
+        return None
+    why = refused.conclusion.message
+    return _sampled(replace(start, dropped=state.dropped, why_no_droppable=why))
 
 
 def _sampled(state: _State) -> _State:
@@ -123,7 +145,8 @@ def _sampled(state: _State) -> _State:
         opset, reason = _SEQUENCE_OPSET, f"Tensor arrays need opset {_SEQUENCE_OPSET}."
     elif opset < LOWEST_FIX_OPSET:
         opset, reason = LOWEST_FIX_OPSET, f"opdiff writes no opset below {LOWEST_FIX_OPSET}."
-    recording = samples.widen(given, without=state.invalid)
+    without = [*state.invalid, *(f.sample.variant for f in state.dropped if f.sample.variant)]
+    recording = samples.widen(given, without, droppable=not state.why_no_droppable)
     types = retype.true_types(recording, pinned=bool(state.fix.pin))
     prober = retype.retyped(replace(given, recipe=Recipe(opset)), recording, types)
     return replace(state, prober=prober, types=types, opset_reason=reason)
@@ -143,7 +166,8 @@ def _round(state: _State) -> _State | Converted:
     if len(chosen) < len(choices):
         return _unsolved(state, choices)
 
-    plan = FilePlan(chosen, state.types, passes=state.passes)
+    limits = {each.op: each.miss for each in reversed(state.dropped) if each.op is not None}
+    plan = FilePlan(chosen, state.types, passes=state.passes, failed_samples=limits)
     approximate = {op for op, attempt in chosen.items() if attempt.grade == Grade.APPROXIMATE}
     with_margin = functools.partial(judge_with_margin, len(chosen))
     in_int8 = None if state.fix.fp16 else quantised.prove_in_int8(prober, plan)
@@ -193,7 +217,7 @@ def _accepted(state: _State, choices: dict[int, Choice], proof: Proof) -> _State
     prober, plan = state.prober, proof.plan
     if doubts := list(_doubts(prober, plan)):
         return _result(state, choices, Conclusion("inconclusive", " ".join(doubts)), proof)
-    notes = [proof.conclusion.message, *_caveats(prober, plan)]
+    notes = [proof.conclusion.message, *_caveats(prober, plan), *_left_out(state)]
     if state.fix.fp16:
         proof = precision.prove_in_float16(prober, plan)
         if not proof.holds:
@@ -225,6 +249,16 @@ def _caveats(prober: Prober, plan: FilePlan) -> Iterator[str]:
         yield f"The pass {name!r} changed the outputs, so the file was written without it."
     if not plan.quantisers and any(quantised.find_quantisers(prober.recording)):
         yield "Its quantisers are written exactly, in a form that is not run as int8."
+
+
+def _left_out(state: _State) -> Iterator[str]:
+    for each in (each for each in state.dropped if each.op is None):
+        yield f"The proof leaves out a sample on which right ops amplify rounding. {each.miss}"
+    if state.why_no_droppable:
+        yield (
+            "No file was proved on the odd, very small, padded or empty samples, so the proof "
+            f"leaves them out. {state.why_no_droppable}"
+        )
 
 
 def _screened(state: _State, proved: Converted) -> _State | Converted:

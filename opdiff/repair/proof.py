@@ -78,7 +78,7 @@ def breaking_pass(prober: Prober, plan: FilePlan) -> str | None:
     """The first pass after which the outputs no longer agree, if they agree without any."""
 
     def judge(prober: Prober, whole: Whole, ends: list[Outcome]) -> Conclusion:
-        return Conclusion("inconclusive" if _unexcused(prober, ends) else "proved")
+        return Conclusion("inconclusive" if unexcused(prober, ends) else "proved")
 
     for count in range(len(plan.passes) + 1):
         if not prove(prober, replace(plan, passes=plan.passes[:count]), judge).holds:
@@ -115,7 +115,7 @@ def _problem(prober: Prober, outcome: Outcome) -> str:
     return f"On {sample.source}: {outcome.problem}"
 
 
-def _unexcused(prober: Prober, ends: Collection[Outcome]) -> list[Outcome]:
+def unexcused(prober: Prober, ends: Collection[Outcome]) -> list[Outcome]:
     return [o for o in ends if not (o.good or only_tiny_values_differ(prober.recording, o))]
 
 
@@ -144,7 +144,7 @@ def judge_exactly(prober: Prober, whole: Whole, ends: list[Outcome]) -> Conclusi
 
     And then only if few results change, or if the sample is an extreme one.
     """
-    if not (differing := _unexcused(prober, ends)):
+    if not (differing := unexcused(prober, ends)):
         tiny = next((outcome for outcome in ends if not outcome.good), None)
         return Conclusion("proved", _problem(prober, tiny) if tiny else "")
     problem = _problem(prober, differing[0])
@@ -154,10 +154,10 @@ def judge_exactly(prober: Prober, whole: Whole, ends: list[Outcome]) -> Conclusi
     if wrong:
         message = f"In the stitched model {named(prober, wrong)} is wrong. {problem}"
         return Conclusion("unmendable", message, wrong=tuple(wrong))
-    if random := not _unexcused(prober, remaining) and prober.recording.random_ops:
+    if random := not unexcused(prober, remaining) and prober.recording.random_ops:
         message = f"The outputs follow from the random draws of {named(prober, random)}"
         return Conclusion("inconclusive", f"{message}, so they cannot be compared.")
-    if _unexcused(prober, remaining) or not amplifying:
+    if unexcused(prober, remaining) or not amplifying:
         return Conclusion("inconclusive", f"Every op is right, but the outputs are not. {problem}")
     ops, samples = named(prober, amplifying), prober.recording.samples
     ordinary = [o for o in differing if not (o.trial and samples[o.trial.sample].extreme)]

@@ -97,7 +97,11 @@ def _judge_steps(prober: Prober, whole: Whole, ends: list[Outcome]) -> Conclusio
         if not isinstance(found, Steps):
             return Conclusion("inconclusive", found.message)
         for (each, _), distance, share in zip(levels, found.distances, found.shares, strict=True):
-            if distance > 1 or share > _MAX_SHARE_ONE_STEP_OFF:
+            # Of a very small tensor, a single value is a large share.
+            many = (
+                share > _MAX_SHARE_ONE_STEP_OFF and not prober.recording.samples[sample].droppable
+            )
+            if distance > 1 or many:
                 where = named(prober, [prober.graph.definer[each.leaf]])
                 text = f"At {where}, {share:.1%} of the values differ, by up to {distance} steps."
                 return Conclusion("inconclusive", text)

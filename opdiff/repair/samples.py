@@ -5,15 +5,22 @@ import math
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from opdiff.errors import OpdiffError, StoreError
+from opdiff.judge.measure import is_float
 from opdiff.limits import SAMPLED_ELEMENTS, SAMPLED_STEPS
 from opdiff.probe.prober import Prober
 from opdiff.probe.recorder import add_sample, explore, trace_ahead
 from opdiff.probe.recording import Recording
-from opdiff.program.inputs import Sample, Variant
+from opdiff.program.inputs import Sample, Values, Variant
 from opdiff.program.model import Op
+from opdiff.program.trace import ARRAY, Trace
 from opdiff.repair import variations
 from opdiff.repair.variations import Sizes
+
+# This many groups of inputs are tried as empty caches.
+_CACHES = 3
 
 
 def _has_room(recording: Recording) -> bool:
@@ -45,13 +52,23 @@ def _with_every_block(prober: Prober, recording: Recording) -> Recording:
     return recording
 
 
-def widen(prober: Prober, without: Collection[Variant] = ()) -> Recording:
-    """Every model gets a larger and a smaller sample, and one that runs quickly gets more.
+def _is_finite(prober: Prober, trace: Trace) -> bool:
+    """Whether Paddle's outputs are."""
+    fetches = (step for op in prober.graph.program.outputs for step in trace.by_op.get(op.id, ()))
+    keys = [ref.key for step in fetches for ref in step.reads.values() if ref.dtype != ARRAY]
+    prober.engine.provide("values", keys)
+    arrays = (prober.engine.store.get_value(key)[0] for key in keys)
+    return all(np.isfinite(array).all() for array in arrays if is_float(array))
 
-    The variants in ``without`` are left out.
+
+def widen(prober: Prober, without: Collection[Variant] = (), droppable: bool = True) -> Recording:
+    """Every model gets a larger sample, a smaller one, and some that are ``droppable``.
+
+    Those are odd, very small and padded, or have empty caches. A model that runs quickly gets
+    more. The variants in ``without`` are left out.
     """
     recording, tried = prober.recording, set[Variant | None](without)
-    first = recording.samples[0]
+    first, iterations = recording.samples[0], prober.options.iterations
     sizes = variations.dynamic_sizes(first, recording.graph.program.signature)
 
     def add_one(candidates: Iterable[Sample]) -> None:
@@ -59,31 +76,48 @@ def widen(prober: Prober, without: Collection[Variant] = ()) -> Recording:
         for sample in (sample for sample in candidates if sample.variant not in tried):
             tried.add(sample.variant)
             try:
-                added = add_sample(prober.engine, recording, sample, prober.options.iterations)
+                added = add_sample(prober.engine, recording, sample, iterations)
             except StoreError:
                 raise
             except OpdiffError:
                 continue  # It takes too much memory, or a loop never ends on it.
-            if isinstance(added, Recording):
+            if isinstance(added, Recording) and (
+                not sample.droppable
+                or _is_finite(prober, added.traces[-1])
+                or not _is_finite(prober, added.traces[0])
+            ):
                 recording = added
                 return
 
     def at(plans: Iterable[Sizes]) -> Iterator[Sample]:
         return (variations.variation(first, plan) for plan in plans)
 
+    def droppable_at(plans: Iterable[Sizes], values: Values = Values.MOVED) -> Iterator[Sample]:
+        made = (variations.variation(first, plan, values) for plan in plans if droppable)
+        return (replace(sample, droppable=True) for sample in made)
+
     larger, smaller = variations.larger(sizes), variations.smaller(sizes)
-    likely = at([larger[0], smaller[0]] if sizes else [])
-    trace_ahead(prober.engine, recording.model, likely, prober.options.iterations)
+    # Where nothing can shrink, the padded sample takes the place of the smaller one.
+    smaller, spare = ([], smaller[:1]) if droppable and smaller[0] == sizes else (smaller, [])
+    odd = list(
+        droppable_at(plan for plan in [variations.odd(sizes)] if smaller and plan != smaller[0])
+    )
+    small = variations.very_small(first, sizes)
+    likely = [*at(larger[:1]), *(odd or at(smaller[:1])), *droppable_at(small[:1], Values.PADDED)]
+    trace_ahead(prober.engine, recording.model, likely if sizes else [], iterations)
     add_one(at(larger))
-    add_one(at(smaller))
+    add_one(itertools.chain(odd, at(smaller)))
     for stuck in sizes:
         if stuck in recording.unvaried_axes():
             add_one(at(variations.apart(sizes, stuck)))
     further = (variations.variation(first, *plan) for plan in variations.further(sizes))
     for sample in itertools.chain(
-        variations.recounted(first), further, variations.doubled(first, sizes)
+        at(spare), variations.recounted(first), further, variations.doubled(first, sizes)
     ):
         if not _has_room(recording):
             break
         add_one([sample])
+    add_one(droppable_at(small, Values.PADDED))
+    for plans in variations.empty_caches(first, sizes, recording.content_inputs)[:_CACHES]:
+        add_one(droppable_at(plans))
     return _with_every_block(prober, recording)

@@ -1,6 +1,8 @@
 """Other values and other sizes of a sample, on which a file must be right too."""
 
 import functools
+import math
+from collections import defaultdict
 from collections.abc import Callable, Container, Iterator, Mapping
 
 import numpy as np
@@ -14,6 +16,10 @@ Axis = tuple[str, int]
 Sizes = dict[Axis, int]
 # Networks that halve an image several times take multiples of this.
 _STRIDE = 32
+# A very small side of an image, and a very small length of anything else.
+_SMALL_SIDE, _SMALL_LENGTH = 11, 3
+# Rows of this many positive numbers may be sizes, scales or boxes.
+_FEW_COLUMNS = 4
 
 
 def _signed(sign: int, array: Array) -> Array:
@@ -80,6 +86,51 @@ def smaller(sizes: Sizes) -> list[Sizes]:
         lambda axis, size: size if axis else 1,
         lambda axis, size: size,
     )
+
+
+def odd(sizes: Sizes) -> Sizes:
+    """Smaller and odd. One less than a multiple of the stride, which most networks still take."""
+    return {(name, axis): (_half(n) - 1) | 1 if axis else 1 for (name, axis), n in sizes.items()}
+
+
+def very_small(sample: Sample, sizes: Sizes) -> list[Sizes]:
+    """Plans to try until Paddle takes one. A batch of plain rows has two, so that one can be 0."""
+    rank = max((array.ndim for array in sample.arrays.values()), default=0)
+    batch, least = 2 if rank <= 2 else 1, _SMALL_SIDE if rank > 3 else _SMALL_LENGTH
+    return _plans(
+        sizes,
+        lambda axis, size: min(size, least) if axis else batch,
+        lambda axis, size: min(size, _STRIDE) if axis else batch,
+        lambda axis, size: size,
+    )
+
+
+def _emptied(sample: Sample, sizes: Sizes, names: Container[str], axis: int, old: int) -> Sizes:
+    """Other axes that span the cache and another input, as a mask's does, lose the cache's part."""
+    rest = {n for name, a in sample.arrays.items() if name not in names for n in a.shape[1:]}
+    spans = {at: n - old for at, n in sizes.items() if at[0] not in names and n - old in rest}
+    return sizes | spans | {at: 0 for at in sizes if at[0] in names and at[1] == axis}
+
+
+def empty_caches(sample: Sample, sizes: Sizes, content: Container[str]) -> list[list[Sizes]]:
+    """For each group of inputs that may be caches, plans that empty it, as a first chunk does.
+
+    Inputs of one shape form a group. The ``content`` inputs and the batch are never emptied.
+    """
+    arrays, groups = sample.arrays, defaultdict[tuple[int, ...], list[str]](list)
+    for name in (name for name in arrays if name not in content and arrays[name].size):
+        groups[arrays[name].shape].append(name)
+    found = []
+    for shape, alike in sorted(groups.items(), key=lambda group: -len(group[0])):
+        for names in [alike] if len(alike) < len(arrays) else [[name] for name in alike]:
+            batches = {array.shape[:1] for name, array in arrays.items() if name not in names}
+            dynamic = [axis for name, axis in sizes if name == names[0]]
+            axes = [k for k in reversed(dynamic) if k or shape[:1] not in batches]
+            plans = [_emptied(sample, sizes, names, k, shape[k]) for k in axes[:2]]
+            if len(dynamic) == len(shape) > 2:
+                plans.insert(0, sizes | {at: 0 for at in sizes if at[0] in names})
+            found += [plans] if plans and batches else []
+    return found
 
 
 def further(sizes: Sizes) -> list[tuple[Sizes, Values]]:
@@ -149,11 +200,25 @@ def _shared_out(counts: Array, total: int) -> Array:
     return np.asarray(np.diff(bounds, prepend=0), counts.dtype)
 
 
+def _padded(array: Array, fixed_width: bool) -> Array:
+    """The last third of the rows becomes 0, or of each row where it holds ids or a mask."""
+    is_mask = bool(np.isin(array, (0, 1)).all())
+    if not array.ndim or (array.ndim == 1 and array.dtype.kind in "iu" and not is_mask):
+        return array
+    if fixed_width and array.shape[-1] <= _FEW_COLUMNS and array.ndim < 3 and (array > 0).all():
+        return array
+    by_rows = array.ndim > 1 and array.shape[-2] > 1 and not _is_discrete(array)
+    padded = array.copy()
+    lines = np.moveaxis(padded, -2 if by_rows else -1, 0)
+    lines[max(1, len(lines) - math.ceil(len(lines) / 3)) :] = 0
+    return padded
+
+
 def variation(sample: Sample, sizes: Sizes, values: Values = Values.MOVED) -> Sample:
     """The sample at these sizes, with its values moved, jittered and perhaps made extreme."""
     rng, arrays = np.random.default_rng([1, *sizes.values()]), {}
     moves = {(sample.arrays[name].shape[axis], size) for (name, axis), size in sizes.items()}
-    shrunk = {old: new for old, new in sorted(moves) if new < old}
+    shrunk = {old: new for old, new in sorted(moves) if 0 < new < old}
     rows = {len(a): sizes.get((name, 0), len(a)) for name, a in sample.arrays.items() if a.ndim > 1}
     for name, array in sample.arrays.items():
         shape = tuple(sizes.get((name, axis), size) for axis, size in enumerate(array.shape))
@@ -162,14 +227,16 @@ def variation(sample: Sample, sizes: Sizes, values: Values = Values.MOVED) -> Sa
             changed = _shared_out(changed, rows[int(array.sum())])
         else:
             changed = _within(changed, shrunk)
+        if values == Values.PADDED:
+            changed = _padded(changed, (name, array.ndim - 1) not in sizes)
         changed = _EXTREMES[values](changed) if values in _EXTREMES else changed
         with np.errstate(over="ignore"):
             arrays[name] = np.array(changed, array.dtype, order="C")
     shapes = ", ".join(f"{name} {list(array.shape)}" for name, array in arrays.items())
     flags = values != Values.MOVED and any(array.dtype.kind == "b" for array in arrays.values())
-    doubtful = bool(shrunk) or len(moves) > len(dict(moves)) or flags
+    doubtful = any(new < old for old, new in moves) or len(moves) > len(dict(moves)) or flags
     return Sample(
-        f"{values.value} at {shapes}", arrays, optional=True, extreme=values in _EXTREMES,
+        f"{values.value} at {shapes}", arrays, optional=True, extreme=values != Values.MOVED,
         doubtful=doubtful, variant=Variant(values, tuple(a.shape for a in arrays.values())),
     )  # fmt: skip
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from opdiff.judge.shares import differing_elements, differing_rows
-from opdiff.program.inputs import Sample
+from opdiff.program.inputs import Sample, Values
 from opdiff.repair import variations
 
 SHAPES = arrays.array_shapes(min_dims=1, max_dims=3, max_side=70)
@@ -31,6 +31,37 @@ def test_lengths_indices_and_masks_stay_valid_at_another_size(old, new, data):
     assert 0 <= varied["indices"].min() <= varied["indices"].max() < new
     assert varied["lengths"].max() <= new
     assert new == 1 or set(varied["mask"]) == {0, 1}
+
+
+@given(SHAPES)
+def test_an_odd_plan_is_odd_and_no_larger(shape):
+    sizes = {("x", axis): size for axis, size in enumerate(shape)}
+    assert all(n % 2 and 1 <= n <= sizes[at] for at, n in variations.odd(sizes).items())
+
+
+def test_padding_zeroes_rows_ids_and_masks_but_no_sizes():
+    given = {
+        "x": np.full((1, 6, 8), 2, "float32"),
+        "ids": np.full((1, 6), 7),
+        "mask": np.ones((1, 6), bool),
+        "lengths": np.int64([5, 4, 3]),
+        "im_shape": np.float32([[160, 160]]),
+    }
+    padded = variations.variation(Sample("given", given), {}, Values.PADDED).arrays
+    for kept in (padded["x"].any(-1), padded["ids"] != 0, padded["mask"]):
+        assert kept.tolist() == [[True] * 4 + [False] * 2]
+    assert (padded["lengths"].all(), padded["im_shape"].all()) == (True, True)
+
+
+def test_caches_are_emptied_together_and_the_batch_never():
+    shapes = {"x": (2, 4, 6), "keys": (2, 9, 6), "values": (2, 9, 6), "scale": (2, 2)}
+    sample = Sample("given", {name: np.ones(shape) for name, shape in shapes.items()})
+    sizes = {(name, 0): 2 for name in shapes} | {("keys", 1): 9, ("values", 1): 9}
+    assert variations.empty_caches(sample, sizes, ["x"]) == [
+        [sizes | {("keys", 1): 0, ("values", 1): 0}]
+    ]
+    alone = Sample("given", {"keys": np.ones((2, 9, 6))})
+    assert variations.empty_caches(alone, {("keys", 1): 9}, []) == []
 
 
 def test_repeated_rows_make_no_ties():

@@ -1,0 +1,65 @@
+"""The samples that even a large model gets, and what happens when one of them fails."""
+
+import json
+
+import onnx
+import pytest
+
+from opdiff.repair import samples, search
+from opdiff.repair.candidates import PLAIN
+
+
+@pytest.fixture(scope="module")
+def sampled(build):
+    return build("sampled_models")
+
+
+@pytest.fixture(autouse=True)
+def _every_model_is_large(monkeypatch):
+    monkeypatch.setattr(samples, "SAMPLED_STEPS", 0)
+
+
+def made(report):
+    return [sample.source for sample in report.fix.samples[1:]]
+
+
+def test_a_large_model_gets_an_odd_sample_and_a_very_small_padded_one(fix, sampled):
+    report, _ = fix(sampled / "convolution")
+    assert (report.exit_code, report.repairs, report.fix.notes) == (0, [], [])
+    assert made(report)[1:] == [
+        "other values at x [1, 3, 63, 63]",
+        "values padded with zeros at x [1, 3, 11, 11]",
+    ]
+
+
+def test_a_stream_gets_its_first_chunk(fix, sampled):
+    report, _ = fix(sampled / "stream")
+    assert report.exit_code == 0
+    assert "other values at x [1, 4, 6], cache [1, 0, 6], mask [1, 4]" in made(report)
+
+
+def test_a_shape_that_paddle_accepts_wrongly_gives_way_to_a_larger_one(fix, sampled):
+    report, _ = fix(sampled / "wide_kernel")
+    assert (report.exit_code, report.repairs) == (0, [])
+    assert made(report)[-1] == "values padded with zeros at x [1, 3, 32, 32]"
+
+
+def test_a_sample_on_which_paddle_is_not_finite_is_not_used(fix, sampled):
+    report, _ = fix(sampled / "undefined_on_zeros")
+    assert (report.exit_code, report.repairs, len(made(report))) == (0, [], 2)
+
+
+def test_rounding_on_zeros_does_not_cost_the_file(fix, sampled):
+    report, _ = fix(sampled / "rounding_on_zeros")
+    assert report.exit_code == 0
+    assert "values padded with zeros" in " ".join(report.fix.notes)
+
+
+def test_a_sample_that_no_candidate_passes_becomes_a_limit(fix, sampled, monkeypatch):
+    monkeypatch.setattr(search, "CANDIDATES", [PLAIN])
+    report, file = fix(sampled / "long_shift")
+    (limit,) = report.fix.limits
+    assert (report.exit_code, limit.op) == (0, "pd_op.roll")
+    assert limit.case == "values padded with zeros at x [1, 3, 4]"
+    metadata = {entry.key: entry.value for entry in onnx.load(file).metadata_props}
+    assert json.loads(metadata["opdiff.limits"])[0]["case"] == limit.case

@@ -1,0 +1,53 @@
+"""Save models that are hard on small, padded or empty samples, in float16, or near 0.
+
+python sampled_models.py OUT_DIR [NAME ...]
+"""
+
+import sys
+
+import numpy as np
+import paddle
+import paddle.nn.functional as F
+from saving import main, noise, static, weight
+
+IMAGE = {"x": [0, 2, 3]}
+
+
+@static(IMAGE, x=noise(1, 3, 128, 128))
+def convolution(x):
+    return F.relu(F.conv2d(x, weight(2, 3, 3, 3), stride=2, padding=1))
+
+
+@static(IMAGE, x=noise(1, 3, 128, 128))
+def wide_kernel(x):
+    return F.conv2d(x, weight(2, 3, 12, 12))
+
+
+@static({"x": [0, 1]}, x=noise(2, 40, 4))
+def long_shift(x):
+    return paddle.roll(x @ weight(4, 4), 8, 1)
+
+
+@static({"x": [0, 1]}, x=noise(2, 40, 6))
+def undefined_on_zeros(x):
+    return x / x.abs().sum(-1, keepdim=True)
+
+
+@static({"x": [0, 1]}, x=noise(2, 40, 6))
+def rounding_on_zeros(x):
+    """On a row of zeros the difference is rounding alone, and is then scaled to a length of 1."""
+    return F.normalize(F.sigmoid(x + weight(6)) - 1 / (1 + paddle.exp(-weight(6))), axis=-1)
+
+
+@static(
+    {"x": [1], "cache": [1], "mask": [1]},
+    x=noise(1, 4, 6),
+    cache=noise(1, 10, 6),
+    mask=np.ones((1, 14), "float32"),
+)
+def stream(x, cache, mask):
+    return paddle.concat([cache, x @ weight(6, 6)], 1) * mask.unsqueeze(2)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
