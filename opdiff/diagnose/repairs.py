@@ -14,7 +14,7 @@ from opdiff.jobs.export import Recipe
 from opdiff.options import FIX_OPSET, LOWEST_FIX_OPSET
 from opdiff.program.model import Json, Op
 from opdiff.repair import retype
-from opdiff.repair.assembly import BY_INT8, FilePlan
+from opdiff.repair.assembly import BY_INT8, FilePlan, loosened_tolerance, proving_runtime
 from opdiff.repair.attempts import Grade
 from opdiff.repair.convert import Converted, convert, obstacles, strict
 from opdiff.repair.search import Choice, needing_fragments, search
@@ -106,6 +106,7 @@ def fix_fields(diagnosis: Diagnosis, converted: Converted, written: list[Path]) 
         schema.Limit(**_identity(prober.graph.ops[op]), case=miss.case, problem=miss.problem)
         for op, miss in (plan.limits if converted.file else {}).items()
     ]
+    options = prober.options.model_copy(update={"fp16": diagnosis.request.fix.fp16})
     fix = schema.Fix(
         status=converted.conclusion.status, message=converted.conclusion.message,
         files=list(map(str, written)), opset=prober.recipe.opset,
@@ -114,6 +115,7 @@ def fix_fields(diagnosis: Diagnosis, converted: Converted, written: list[Path]) 
         effects=effects_of(prober, ends[: len(diagnosis.recording.samples)], converted.screened),
         screening=assemble.screening(recording, converted.screened), notes=converted.notes,
         float16_ops=len(plan.float16_ops), float32_ops=kept_in_float32, limits=limits,
+        runtime=proving_runtime(prober.target), loosened_tolerance=loosened_tolerance(options),
     )  # fmt: skip
     fields = _account(
         diagnosis, converted.choices, converted.obstacles, plan if converted.file else None

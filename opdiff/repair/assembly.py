@@ -5,9 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from opdiff import __version__
+from opdiff.jobs.builds import build
 from opdiff.jobs.failure import Failure
 from opdiff.jobs.repair import PASSES, Fragment, Quantiser, Stitch
 from opdiff.jobs.synthetic import Miss
+from opdiff.judge import rules
+from opdiff.options import Options
 from opdiff.probe.prober import Prober
 from opdiff.probe.probes import cut_for
 from opdiff.probe.whole import Whole
@@ -16,6 +19,8 @@ from opdiff.program.graph import Graph
 from opdiff.program.model import Type
 from opdiff.repair.attempts import Attempt
 from opdiff.repair.candidates import PLAIN, plain
+from opdiff.report.schema import Tolerances
+from opdiff.targets import Target
 
 BY_INT8 = "QuantizeLinear and DequantizeLinear"
 
@@ -78,7 +83,31 @@ def _fragment(prober: Prober, plan: FilePlan, op: int) -> Fragment:
     )
 
 
-def _metadata(graph: Graph, plan: FilePlan) -> dict[str, str]:
+def proving_runtime(target: Target) -> str:
+    """Such as "ONNX Runtime 1.22.0 (cuda, TF32)"."""
+    provider = target.provider + ", TF32" * target.tf32
+    return f"{target.runtime} {build(target.library).version} ({provider})"
+
+
+def loosened_tolerance(options: Options) -> Tolerances | None:
+    """The tolerances that these options give, if any is wider than by default."""
+    default, outputs = Options(), rules.tolerance_for(options, None)
+    if outputs <= rules.tolerance_for(default, None):
+        return None
+    of_types = {name: rules.tolerance_for(options, name) for name in sorted(options.op_tolerances)}
+    ops = rules.tolerance_for(options, "")
+    return Tolerances(
+        outputs=_rounded(outputs), ops=_rounded(ops),
+        op_types={name: _rounded(value) for name, value in of_types.items()},
+    )  # fmt: skip
+
+
+def _rounded(tolerance: float) -> float:
+    return float(f"{tolerance:.6g}")
+
+
+def _metadata(prober: Prober, plan: FilePlan) -> dict[str, str]:
+    graph, loosened = prober.graph, loosened_tolerance(prober.options)
     repairs = [
         {"id": k, "op": graph.ops[k].name, "by": by} for k, by in plan.repairs(graph).items()
     ]
@@ -90,6 +119,8 @@ def _metadata(graph: Graph, plan: FilePlan) -> dict[str, str]:
         "opdiff.version": __version__,
         "opdiff.repairs": json.dumps(repairs),
         "opdiff.limits": json.dumps(limits),
+        "opdiff.runtime": proving_runtime(prober.target),
+        **({"opdiff.loosened_tolerance": loosened.model_dump_json()} if loosened else {}),
     }
 
 
@@ -103,7 +134,7 @@ def stitch(prober: Prober, plan: FilePlan) -> Whole | Failure:
         types=tuple(sorted({**plan.types, **array_types(graph)}.items())),
         outputs=tuple(outputs.values()),
         opset=prober.recipe.opset,
-        metadata=_metadata(graph, plan),
+        metadata=_metadata(prober, plan),
         inline_bytes=prober.recipe.inline_bytes,
         quantisers=plan.quantisers,
         ranked=prober.target.needs_ranks,

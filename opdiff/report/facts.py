@@ -67,7 +67,7 @@ def errors(repair: Repair) -> str:
     return "" if repair.error_after is None else f", error{before} {text.error(repair.error_after)}"
 
 
-def proof(fix: Fix, provider: str) -> str:
+def proof(fix: Fix) -> str:
     """What the file was run on, and how near it came."""
     if fix.status != "proved":
         return ""
@@ -76,12 +76,21 @@ def proof(fix: Fix, provider: str) -> str:
     sizes = {repr([array.shape for array in sample.arrays.values()]) for sample in samples}
     errors = [output.error or 0 for output in fix.outputs if output.agrees]
     tried = f"{text.count(len(samples), 'sample')} of {text.count(len(sizes), 'size')}"
-    where = "" if provider == "cpu" else f" on {provider}"
+    where = f" in {fix.runtime}" if fix.runtime else ""
     lead = f"It passes ONNX's checker, and was run{where} against Paddle on {tried}."
     agree = f"The outputs agree within {text.error(max(errors, default=0))}"
     if len(errors) == len(fix.outputs):
         return f"{lead} {agree}."
     return f"{lead} {agree}, except as noted." if errors else lead
+
+
+def loosened_tolerance(fix: Fix) -> list[str]:
+    """One sentence, if the proof allowed more than by default."""
+    if fix.status != "proved" or (found := fix.loosened_tolerance) is None:
+        return []
+    each = {"the outputs": found.outputs, "each op": found.ops, **found.op_types}
+    allowed = ", ".join(f"{text.error(value)} for {what}" for what, value in each.items())
+    return [f"The proof allowed larger errors than by default: {allowed}."]
 
 
 def limits(fix: Fix) -> list[str]:

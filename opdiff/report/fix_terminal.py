@@ -72,7 +72,8 @@ def show_fix(report: Report, out: Path | None) -> None:
     _show_precision(fix)
     say()
     if fix.status == "proved":
-        say(facts.proof(fix, report.runtime.provider))
+        say(facts.proof(fix))
+        listed("tolerance", facts.loosened_tolerance(fix))
         listed("limit", facts.limits(fix))
         listed("note", facts.caveats(fix))
     listed("time-out", report.timeouts)

@@ -288,7 +288,7 @@ class Unmended(OpName):
 
 
 class Limit(OpName):
-    """An op of a proved file that is wrong on a synthetic ``case``, with every candidate tried."""
+    """An op of a proved file that is wrong on a ``case``: a synthetic one, or a dropped sample."""
 
     layer: str = ""
     case: str
@@ -300,6 +300,14 @@ class KeptWide(OpName):
 
     layer: str = ""
     reason: str
+
+
+class Tolerances(Record):
+    """The errors that passed without a referee: of outputs, of ops, and of some types of op."""
+
+    outputs: float
+    ops: float
+    op_types: dict[str, float] = {}
 
 
 class Fix(Record):
@@ -317,6 +325,8 @@ class Fix(Record):
     effects: list[Effect] = []
     screening: Screening | None = None
     limits: list[Limit] = []
+    runtime: str = ""
+    loosened_tolerance: Tolerances | None = None
     float16_ops: int = 0
     float32_ops: list[KeptWide] = []
 

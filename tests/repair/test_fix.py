@@ -18,6 +18,7 @@ from opdiff.errors import OpdiffError
 from opdiff.repair import assembly, quantised, search
 from opdiff.repair.candidates import CANDIDATES, PLAIN, plain
 from opdiff.report import facts
+from opdiff.report.fix_terminal import show_fix
 
 
 @pytest.fixture(scope="module")
@@ -50,6 +51,28 @@ def test_the_file_is_tidy_and_the_same_from_any_store(fix, hard, tmp_path):
         "/Block/matmul_2/MatMul",
         "/Block/tanh_3/Tanh",
     ]
+
+
+@pytest.mark.parametrize(
+    ("options", "loosened"),
+    [
+        ({"tolerance": 1e-5}, None),
+        ({"tolerance": 1e-3}, {"outputs": 5e-3, "ops": 1e-3, "op_types": {}}),
+        ({"op_tolerances": {"exp": 0.1}}, {"outputs": 0.5, "ops": 2e-5, "op_types": {"exp": 0.1}}),
+        ({"fp16": True}, {"outputs": 0.025, "ops": 5e-3, "op_types": {}}),
+    ],
+)  # fmt: skip
+def test_the_runtime_and_a_loosened_tolerance_are_stated(fix, tmp_path, capsys, options, loosened):
+    report, file = fix(chain(tmp_path / "m", ["exp"]), out=tmp_path / "o", **options)
+    metadata = {entry.key: entry.value for entry in onnx.load(file).metadata_props}
+    assert metadata["opdiff.runtime"] == f"ONNX Runtime {onnxruntime.__version__} (cpu)"
+    assert json.loads(metadata.get("opdiff.loosened_tolerance", "null")) == loosened
+    show_fix(report, None)
+    for shown in (capsys.readouterr().out, (tmp_path / "o/report.html").read_text()):
+        words = " ".join(shown.split())
+        assert metadata["opdiff.runtime"] in words
+        assert ("for the outputs" in words) == bool(loosened)
+        assert not loosened or f"{loosened['outputs']:.1e} for the outputs" in words
 
 
 def test_a_healthy_model_gets_a_file_with_paddle2onnxs_names(fix, check, models):
