@@ -49,5 +49,20 @@ def stream(x, cache, mask):
     return paddle.concat([cache, x @ weight(6, 6)], 1) * mask.unsqueeze(2)
 
 
+@static({"x": [0]}, x=noise(40, 16))
+def confident(x):
+    return F.sigmoid(x * 12 - 16)
+
+
+@static({"x": [0]}, x=noise(40, 16))
+def confident_and_magnified(x):
+    return [F.sigmoid(x * 12 - 16), paddle.log(F.sigmoid(x - 12))]
+
+
+@static({"x": [0]}, x=noise(40, 16))
+def all_near_zero(x):
+    return F.sigmoid(x - 14)
+
+
 if __name__ == "__main__":
     main(*sys.argv[1:])

@@ -41,14 +41,24 @@ def _account(
     """The report's ``repairs`` and ``unmended``.
 
     A culprit that needs no other fragment is mended by stitching: by the wiring, by true types, or
-    by being exported alone.
+    by being exported alone. One whose inexact fragment was accepted is not mended at all.
     """
     graph = diagnosis.recording.graph
     chosen = {op: choice.chosen for op, choice in choices.items() if choice.chosen}
-    found = {c.id: (_BY_STITCHING, c.message, c.error) for c in diagnosis.culprits}
+    accepted = {op for op, attempt in chosen.items() if attempt.inexact}
+    culprits = (culprit for culprit in diagnosis.culprits if culprit.id not in accepted)
+    found = {c.id: (_BY_STITCHING, c.message, c.error) for c in culprits}
     for op, by in (plan or FilePlan(chosen, {})).repairs(graph).items():
         first = choices[op].attempts[0]
-        found[op] = by, first.problem, None if first.grade == Grade.RIGHT else first.error
+        # The error of the finite elements says nothing of a NaN.
+        nonfinite = any(
+            d.issue == "nonfinite" for o in first.outcomes for d in o.differences.values()
+        )
+        found[op] = (
+            by,
+            first.problem,
+            None if first.grade == Grade.RIGHT or nonfinite else first.error,
+        )
         if first.misses and first.grade <= Grade.APPROXIMATE:
             found[op] = by, str(first.misses[0]), None
     stuck = {op.id: [schema.Tried(by=_BY_STITCHING, problem=why)] for op, why in unwritable}

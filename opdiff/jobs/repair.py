@@ -11,6 +11,7 @@ import msgspec
 from opdiff.jobs.builds import build
 from opdiff.jobs.export import Conversion, Export, ExportCut
 from opdiff.jobs.infer_onnx import OnnxJob
+from opdiff.jobs.infer_paddle import Differences
 from opdiff.jobs.job import Job, Result
 from opdiff.jobs.load import Weight
 from opdiff.jobs.own_build import own_build
@@ -247,14 +248,29 @@ class Shares(Result, frozen=True):
 
 
 class CountDiffering(OnnxJob[Shares], frozen=True):
-    """Count the elements that differ, and for a table of results the rows, in any order."""
+    """Count the elements that differ, and for a table of results the rows, in any order.
+
+    An output's ``slack`` is taken off each element's difference first.
+    """
 
     KIND, RESULT = "count differing", Shares
 
     tolerance: float
+    slack: dict[str, float]
 
     def own_key_parts(self) -> Json:
-        return {"opdiff": own_build(), "tolerance": self.tolerance}
+        return {"opdiff": own_build(), "tolerance": self.tolerance, "slack": self.slack}
+
+
+class MeasureWithSlack(OnnxJob[Differences], frozen=True):
+    """Compare a run with Paddle's values, with an output's ``slack`` taken off each difference."""
+
+    KIND, RESULT = "measure with slack", Differences
+
+    slack: dict[str, float]
+
+    def own_key_parts(self) -> Json:
+        return {"opdiff": own_build(), "slack": self.slack}
 
 
 class Steps(Result, frozen=True):

@@ -15,6 +15,15 @@ def _close(expected: Array, got: Array, scale: float, tolerance: float) -> Array
     return np.asarray(np.isclose(got, expected, tolerance, tolerance * scale, equal_nan=True))
 
 
+def moved_closer(expected: Array, got: Array, slack: float) -> Array:
+    """Each float of ``got``, moved towards the expected one by at most the slack."""
+    if not slack or expected.shape != got.shape or not expected.dtype.kind == got.dtype.kind == "f":
+        return got
+    with np.errstate(all="ignore"):
+        moved = np.clip(expected, got - slack, got + slack)
+    return np.where(np.isnan(expected), got, moved).astype(got.dtype)
+
+
 def differing_elements(expected: Array, got: Array, tolerance: float) -> float:
     if expected.shape != got.shape:
         return 1.0

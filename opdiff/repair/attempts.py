@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from opdiff.jobs.synthetic import NOT_TRIED, CasesTried, Miss
+from opdiff.judge import rules
 from opdiff.probe.prober import Prober
 from opdiff.probe.probes import NO_CASES
 from opdiff.probe.recording import Recording
@@ -14,6 +15,8 @@ from opdiff.targets import Target
 
 # On an extreme sample, a difference of this size would be rounding beside ordinary values.
 _TINY = 1e-6
+# A repair for the sake of precision must lower the error by this factor.
+WORTH_A_REPAIR = 2
 
 
 class Grade(IntEnum):
@@ -21,11 +24,12 @@ class Grade(IntEnum):
 
     RIGHT = 0
     APPROXIMATE = 1
-    WARNED = 2  # paddle2onnx warns of it.
-    LATER_OPSET = 3
-    OTHER_TIES = 4  # It breaks ties otherwise than Paddle.
-    UNKNOWN = 5
-    WRONG = 6
+    BORDERLINE = 2  # It is just over the tolerance, and no referee excuses that.
+    WARNED = 3  # paddle2onnx warns of it.
+    LATER_OPSET = 4
+    OTHER_TIES = 5  # It breaks ties otherwise than Paddle.
+    UNKNOWN = 6
+    WRONG = 7
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +56,10 @@ class Attempt:
         return self.grade < Grade.UNKNOWN
 
     @property
+    def inexact(self) -> bool:
+        return self.grade in (Grade.APPROXIMATE, Grade.BORDERLINE)
+
+    @property
     def trial(self) -> Trial:
         """One trial of a usable attempt. Its export is the fragment."""
         trial = worst_of(self.outcomes).trial
@@ -76,13 +84,16 @@ def choose(
 ) -> Attempt | None:
     """The attempt to use: right, then accepted by the targets, then cheap, then tried first.
 
-    Unless it must be ``exact``, an approximate one counts as right.
+    Unless it must be ``exact``, an approximate one counts as right. So does an inexact one whose
+    error no other attempt lowers enough.
     """
     enough = Grade.RIGHT if exact else Grade.APPROXIMATE
+    least = min((a.error or 0 for a in attempts if a.grade <= Grade.BORDERLINE), default=0)
 
     def rank(a: Attempt) -> tuple[int, ...]:
         repairs = a.candidate is not PLAIN
-        right = max(a.grade, enough), len(a.misses)
+        is_as_good = a.inexact and (a.error or 0) < WORTH_A_REPAIR * least
+        right = enough if is_as_good else max(a.grade, enough), len(a.misses)
         return *right, not a.suits(targets), a.trial.export.opset, repairs, a.grade, a.cost
 
     return min((attempt for attempt in attempts if attempt.usable), key=rank, default=None)
@@ -97,6 +108,13 @@ def only_tiny_values_differ(recording: Recording, outcome: Outcome) -> bool:
     return is_extreme and all(d.issue is None and d.absolute <= _TINY for d in found)
 
 
+def _is_borderline(prober: Prober, outcome: Outcome) -> bool:
+    if outcome.trial is None or not outcome.beyond or outcome.flaw:
+        return False
+    limit = WORTH_A_REPAIR * prober.referees.tolerance(outcome.trial)
+    return all(rules.passes(outcome.differences[name], limit) for name in outcome.beyond)
+
+
 def grade(prober: Prober, op: int, outcomes: Sequence[Outcome]) -> tuple[Grade, str]:
     """The grade that these outcomes earn, and the problem behind it."""
     if not outcomes:
@@ -105,6 +123,8 @@ def grade(prober: Prober, op: int, outcomes: Sequence[Outcome]) -> tuple[Grade, 
     if worst.status == "unknown":
         return Grade.UNKNOWN, worst.problem
     wrong = [o for o in outcomes if o.bad and not only_tiny_values_differ(prober.recording, o)]
+    borderline = [outcome for outcome in wrong if _is_borderline(prober, outcome)]
+    wrong = [outcome for outcome in wrong if outcome not in borderline]
     wrong += [outcome for outcome in outcomes if outcome.misshapen]
     if wrong or worst.trial is None:
         return Grade.WRONG, wrong[0].problem
@@ -115,6 +135,8 @@ def grade(prober: Prober, op: int, outcomes: Sequence[Outcome]) -> tuple[Grade, 
         return Grade.LATER_OPSET, f"It needs opset {opset}."
     if warnings := worst.trial.converter_warnings(prober.graph.ops[op].name):
         return Grade.WARNED, f"paddle2onnx warns: {warnings[0]}"
+    if borderline:
+        return Grade.BORDERLINE, borderline[0].problem
     if not worst.good:
         return Grade.APPROXIMATE, worst.problem
     if "rounding" in statuses:

@@ -22,7 +22,7 @@ from opdiff.program.arrays import WIRED_ARRAY_OPS, touches_array
 from opdiff.program.graph import Graph
 from opdiff.program.inputs import Variant
 from opdiff.program.model import Op, Type
-from opdiff.repair import precision, quantised, retype, samples
+from opdiff.repair import margin, precision, quantised, retype, samples
 from opdiff.repair.assembly import FilePlan
 from opdiff.repair.attempts import Grade
 from opdiff.repair.candidates import Candidate
@@ -32,7 +32,6 @@ from opdiff.repair.proof import (
     Proof,
     breaking_pass,
     judge_exactly,
-    judge_with_margin,
     named,
     prove,
 )
@@ -79,6 +78,8 @@ class _State:
     why_no_droppable: str = ""  # What went wrong, if all droppable samples are left out.
     barred: frozenset[tuple[int, Candidate]] = frozenset()
     exact: frozenset[int] = frozenset()
+    # The last file that was found too approximate, with the choices behind it.
+    approximate: tuple[dict[int, Choice], Proof] | None = None
     passes: tuple[str, ...] = PASSES
     retries: int = MAX_REPAIR_ROUNDS  # How many more files may turn out wrong.
 
@@ -149,7 +150,7 @@ def _sampled(state: _State) -> _State:
     recording = samples.widen(given, without, droppable=not state.why_no_droppable)
     types = retype.true_types(recording, pinned=bool(state.fix.pin))
     prober = retype.retyped(replace(given, recipe=Recipe(opset)), recording, types)
-    return replace(state, prober=prober, types=types, opset_reason=reason)
+    return replace(state, prober=prober, types=types, opset_reason=reason, approximate=None)
 
 
 def _round(state: _State) -> _State | Converted:
@@ -160,7 +161,8 @@ def _round(state: _State) -> _State | Converted:
     if (opset := max(opsets.values(), default=0)) > prober.recipe.opset:
         needy = named(prober, [max(opsets, key=opsets.__getitem__)])
         reason = f"No candidate for {needy} passes below opset {opset}."
-        return replace(state, prober=replace(prober, recipe=Recipe(opset)), opset_reason=reason)
+        raised = replace(prober, recipe=Recipe(opset))
+        return replace(state, prober=raised, opset_reason=reason, approximate=None)
     if invalid := invalid_samples(prober, choices):
         return _sampled(replace(state, invalid=state.invalid | invalid))
     if len(chosen) < len(choices):
@@ -168,14 +170,16 @@ def _round(state: _State) -> _State | Converted:
 
     limits = {each.op: each.miss for each in reversed(state.dropped) if each.op is not None}
     plan = FilePlan(chosen, state.types, passes=state.passes, failed_samples=limits)
-    approximate = {op for op, attempt in chosen.items() if attempt.grade == Grade.APPROXIMATE}
-    with_margin = functools.partial(judge_with_margin, len(chosen))
+    inexact = {op for op, attempt in chosen.items() if attempt.inexact} - state.exact
+    with_margin = functools.partial(margin.judge_with_margin, len(chosen), inexact)
     in_int8 = None if state.fix.fp16 else quantised.prove_in_int8(prober, plan)
-    proof = in_int8 or prove(
-        prober, plan, with_margin if approximate - state.exact else judge_exactly
-    )
-    if proof.conclusion.too_approximate:
-        return replace(state, exact=state.exact | approximate)
+    proof = in_int8 or prove(prober, plan, with_margin if inexact else judge_exactly)
+    if ops := proof.conclusion.too_approximate:
+        return replace(state, exact=state.exact.union(ops), approximate=(choices, proof))
+    if proof.holds and state.approximate and not in_int8:
+        earlier_choices, earlier = state.approximate
+        if plainer := margin.without_needless_repairs(prober, earlier, proof):
+            choices, proof = earlier_choices, plainer
     return (_accepted if proof.holds else _rejected)(state, choices, proof)
 
 
@@ -243,7 +247,7 @@ def _doubts(prober: Prober, plan: FilePlan) -> Iterator[str]:
 
 def _caveats(prober: Prober, plan: FilePlan) -> Iterator[str]:
     for op, attempt in plan.chosen.items():
-        if attempt.grade in (Grade.OTHER_TIES, Grade.WARNED):
+        if attempt.grade in (Grade.OTHER_TIES, Grade.WARNED, Grade.BORDERLINE):
             yield f"On {named(prober, [op])}: {attempt.problem}"
     for name in (name for name in PASSES if name not in plan.passes):
         yield f"The pass {name!r} changed the outputs, so the file was written without it."

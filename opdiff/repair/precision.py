@@ -13,6 +13,7 @@ from opdiff.probe.trial import Outcome, Trial, largest_error, worst_of
 from opdiff.probe.whole import Whole
 from opdiff.repair.assembly import FilePlan
 from opdiff.repair.attempts import Attempt
+from opdiff.repair.margin import slack_of
 from opdiff.repair.proof import Conclusion, Proof, differs_slightly, prove
 
 # If the outputs stray too far, these shares of the ops go back to float32, the least exact first.
@@ -90,7 +91,8 @@ def _plans(prober: Prober, plan: FilePlan) -> Iterator[FilePlan]:
 def _judge(prober: Prober, whole: Whole, ends: list[Outcome]) -> Conclusion:
     """The file's float32 twin is proved, so only the loss of precision is in question."""
     wrong = [outcome for outcome in ends if not outcome.good]
-    for outcome in (o for o in wrong if not differs_slightly(prober, o, _ELEMENTS_CHANGED)):
+    slack = slack_of(prober, ends)
+    for outcome in (o for o in wrong if not differs_slightly(prober, o, _ELEMENTS_CHANGED, slack)):
         return Conclusion("inconclusive", f"In float16 the outputs stray. {outcome.problem}")
     few = f"up to {_ELEMENTS_CHANGED:.0%} of an output's elements, or 5% of its rows"
     return Conclusion("proved", f"In float16 {few}, differ." if wrong else "")

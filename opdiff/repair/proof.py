@@ -27,14 +27,14 @@ class Conclusion:
     """What a file's outputs show. For a proved file, ``message`` is a note or nothing.
 
     ``wrong`` are the ops at which the file goes wrong, and ``amplifying`` are right ones that
-    magnify rounding. With ``too_approximate``, exact fragments are to be tried before any verdict.
+    magnify rounding. Those in ``too_approximate`` are to get exact fragments before any verdict.
     """
 
     status: FixStatus
     message: str = ""
     wrong: tuple[int, ...] = ()
     amplifying: tuple[int, ...] = ()
-    too_approximate: bool = False
+    too_approximate: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,24 +90,21 @@ def named(prober: Prober, ops: Iterable[int]) -> str:
     return some((f"op {op} ({prober.graph.ops[op].name})" for op in sorted(ops)), 4)
 
 
-def differs_slightly(prober: Prober, outcome: Outcome, elements: float = _ELEMENTS_CHANGED) -> bool:
+def differs_slightly(
+    prober: Prober,
+    outcome: Outcome,
+    elements: float = _ELEMENTS_CHANGED,
+    slack: dict[str, float] | None = None,
+) -> bool:
     if outcome.trial is None or outcome.failure:
         return False
     limit = rules.tolerance_for(prober.options, None)
-    job = CountDiffering(prober.recording.onnx_run(outcome.trial), limit)
+    job = CountDiffering(prober.recording.onnx_run(outcome.trial), limit, slack or {})
     shares = prober.engine.one(job, "counting what differs")
     return isinstance(shares, Shares) and all(
         shares.elements[name] <= elements or shares.rows[name] <= _ROWS_CHANGED
         for name in outcome.beyond
     )
-
-
-def judge_with_margin(ops: int, prober: Prober, whole: Whole, ends: list[Outcome]) -> Conclusion:
-    """For a file with approximate fragments: the rounding of so many ops must explain its error."""
-    limit = prober.options.tolerance * min(rules.WHOLE_FACTOR, ops**0.5)
-    if all(o.good and all(rules.passes(d, limit) for d in o.differences.values()) for o in ends):
-        return judge_exactly(prober, whole, ends)
-    return Conclusion("inconclusive", too_approximate=True)
 
 
 def _problem(prober: Prober, outcome: Outcome) -> str:

@@ -78,6 +78,19 @@ def test_synthetic_cases_count_before_cost_and_exactness(folder):
     assert choose([replace(cheap, cases=CasesTried(5, (ties,))), costly], [CPU]).cost == 1
 
 
+@pytest.mark.parametrize("word", ["rounding", "mismatch"])
+@pytest.mark.parametrize(("after", "repaired"), [(1.9e-5, False), (1e-7, True)])
+def test_a_repair_that_hardly_lowers_the_error_is_not_made(folder, word, after, repaired):
+    def tried(candidate, status, error):
+        (found,) = outcomes(folder, "passed" if status == "passed" else "mismatch")
+        errors = {name: replace(d, error=error) for name, d in found.differences.items()}
+        own = [replace(found, status=status, differences=errors)]
+        return Attempt(1, candidate, own, *grade(script(folder)[0], 1, own))
+
+    both = [tried(PLAIN, word, 2.04e-5), tried(Candidate("other", plain), "passed", after)]
+    assert choose(both, [CPU], exact=word == "rounding") is both[repaired]
+
+
 def test_what_is_wrong_or_unknown_is_never_chosen(folder):
     assert choose([attempt(folder, Grade.WRONG), attempt(folder, Grade.UNKNOWN)], [CPU]) is None
 

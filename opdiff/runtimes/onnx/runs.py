@@ -10,10 +10,10 @@ import onnx
 from opdiff.jobs.failure import FailedError
 from opdiff.jobs.infer_onnx import Measure, Measured, OnnxRun, Tap
 from opdiff.jobs.infer_paddle import Differences
-from opdiff.jobs.repair import CountDiffering, Shares
+from opdiff.jobs.repair import CountDiffering, MeasureWithSlack, Shares
 from opdiff.judge.meaning import difference_map, meaning
 from opdiff.judge.measure import Difference, WorstElement, details, measure, measure_layout
-from opdiff.judge.shares import differing_elements, differing_rows
+from opdiff.judge.shares import differing_elements, differing_rows, moved_closer
 from opdiff.onnx_writer.lowerings.lower import as_pairs
 from opdiff.program.weights import Array
 from opdiff.runtimes.onnx import graphs
@@ -149,9 +149,22 @@ def measure_run(workspace: Workspace, job: Measure) -> Measured:
     return Measured(differences, providers, loaded.nodes, trips, histograms, private, meanings)
 
 
-def count_differing(workspace: Workspace, job: CountDiffering) -> Shares:
+def _pairs(
+    workspace: Workspace, job: CountDiffering | MeasureWithSlack
+) -> dict[str, tuple[Array, Array]]:
+    """Paddle's value of each output, and ONNX's moved towards it by the slack."""
     got = outputs_of(workspace, job.onnx)
-    pairs = {name: (workspace.value(key), got[name]) for name, key in job.onnx.expect.items()}
+    expected = {name: workspace.value(key) for name, key in job.onnx.expect.items()}
+    return {k: (x, moved_closer(x, got[k], job.slack.get(k, 0))) for k, x in expected.items()}
+
+
+def measure_with_slack(workspace: Workspace, job: MeasureWithSlack) -> Differences:
+    pairs = _pairs(workspace, job).items()
+    return Differences({name: compare(*pair, name in job.onnx.loose) for name, pair in pairs})
+
+
+def count_differing(workspace: Workspace, job: CountDiffering) -> Shares:
+    pairs = _pairs(workspace, job)
     return Shares(
         {name: differing_elements(*pair, job.tolerance) for name, pair in pairs.items()},
         {name: differing_rows(*pair, job.tolerance) for name, pair in pairs.items()},
