@@ -64,5 +64,34 @@ def all_near_zero(x):
     return F.sigmoid(x - 14)
 
 
+# A bias keeps the padded sample's zeros from these ops. Later inputs can still bring zeros.
+DEAD = {"x": np.full((4, 6), -100, "float32")}
+
+
+def hidden(x):
+    return F.relu(x + 5) @ weight(6, 6)
+
+
+@static(later=DEAD, x=noise(4, 6))
+def normalised(x):
+    return F.normalize(hidden(x)) @ weight(6, 6, seed=2)
+
+
+@static(later=DEAD, x=noise(4, 6))
+def root_mean_square(x):
+    h = hidden(x)
+    return h * paddle.rsqrt((h * h).mean(-1, keepdim=True) + 1e-12)
+
+
+@static(later={"keep": np.zeros(4, "float32")}, x=noise(4, 4), keep=np.ones(4, "float32"))
+def masked_by_a_billion(x, keep):
+    return F.softmax(x @ weight(4, 4) + ((1 - keep) * -1e9).unsqueeze(1))
+
+
+@static(later={"mask": np.float32([[0, -1e4] * 3] * 4)}, x=noise(4, 6), mask=np.zeros((4, 6), "f"))
+def mask_with_temperature(x, mask):
+    return (hidden(x) + mask) / 0.05
+
+
 if __name__ == "__main__":
     main(*sys.argv[1:])

@@ -17,6 +17,8 @@ _WORST = 8
 # Elements this far below a tensor's largest, and below 1, are negligible.
 NEGLIGIBLE = 1e-10
 FLOAT16_MAX = 65504
+# Below this, float16 loses digits, and from 3e-8 down it gives 0.
+FLOAT16_MIN = 2**-14
 
 Issue = Literal["shape", "dtype", "nonfinite", "values"]
 

@@ -64,6 +64,13 @@ class Sample:
     painted: bool = False
     variant: Variant | None = None
 
+    @property
+    def tests_float16(self) -> bool:
+        """Float16 is not asked to hold extreme values, but it is asked to hold padding."""
+        return not self.extreme or (
+            self.variant is not None and self.variant.values == Values.PADDED
+        )
+
 
 def describe_signature(signature: Signature) -> str:
     return ", ".join(f"{name}: {declared}" for name, declared in signature.items()) or "no inputs"

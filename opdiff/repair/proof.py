@@ -67,7 +67,7 @@ def prove(prober: Prober, plan: FilePlan, judge: Judge) -> Proof:
     trials = [
         replace(whole.ends(k, ()), loose=())
         for k in prober.samples
-        if not (fp16 and samples[k].extreme)
+        if not fp16 or samples[k].tests_float16
     ]
     run = prober.referees.measure if fp16 or plan.quantisers else prober.assess
     ends = run(trials, "proving the file")

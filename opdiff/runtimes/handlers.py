@@ -4,9 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 from opdiff.jobs import export, infer_onnx, infer_paddle, load, repair, synthetic
+from opdiff.jobs.fills import TryFills
 from opdiff.jobs.job import Job
 from opdiff.onnx_writer import external_data, fragments
 from opdiff.runtimes.onnx import adapt, align, converter, int8_steps, runs
+from opdiff.runtimes.onnx.fills import try_fills
 from opdiff.runtimes.paddle import cases, demo_models, legacy, record, replay, whole
 from opdiff.runtimes.runners import gpu
 from opdiff.runtimes.workspace import Workspace
@@ -47,6 +49,7 @@ _PAIRS: list[tuple[type[Job[Any]], Callable[[Workspace, Any], Any]]] = [
     repair.RenameData.performed_by(external_data.rename_data),
     repair.CountDiffering.performed_by(runs.count_differing),
     repair.MeasureWithSlack.performed_by(runs.measure_with_slack),
+    TryFills.performed_by(try_fills),
     repair.CountSteps.performed_by(int8_steps.count_steps),
     repair.ToFloat16.performed_by(fragments.to_float16),
 ]

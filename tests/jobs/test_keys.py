@@ -73,7 +73,7 @@ def examples(file):
 
 def stored_kinds(base=Job):
     """The jobs of a repair are keyed by opdiff's own build, so no release finds another's."""
-    own_keyed = repair.__name__, "opdiff.jobs.synthetic"
+    own_keyed = repair.__name__, "opdiff.jobs.synthetic", "opdiff.jobs.fills"
     lasting = hasattr(base, "KIND") and base.AREA and base.__module__ not in own_keyed
     own = {base.KIND} if lasting else set()
     return own.union(*map(stored_kinds, base.__subclasses__()))
