@@ -5,7 +5,7 @@ import json
 import onnx
 import pytest
 
-from opdiff.repair import samples, search
+from opdiff.repair import convert, samples, search
 from opdiff.repair.candidates import PLAIN
 
 
@@ -63,3 +63,13 @@ def test_a_sample_that_no_candidate_passes_becomes_a_limit(fix, sampled, monkeyp
     assert limit.case == "values padded with zeros at x [1, 3, 4]"
     metadata = {entry.key: entry.value for entry in onnx.load(file).metadata_props}
     assert json.loads(metadata["opdiff.limits"])[0]["case"] == limit.case
+
+
+def test_samples_that_do_harm_without_failing_are_all_left_out(fix, sampled, monkeypatch):
+    def doubts(prober, plan):
+        return ["It is in doubt."] * any(s.droppable for s in prober.recording.samples)
+
+    monkeypatch.setattr(convert, "_doubts", doubts)
+    report, _ = fix(sampled / "convolution")
+    assert (report.exit_code, made(report)[1:]) == (0, ["other values at x [1, 3, 64, 64]"])
+    assert report.fix.notes[0].endswith("leaves them out. It is in doubt.")
