@@ -215,8 +215,8 @@ def _notes(diagnosis: Diagnosis) -> list[str]:
 
     if random := sorted(k for k in diagnosis.recording.random_ops if not graph.ops[k].blocks):
         found.append(
-            f"The random draws of {named(random)} were compared by shape and dtype only; what "
-            "follows was checked on Paddle's draws."
+            f"The random draws of {named(random)} cannot be compared one by one; what follows was "
+            "checked on Paddle's draws."
         )
     if widened := sorted({op for trace in diagnosis.recording.traces for op in trace.widened}):
         types = sorted({graph.types[k].dtype for op in widened for k in graph.reads[op]} & _HALVES)

@@ -91,7 +91,8 @@ def summarise(recording: Recording, op: int, outcomes: Sequence[Outcome]) -> Fin
     if not recording.steps(op):
         return replace(passed, status="not_executed")
     if outcome.trial and outcome.trial.loose:
-        return replace(passed, note="It is random, so only shape and dtype were compared.")
+        untested = "It is random, and only shape and dtype were compared."
+        return replace(passed, note=next((o.note for o in outcomes if o.note), untested))
     if any(o.status == "rounding" for o in outcomes):
         return replace(passed, note="Beyond the tolerance, but as close to float64 as Paddle is.")
     return passed

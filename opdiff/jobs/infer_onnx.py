@@ -78,7 +78,7 @@ class OnnxJob(Job[R], frozen=True):
         return self.onnx.target.gpu
 
 
-class _ReplayJob(OnnxJob[R], frozen=True):
+class ReplayJob(OnnxJob[R], frozen=True):
     """A job that runs Paddle too. Its results' keys cover the ops, so the program's stays out."""
 
     paddle: PaddleRun
@@ -149,7 +149,7 @@ class Refereed(Result, frozen=True):
     float64: bool
 
 
-class Referee(_ReplayJob[Refereed], frozen=True):
+class Referee(ReplayJob[Refereed], frozen=True):
     """Measure both sides against the same ops run in float64."""
 
     KIND, RESULT = "referee", Refereed
@@ -167,7 +167,7 @@ class Override(msgspec.Struct, frozen=True):
         return structs.asdict(self) | {"onnx": self.onnx.key_parts()}
 
 
-class Alter(_ReplayJob[Differences], frozen=True):
+class Alter(ReplayJob[Differences], frozen=True):
     """Run Paddle with something changed, and measure it against ONNX or its own first results.
 
     ``edits`` give ops other attributes, ``fills`` give leaves one value throughout, and
@@ -206,7 +206,7 @@ class RunToRunErrors(Result, frozen=True):
     varies: dict[Literal["paddle", "onnx"], float]
 
 
-class Repeat(_ReplayJob[RunToRunErrors], frozen=True):
+class Repeat(ReplayJob[RunToRunErrors], frozen=True):
     KIND, RESULT = "repeat", RunToRunErrors
 
     times: int

@@ -22,7 +22,7 @@ from opdiff.store.keys import digest
 from opdiff.targets import CPU, Target
 
 # The modules of onnx_writer/passes, in the order in which they are applied.
-PASSES = ("int8", "float16", "clean")
+PASSES = ("int8", "float16", "clean", "seeds")
 
 
 class _FragmentJob(Job[Export], frozen=True):

@@ -45,9 +45,9 @@ class Recording:
     probed: tuple[int, ...] = ()
     preparation: Preparation | None = None
 
-    @property
+    @functools.cached_property
     def graph(self) -> Graph:
-        return self.model.graph
+        return self.model.graph.with_random(self.random_ops)
 
     @property
     def complete(self) -> bool:

@@ -8,6 +8,7 @@ from opdiff.jobs.failure import Failure
 from opdiff.jobs.infer_onnx import Measure, Measured, Referee, Refereed
 from opdiff.judge import rules
 from opdiff.options import Options
+from opdiff.probe.draws import judge_draws
 from opdiff.probe.recording import Recording
 from opdiff.probe.trial import Outcome, Trial
 from opdiff.targets import REFERENCE
@@ -42,6 +43,7 @@ class Referees:
             refereed = self._ask_float64(outcomes)
             self._ask_reference(outcomes, refereed)
             self._excuse_negligible(outcomes)
+            outcomes |= judge_draws(self.engine, self.recording, outcomes, self.tolerance)
             return [self._check_trips(trial, outcomes[trial]) for trial in trials]
 
         return finish

@@ -53,7 +53,7 @@ class Trial:
         return [text for name, text in warnings if name.rstrip("_") == op_name.rstrip("_")]
 
 
-Flaw = Literal["uninitialised_memory", "ignored_operand"]
+Flaw = Literal["uninitialised_memory", "ignored_operand", "wrong_distribution"]
 OutcomeStatus = Literal[
     "passed", "rounding", "approximation", "cosmetic", "runtime", "mismatch", "failed", "unknown"
 ]

@@ -6,7 +6,7 @@ A *leaf* is one tensor or tensor array. A list has a leaf for each element, and
 
 import copy
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Mapping
 
 from opdiff.errors import OpdiffError
 from opdiff.program.model import (
@@ -55,6 +55,10 @@ def reach(
     return found
 
 
+def _reads_shape(op: Op) -> bool:
+    return op.name in _SHAPE_READERS
+
+
 class Graph:
     """Who reads and writes what. Every list is indexed by op id."""
 
@@ -81,12 +85,21 @@ class Graph:
                 self.consumers[op.id].append(op.parent)
         self._last_read = {self.home(leaf): op.id for op in self.ops for leaf in self.reads[op.id]}
         self.constant_ops = self._derived(lambda op: False)
-        self.from_shapes = self._derived(lambda op: op.name in _SHAPE_READERS, weights=False)
+        self.from_shapes = self._derived(_reads_shape, weights=False)
 
     def with_types(self, types: Mapping[int, Type]) -> "Graph":
         """The same data flow, with other types for some leaves."""
         other = copy.copy(self)
         other.types = {**self.types, **types}
+        return other
+
+    def with_random(self, ops: Collection[int]) -> "Graph":
+        """The same data flow, in which nothing that follows from these ops counts as constant."""
+        if not ops:
+            return self
+        other = copy.copy(self)
+        other.constant_ops = self._derived(lambda op: False, without=ops)
+        other.from_shapes = self._derived(_reads_shape, weights=False, without=ops)
         return other
 
     def home(self, leaf: int) -> int:
@@ -225,10 +238,12 @@ class Graph:
                         overwritten[self.home(leaf)] = None
         return list(overwritten)
 
-    def _derived(self, is_source: Callable[[Op], bool], weights: bool = True) -> set[int]:
+    def _derived(
+        self, is_source: Callable[[Op], bool], weights: bool = True, without: Container[int] = ()
+    ) -> set[int]:
         """The ops whose results follow from constants and sources alone."""
         found: set[int] = set()
-        for op in self.ops:
+        for op in (op for op in self.ops if op.id not in without):
             reads = self.reads[op.id]
             steady = all(
                 self.definer.get(leaf) in found and not self.overwriters.get(self.home(leaf))

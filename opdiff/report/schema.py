@@ -11,7 +11,7 @@ CulpritKind = Literal[FaultKind, "mismatch", "context", "shape"]
 WarningKind = Literal[
     "approximation", "cosmetic", "amplified", "shape", "misread", "trips", "converter", "synthetic"
 ]
-Cause = Literal["uninitialised_memory", "ignored_operand", "float16_overflow"]
+Cause = Literal["uninitialised_memory", "ignored_operand", "wrong_distribution", "float16_overflow"]
 # What a rule can find of an op, and what else an op can be in a report.
 FindingStatus = Literal[
     "passed",

@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
-from opdiff.jobs import export, infer_onnx, infer_paddle, load, repair, synthetic
+from opdiff.jobs import draws, export, infer_onnx, infer_paddle, load, repair, synthetic
 from opdiff.jobs.fills import TryFills
 from opdiff.jobs.job import Job
 from opdiff.onnx_writer import external_data, fragments
 from opdiff.runtimes.onnx import adapt, align, converter, int8_steps, runs
 from opdiff.runtimes.onnx.fills import try_fills
 from opdiff.runtimes.paddle import cases, demo_models, legacy, record, replay, whole
+from opdiff.runtimes.paddle.draws import compare_draws
 from opdiff.runtimes.runners import gpu
 from opdiff.runtimes.workspace import Workspace
 
@@ -42,6 +43,7 @@ _PAIRS: list[tuple[type[Job[Any]], Callable[[Workspace, Any], Any]]] = [
     infer_onnx.Align.performed_by(align.align),
     infer_onnx.FindGpu.performed_by(gpu.find_gpu),
     synthetic.TryCases.performed_by(cases.try_cases),
+    draws.CompareDraws.performed_by(compare_draws),
     repair.Lower.performed_by(fragments.lower_cut),
     repair.Fold.performed_by(fragments.fold),
     repair.Adapt.performed_by(adapt.adapt),

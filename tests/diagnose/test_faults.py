@@ -149,10 +149,10 @@ def test_an_untaken_branch_is_not_executed_but_must_export(check, models):
     assert op_named(report, "cos").status == "not_executed"
 
 
-def test_random_ops_are_compared_by_shape_and_dtype(check, models):
+def test_random_ops_are_compared_by_distribution(check, models):
     report = check(models / "noisy")
     assert report.verdict == "match"
-    assert "shape and dtype" in op_named(report, "gaussian").reason
+    assert "Paddle's distribution" in op_named(report, "gaussian").reason
     assert op_named(report, "tanh", 1).accumulated_error < 1e-5
 
 

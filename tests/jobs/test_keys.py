@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from opdiff.jobs import builds, export, infer_onnx, infer_paddle, load, own_build, repair
+from opdiff.jobs import builds, draws, export, infer_onnx, infer_paddle, load, own_build, repair
 from opdiff.jobs.job import Job
 from opdiff.program.trace import Ref
 from opdiff.targets import CPU
@@ -30,6 +30,7 @@ RELEASED = {
     "overflows": "e43b2f2d8ab14c65f7d18a4633a67e6ed034a71f",
     "join": "d0c382d6370ad884fb42e9380453123f6397b43d",
     "outputs": "13f25c6939b90ec7a8639c6f80069502b78c2625",
+    "compare draws": "c5cdffab392ec127ab85afa1ff1c9302d80a6a16",
     "run ops": "a4af3f51c2ae9fdf8c6d8de831816a32eb8f22c3",
 }
 
@@ -68,6 +69,7 @@ def examples(file):
         export.JoinWeights(("e", "w")),
         infer_paddle.RunModel("p", path, weights, {"x": "a"}),
         infer_paddle.RunOps(paddle),
+        draws.CompareDraws(onnx, paddle, 2e-5, ("x0", 1, "even")),
     ]
 
 

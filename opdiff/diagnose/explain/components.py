@@ -25,7 +25,7 @@ def name_components(
 def _component(prober: Prober, finding: Finding, in_file: bool) -> Component:
     if finding.kind == "shape":
         return "paddle_shape"
-    if finding.flaw:
+    if finding.flaw and finding.flaw != "wrong_distribution":
         return "converter"
     outcome, trial = finding.outcome, finding.trial
     changes = [

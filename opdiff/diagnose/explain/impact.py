@@ -41,6 +41,8 @@ def weigh(
     for op, culprit in culprits.items():
         if findings[op].flaw == "ignored_operand":
             continue  # What stands in for the operand differs from export to export.
+        if op in recording.random_ops:
+            continue  # The outputs were compared on Paddle's draws, which hide its fault.
         downstream = graph.descendants([op])
         culprit.reaches_output = not downstream.isdisjoint(wrong)
         outcome = findings[op].outcome

@@ -6,9 +6,10 @@ what its docstring says.
 
 import math
 
-from opdiff.onnx_writer.lowerings.builder import Builder, DeclinedError, Value
+from opdiff.onnx_writer.lowerings.builder import Builder, Value
 from opdiff.onnx_writer.lowerings.elementary import erf
 from opdiff.onnx_writer.lowerings.idioms import scalar
+from opdiff.onnx_writer.lowerings.random_numbers import unit_uniform
 from opdiff.onnx_writer.lowerings.registry import lowers
 from opdiff.onnx_writer.lowerings.spatial import along, is_channels_last
 from opdiff.onnx_writer.lowerings.special_functions import computed_in
@@ -38,7 +39,8 @@ def leaky_relu(b: Builder, x: Value, *, negative_slope: float) -> Value:
 @lowers("rrelu")
 def rrelu(b: Builder, x: Value, *, lower: float, upper: float, is_test: bool) -> Value:
     if not is_test:
-        raise DeclinedError("It is in training mode, where its slopes are random.")
+        slopes = unit_uniform(b, b.Shape(x), x.dtype) * (upper - lower) + lower
+        return b.Where(x < 0, x * slopes.to(x.dtype), x)
     return leaky_relu(b, x, negative_slope=(lower + upper) / 2)
 
 
@@ -114,13 +116,18 @@ def dropout(
     is_test: bool,
     mode: str,
     p: float = 0,
+    seed: int = 0,
+    fix_seed: bool = False,
 ) -> Value:
     """Older programs have the rate as the attribute p."""
-    if not is_test:
-        raise DeclinedError("It is in training mode, where it drops elements at random.")
-    if mode == "upscale_in_train":
+    upscales = mode == "upscale_in_train"
+    if is_test and upscales:
         return x
-    return x * (1 - (scalar(b, rate, "float32") if rate else b.constant(float(p)))).to(x.dtype)
+    share = 1 - (scalar(b, rate, "float32") if rate else b.constant(float(p)))
+    if is_test:
+        return x * share.to(x.dtype)
+    kept = unit_uniform(b, b.Shape(x), seed=seed * fix_seed) < share
+    return b.Where(kept, x / share.to(x.dtype) if upscales else x, 0)
 
 
 @lowers("logsigmoid")

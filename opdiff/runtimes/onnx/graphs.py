@@ -5,6 +5,7 @@ import heapq
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
+import numpy as np
 import onnx
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
@@ -232,6 +233,19 @@ class Carver:
         for name in names:
             graph.output.append(self.declared.get(name) or ValueInfoProto(name=name))
         return model, names
+
+
+def seed_random_nodes(model: onnx.ModelProto) -> None:
+    """Give each random node a seed. Nodes that had equal seeds keep equal ones."""
+    rng, seeds = np.random.default_rng(0), dict[object, float]()
+    nodes = (node for graph in all_graphs(model.graph) for node in graph.node)
+    for number, node in enumerate(node for node in nodes if onnx.defs.has(node.op_type)):
+        if "seed" in (known := onnx.defs.get_schema(node.op_type).attributes):
+            own = next((each for each in node.attribute if each.name == "seed"), None)
+            which = number if own is None else (own.f, own.i)
+            seed = seeds.setdefault(which, rng.integers(1, 2**24).item())
+            seed = float(seed) if known["seed"].type == onnx.defs.OpSchema.AttrType.FLOAT else seed
+            (own or node.attribute.add()).CopyFrom(helper.make_attribute("seed", seed))
 
 
 def bound_loops(model: ModelProto, bound: int) -> None:

@@ -45,9 +45,11 @@ def start(workspace: Workspace, model: onnx.ModelProto | bytes, target: Target) 
 
 
 class LoadedRun:
-    """A run's graph, ready to run."""
+    """A run's graph, ready to run. If ``seeded``, each load gives the same series of draws."""
 
-    def __init__(self, workspace: Workspace, run: OnnxRun, feeds: Mapping[str, Feed]) -> None:
+    def __init__(
+        self, workspace: Workspace, run: OnnxRun, feeds: Mapping[str, Feed], seeded: bool = False
+    ) -> None:
         self.outputs: list[str] = list(run.expect)
         self.names = self.outputs
         self.nodes: list[str] = []
@@ -74,6 +76,9 @@ class LoadedRun:
             if run.count_trips and graphs.count_trips(model):
                 self.outputs = [*self.outputs, graphs.TRIPS]
                 self.names = [*self.names, graphs.TRIPS]
+        if seeded:
+            model = onnx.load_from_string(model) if isinstance(model, bytes) else model
+            graphs.seed_random_nodes(model)
         self.size = len(model) if isinstance(model, bytes) else 0
         self.runner = start(workspace, model, run.target)
 

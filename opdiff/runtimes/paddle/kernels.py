@@ -32,7 +32,8 @@ _KEPT_EXECUTORS = 256
 _KEPT_BYTES = 2**20
 # Paddle 3.0 must be told its own format's version.
 _PIR_VERSION = (1,) if paddle.__version__.startswith("3.0.") else ()
-_UNSPECIFIED = frozenset({"pd_op.empty", "pd_op.empty_like"})
+# These ops promise no values at all.
+UNSPECIFIED = frozenset({"pd_op.empty", "pd_op.empty_like"})
 
 
 class PaddleError(Exception):
@@ -181,7 +182,7 @@ class Kernels:
             if len(self._executors) > _KEPT_EXECUTORS:
                 self._executors.popitem(last=False)
         seeded = bool(op.attributes.get("seed")) and not op.attributes.get("is_test")
-        random = generator.random() != untouched or seeded or op.name in _UNSPECIFIED
+        random = generator.random() != untouched or seeded or op.name in UNSPECIFIED
         leaves = [port.leaf for port in alone.outputs]
         return OpResults(dict(zip(leaves, results, strict=True)), random)
 

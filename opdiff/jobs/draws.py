@@ -1,0 +1,37 @@
+"""The job that compares the distribution of a random op's export with Paddle's."""
+
+from typing import Literal
+
+from opdiff.jobs.infer_onnx import ReplayJob
+from opdiff.jobs.job import Result
+from opdiff.program.model import Json
+
+# Made-up values for an operand: evenly spread, or a few large ones in each row and many near zero.
+Filling = Literal["even", "peaked"]
+
+
+class DrawsCompared(Result, frozen=True):
+    """``draws`` counts those of each side. It is 0 where Paddle has none to compare with.
+
+    ``difference`` says in what the two sides differ. ``certain`` says that Paddle always drew the
+    same.
+    """
+
+    draws: int = 0
+    difference: str = ""
+    certain: bool = False
+
+
+class CompareDraws(ReplayJob[DrawsCompared], frozen=True):
+    """Run both sides many times, with fixed seeds. No tensor is stored.
+
+    ``made_up`` gives one operand other values. It holds its ONNX name, its leaf and the filling.
+    """
+
+    KIND, RESULT, GROUP = "compare draws", DrawsCompared, "synthetic"
+
+    tolerance: float
+    made_up: tuple[str, int, Filling] | None = None
+
+    def own_key_parts(self) -> Json:
+        return {"tolerance": self.tolerance, "made_up": self.made_up and self.made_up[::2]}

@@ -1,0 +1,114 @@
+"""Random ops. They draw from Paddle's distribution, but not the same numbers.
+
+In Paddle a seed of 0 means that there is none, so only other seeds are passed on.
+"""
+
+from opdiff.onnx_writer.lowerings.builder import Builder, DeclinedError, Value, element_type
+from opdiff.onnx_writer.lowerings.idioms import Integers, integers, part, scalar, widened
+from opdiff.onnx_writer.lowerings.registry import lowers
+
+# The open interval from 0 to 1 in float32, on which the logarithm of the logarithm is finite.
+_INSIDE = 2.0**-32, 1 - 2.0**-24
+
+
+def _drawn(b: Builder, op_type: str, shape: Value, dtype: str, seed: int) -> Value:
+    """In float32, unless float64 is asked for."""
+    if "complex" in dtype:
+        raise DeclinedError("Its numbers are complex.")
+    dtype = dtype if dtype == "float64" else "float32"
+    like = b.full(shape, 0, "float32")
+    (made,) = b.node(op_type, like, dtype=element_type(dtype), seed=float(seed) or None)
+    return Value(b, made.name, dtype)
+
+
+def unit_uniform(b: Builder, shape: Value, dtype: str = "float32", seed: int = 0) -> Value:
+    """Evenly spread from 0 up to, but not including, 1."""
+    return _drawn(b, "RandomUniformLike", shape, dtype, seed)
+
+
+def _unit_exponential(b: Builder, shape: Value) -> Value:
+    return -b.Log(b.Clip(unit_uniform(b, shape), *_INSIDE))
+
+
+def _gumbel(b: Builder, shape: Value) -> Value:
+    """Added to the logarithms of weights, this makes each the largest in proportion to itself."""
+    return -b.Log(_unit_exponential(b, shape))
+
+
+@lowers("uniform")
+def uniform(
+    b: Builder, shape: Integers, low: Value, high: Value, *, dtype: str, seed: int
+) -> Value:
+    unit = unit_uniform(b, integers(b, shape), dtype, seed)
+    low, high = scalar(b, low, unit.dtype), scalar(b, high, unit.dtype)
+    return (low + unit * (high - low)).to(dtype)
+
+
+@lowers("uniform_inplace")
+def uniform_inplace(
+    b: Builder, x: Value, *, min: float, max: float, seed: int, diag_num: int
+) -> Value:
+    if diag_num:
+        raise DeclinedError("It also fills a diagonal.")
+    return (unit_uniform(b, b.Shape(x), x.dtype, seed) * (max - min) + min).to(x.dtype)
+
+
+@lowers("gaussian")
+def gaussian(
+    b: Builder, shape: Integers, *, mean: float, std: float, seed: int, dtype: str
+) -> Value:
+    return (_drawn(b, "RandomNormalLike", integers(b, shape), dtype, seed) * std + mean).to(dtype)
+
+
+@lowers("gaussian_inplace")
+def gaussian_inplace(b: Builder, x: Value, *, mean: float, std: float, seed: int) -> Value:
+    return (_drawn(b, "RandomNormalLike", b.Shape(x), x.dtype, seed) * std + mean).to(x.dtype)
+
+
+@lowers("exponential")
+def exponential(b: Builder, x: Value, *, lam: float) -> Value:
+    return (_unit_exponential(b, b.Shape(x)) / lam).to(x.dtype)
+
+
+@lowers("randint")
+def randint(b: Builder, shape: Integers, *, low: int, high: int, dtype: str) -> Value:
+    """Float32 has too few values to give each of many integers the same chance."""
+    unit = unit_uniform(b, integers(b, shape), "float64")
+    return (b.Min(unit * (high - low), high - low - 1).to("int64") + low).to(dtype)
+
+
+@lowers("randperm")
+def randperm(b: Builder, *, n: int, dtype: str) -> Value:
+    keys = unit_uniform(b, b.sizes(n), "float64")
+    return b.node("TopK", keys, [n], results=2)[1].to(dtype)
+
+
+@lowers("bernoulli")
+def bernoulli(b: Builder, x: Value) -> Value:
+    return (unit_uniform(b, b.Shape(x), x.dtype) < widened(x)).to(x.dtype)
+
+
+@lowers("multinomial")
+def multinomial(b: Builder, x: Value, count: Value, *, replacement: bool) -> Value:
+    """ONNX's Multinomial takes logarithms, always puts back, and needs a constant count."""
+    logarithms, count = b.Log(widened(x)).to("float32"), integers(b, count)
+    if not replacement:
+        return b.node("TopK", logarithms + _gumbel(b, b.Shape(x)), count, results=2)[1]
+    if count.constant is None:
+        shape = b.sizes(part(b, b.Shape(x), 0, -1), count, b.size(x, -1))
+        keys = b.Unsqueeze(logarithms, [-2]) + _gumbel(b, shape)
+        return b.ArgMax(keys, axis=-1, keepdims=0)
+    rows = logarithms if x.rank == 2 else b.Unsqueeze(logarithms, [0])
+    made = b.Multinomial(rows, dtype=element_type("int64"), sample_size=count.known("count")[0])
+    picked = Value(b, made.name, "int64")
+    return picked if x.rank == 2 else b.Squeeze(picked, [0])
+
+
+@lowers("gumbel_softmax")
+def gumbel_softmax(b: Builder, x: Value, *, temperature: float, hard: bool, axis: int) -> Value:
+    if not x.rank:
+        return b.constant(1, x.dtype)
+    keys = widened(x) + _gumbel(b, b.Shape(x)).to(widened(x).dtype)
+    if hard:
+        return b.Hardmax(keys.to("float32"), axis=axis).to(x.dtype)
+    return b.Softmax(keys / temperature, axis=axis).to(x.dtype)
