@@ -9,6 +9,8 @@ from typing import Literal, Self
 Quirk = Literal[
     "int64_compared_by_low_bits",  # Max, Min, Clip and Sign read only 32 bits.
     "integers_reduced_as_doubles",  # ReduceSum and ReduceProd lose low bits, and do not wrap.
+    "crashes_on_no_rows",  # In ONNX Runtime 1.22, TopK and Einsum crash on some empty tensors.
+    "unstable_sort",  # TopK mixes equal elements up. Its scatters do write in order.
 ]
 
 
@@ -23,7 +25,8 @@ class Target:
     offered: bool = True  # Whether users may ask for it.
     gpu: bool = False
     opsets: tuple[int, int] = (7, 23)  # The lowest and the highest.
-    lacks: frozenset[str] = frozenset()  # ONNX op types and dtypes that it cannot run.
+    # What it cannot run: an ONNX op type, a dtype, or both together, as in "Cos float64".
+    lacks: frozenset[str] = frozenset()
     quirks: tuple[Quirk, ...] = ()
     needs_ranks: bool = False  # It runs only graphs in which every value's rank is known.
     always_rewrites: bool = False  # It optimises a graph whatever `rewrite_graph` says.
@@ -34,18 +37,22 @@ class Target:
 
     def accepts(self, opset: int, uses: Iterable[str]) -> bool:
         """Whether the table allows a graph of this opset that uses these op types and dtypes."""
-        return self.opsets[0] <= opset <= self.opsets[1] and self.lacks.isdisjoint(uses)
+        used = set(uses)
+        lacking = any(used.issuperset(entry.split()) for entry in self.lacks)
+        return self.opsets[0] <= opset <= self.opsets[1] and not lacking
 
     def on(self, device: str, tf32: bool = False) -> Self:
         return replace(self, device=device, tf32=tf32)
 
 
+# It covers every release from 1.22 on, since a file may be deployed on another than proved it.
 CPU = Target(
     provider="cpu",
     runtime="ONNX Runtime",
     library="onnxruntime",
     runner="onnx_runtime.OnnxRuntimeRunner",
-    quirks=("int64_compared_by_low_bits", "integers_reduced_as_doubles"),
+    lacks=frozenset({"Cos float64", "Trilu int32"}),
+    quirks=("int64_compared_by_low_bits", "integers_reduced_as_doubles", "crashes_on_no_rows"),
 )
 CUDA = replace(CPU, provider="cuda", gpu=True)
 OPENVINO = Target(
@@ -53,6 +60,7 @@ OPENVINO = Target(
     runtime="OpenVINO",
     library="openvino",
     runner="open_vino.OpenVinoRunner",
+    quirks=("unstable_sort",),
     needs_ranks=True,
     always_rewrites=True,
 )

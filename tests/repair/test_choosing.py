@@ -123,3 +123,9 @@ def test_the_search_stops_at_what_is_good_enough(
     choice = search.search(script(folder)[0], [op], banned, [op] * exact)[op]
     assert len(choice.attempts) == tried
     assert choice.chosen is (None if chosen is None else choice.attempts[chosen])
+
+
+def test_a_target_may_lack_an_op_for_one_dtype_only():
+    assert not CPU.accepts(17, ["Cos", "float64"])
+    assert CPU.accepts(17, ["Cos", "float32"])
+    assert CPU.accepts(17, ["Sin", "float64"])

@@ -64,11 +64,16 @@ def compares_rightly(b: Builder, x: Value) -> bool:
 
 @lowers("maximum")
 def maximum(b: Builder, x: Value, y: Value) -> Value:
+    """ONNX does not say what Max and Min give for NaN."""
+    if is_float(x):
+        return where(b, (x > y) | b.IsNaN(x), x, y)
     return b.Max(x, y) if compares_rightly(b, x) else where(b, widened(x) > widened(y), x, y)
 
 
 @lowers("minimum")
 def minimum(b: Builder, x: Value, y: Value) -> Value:
+    if is_float(x):
+        return where(b, (x < y) | b.IsNaN(x), x, y)
     return b.Min(x, y) if compares_rightly(b, x) else where(b, widened(x) < widened(y), x, y)
 
 
@@ -133,7 +138,8 @@ def pow_number(b: Builder, x: Value, *, y: float) -> Value:
 def elementwise_pow(b: Builder, x: Value, y: Value) -> Value:
     if is_float(x):
         return b.Pow(x, y)
-    power = b.Pow(x.to("float64"), y.to("float64"))
+    # ONNX does not promise that Pow is exact.
+    power = b.Round(b.Pow(x.to("float64"), y.to("float64")))
     return b.Where(b.Equal(x, 0) & (y < 0), 0, power).to(x.dtype)
 
 

@@ -163,6 +163,8 @@ class Builder:
                 )
                 bound.setdefault(parameter.type_str, given.dtype)
             names.append("" if given is None else given.name)
+        while names and not names[-1]:  # OpenVINO takes a last empty name for an input.
+            names.pop()
         made = []
         for k in range(results):
             parameter = schema.outputs[min(k, len(schema.outputs) - 1)]

@@ -1,11 +1,11 @@
 """Ops that make, take apart, compute with and rearrange complex tensors."""
 
-import functools
-
 import numpy as np
 
 from opdiff.onnx_writer.lowerings.arithmetic import copysign
 from opdiff.onnx_writer.lowerings.builder import Builder, DeclinedError, Value
+from opdiff.onnx_writer.lowerings.idioms import cosine, matrix_product
+from opdiff.onnx_writer.lowerings.products import einsum as real_einsum
 from opdiff.onnx_writer.lowerings.registry import Complex, lowers_complex
 from opdiff.onnx_writer.lowerings.spatial import padded
 from opdiff.program.model import Type
@@ -79,7 +79,7 @@ def angle(b: Builder, x: Value) -> Value:
     turn = b.Atan(slope.to("float32")).to(x.dtype)
     if x.dtype == "float64":
         # ONNX Runtime's Atan is float32 only. One step of Newton's method supplies the rest.
-        cos, sin, slope = b.Cos(turn), b.Sin(turn), b.Clip(slope, -1e300, 1e300)
+        cos, sin, slope = cosine(b, turn), b.Sin(turn), b.Clip(slope, -1e300, 1e300)
         turn = turn + (slope * cos - sin) / (cos + slope * sin)
     return b.Where(left, b.Where(below, turn - np.pi, turn + np.pi), turn)
 
@@ -87,7 +87,7 @@ def angle(b: Builder, x: Value) -> Value:
 @lowers_complex("exp")
 def exp(b: Builder, x: Value) -> Value:
     re, im = _parts(b, x)
-    return b.Unsqueeze(b.Exp(re), [-1]) * join(b, b.Cos(im), b.Sin(im))
+    return b.Unsqueeze(b.Exp(re), [-1]) * join(b, cosine(b, im), b.Sin(im))
 
 
 def _logarithm(b: Builder, x: Value) -> tuple[Value, Value]:
@@ -118,7 +118,7 @@ def sqrt(b: Builder, x: Value) -> Value:
 def power(b: Builder, x: Value, y: Value) -> Value:
     (p, q), (r, s) = _logarithm(b, x), _parts(b, y)
     turn = p * s + q * r
-    z = b.Unsqueeze(b.Exp(p * r - q * s), [-1]) * join(b, b.Cos(turn), b.Sin(turn))
+    z = b.Unsqueeze(b.Exp(p * r - q * s), [-1]) * join(b, cosine(b, turn), b.Sin(turn))
     of_zero = b.Unsqueeze(b.Equal(p, -np.inf) & (r > 0), [-1])
     return b.Where(of_zero, 0, z)
 
@@ -174,14 +174,23 @@ def matmul(b: Builder, x: Value, y: Value, *, transpose_x: bool, transpose_y: bo
         return [b.Transpose(part, perm=order) if swap else part for part in _parts(b, operand)]
 
     (p, q), (r, s) = factors(x, transpose_x), factors(y, transpose_y)
-    return join(b, b.MatMul(p, r) - b.MatMul(q, s), b.MatMul(p, s) + b.MatMul(q, r))
+    return join(
+        b,
+        matrix_product(b, p, r) - matrix_product(b, q, s),
+        matrix_product(b, p, s) + matrix_product(b, q, r),
+    )
 
 
 @lowers_complex("einsum")
 def einsum(b: Builder, factors: list[Value], *, equation: str) -> Value:
     if len(factors) > 2:
         raise DeclinedError("It has more than two complex factors.")
-    term = functools.partial(b.Einsum, equation=equation.replace(" ", ""))
+    shapes = [x.shape[: x.rank - isinstance(x, Complex)] for x in factors]
+
+    def term(*parts: Value) -> Value:
+        pairs = zip(parts, shapes, strict=True)
+        return real_einsum(b, [Value(b, x.name, x.dtype, s) for x, s in pairs], equation=equation)
+
     (p, q), *others = (_parts(b, factor) for factor in factors)
     if not others:
         return join(b, term(p), term(q))

@@ -2,7 +2,7 @@
 
 from opdiff.onnx_writer.lowerings.builder import Builder, DeclinedError, Value
 from opdiff.onnx_writer.lowerings.creation import diagonal_numbers
-from opdiff.onnx_writer.lowerings.idioms import END, part, swapped
+from opdiff.onnx_writer.lowerings.idioms import END, matrix_product, part, swapped
 from opdiff.onnx_writer.lowerings.registry import lowers
 from opdiff.onnx_writer.lowerings.solvers import triangular_solve
 
@@ -86,12 +86,12 @@ def lu_solve(b: Builder, y: Value, factors: Value, pivots: Value, *, trans: str)
     transpose = trans != "N"
     order = _pivoted(b, _identity(b, factors, y.dtype), pivots)
     if not transpose:
-        y = b.MatMul(order, y)
+        y = matrix_product(b, order, y)
     for upper in (transpose, not transpose):
         y = triangular_solve(
             b, factors, y, upper=upper, transpose=transpose, unitriangular=not upper
         )
-    return b.MatMul(swapped(b, order, factors.rank), y) if transpose else y
+    return matrix_product(b, swapped(b, order, factors.rank), y) if transpose else y
 
 
 def reflected(b: Builder, x: Value, y: Value) -> tuple[Value, Value]:
@@ -110,7 +110,7 @@ def reflected(b: Builder, x: Value, y: Value) -> tuple[Value, Value]:
         length = b.Where(head < 0, -length, length)
         normal = b.Where(b.Equal(rows, k), head + length, tail)
         weight = b.Where(b.Equal(rest, 0), 0, 1 / (length * (head + length)))
-        return [m - normal * (weight * b.MatMul(swapped(b, normal, x.rank), m))]
+        return [m - normal * (weight * matrix_product(b, swapped(b, normal, x.rank), m))]
 
     (both,) = b.loop(side, [b.Concat(x.to("float64"), y.to("float64"), axis=-1)], reflect)
     width = b.size(x, -1)

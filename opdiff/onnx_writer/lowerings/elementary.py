@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from opdiff.onnx_writer.lowerings.builder import Builder, Value
-from opdiff.onnx_writer.lowerings.idioms import is_float, where, widened
+from opdiff.onnx_writer.lowerings.idioms import cosine, is_float, where, widened
 from opdiff.onnx_writer.lowerings.registry import lowers
 from opdiff.onnx_writer.lowerings.special_functions import atan2, computed_in, expm1
 
@@ -53,15 +53,22 @@ def _other_leg(b: Builder, x: Value) -> Value:
     return b.Sqrt((1 - x) * (1 + x))
 
 
-for _name in ("exp", "log", "sqrt", "reciprocal", "sin", "cos", "tanh"):
+for _name in ("exp", "log", "sqrt", "reciprocal", "sin", "tanh"):
     lowers(_name)(_direct(_name.title()))
-lowers("tan")(_direct("Tan", lambda b, x: b.Sin(x) / b.Cos(x)))
+lowers("cos")(_direct("Cos", cosine))
+lowers("tan")(_direct("Tan", lambda b, x: b.Sin(x) / cosine(b, x)))
 lowers("asin")(_direct("Asin", lambda b, x: atan2(b, x, _other_leg(b, x))))
 lowers("acos")(_direct("Acos", lambda b, x: atan2(b, _other_leg(b, x), x)))
 lowers("atan")(_direct("Atan", lambda b, x: atan2(b, x, b.constant(1, x.dtype))))
 lowers("sinh")(_direct("Sinh", _sinh))
 lowers("cosh")(_direct("Cosh", _cosh))
-erf = lowers("erf")(_direct("Erf", _erf))
+erf = _direct("Erf", _erf)
+
+
+@lowers("erf")
+def erf_keeping_nan(b: Builder, x: Value) -> Value:
+    """ONNX Runtime 1.22 gives a number for NaN."""
+    return where(b, b.IsNaN(x), x, erf(b, x)) if is_float(x) else erf(b, x)
 
 
 @lowers("rsqrt")

@@ -1,6 +1,7 @@
 """Layers over labels and pairs of feature vectors."""
 
 from opdiff.onnx_writer.lowerings.builder import Builder, DeclinedError, Value
+from opdiff.onnx_writer.lowerings.idioms import cosine, matrix_product
 from opdiff.onnx_writer.lowerings.registry import lowers
 
 
@@ -18,7 +19,7 @@ def label_smooth(b: Builder, labels: Value, prior: Value | None, *, epsilon: flo
 
 @lowers("bilinear")
 def bilinear(b: Builder, x: Value, y: Value, weight: Value, bias: Value | None) -> Value:
-    forms = b.Transpose(b.reduce("Sum", b.MatMul(x, weight) * y, [2]))
+    forms = b.Transpose(b.reduce("Sum", matrix_product(b, x, weight) * y, [2]))
     return forms + bias if bias else forms
 
 
@@ -46,4 +47,4 @@ def add_position_encoding(b: Builder, x: Value, *, alpha: float, beta: float) ->
     shares = b.Where(half > 1, b.arange(half, "float64") / (half - 1).to("float64"), 1)
     positions = b.Unsqueeze(b.arange(b.size(x, 1), "float64"), [1])
     angles = positions / b.Pow(b.constant(10000, "float64"), shares)
-    return x * alpha + b.Concat(b.Sin(angles), b.Cos(angles), axis=1).to(x.dtype) * beta
+    return x * alpha + b.Concat(b.Sin(angles), cosine(b, angles), axis=1).to(x.dtype) * beta

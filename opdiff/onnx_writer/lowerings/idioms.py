@@ -135,6 +135,22 @@ def exact_sum(b: Builder, x: Value, axes: Sequence[int], keepdims: bool = False)
     return b.reduce("Sum", high, axes, keepdims) * WORD + low
 
 
+def matrix_product(b: Builder, x: Value, y: Value) -> Value:
+    """ONNX Runtime 1.22 fuses a Transpose into a MatMul, then has no kernel for that in float64.
+
+    A Sum of one term keeps the two apart, also where the Transpose belongs to an earlier op.
+    """
+    return b.MatMul(b.Sum(x), b.Sum(y)) if x.dtype == "float64" else b.MatMul(x, y)
+
+
+def cosine(b: Builder, x: Value) -> Value:
+    """ONNX Runtime 1.22 has only Sin in float64. The quotient is more exact near the zeros."""
+    if x.dtype != "float64":
+        return b.Cos(x)
+    size, half = b.Abs(x), b.Sin(x / 2)
+    return b.Where((size > 1) & (size < 1e300), b.Sin(2 * x) / (2 * b.Sin(x)), 1 - 2 * half * half)
+
+
 def bit_length(b: Builder, count: Value) -> Value:
     return b.reduce("Sum", (count >= [2**k for k in range(48)]).to("int64"))
 

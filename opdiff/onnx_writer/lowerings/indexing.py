@@ -1,7 +1,8 @@
 """Reading and writing by index tensors and masks.
 
-Writes use ScatterElements, which ONNX Runtime applies in order, so that the last of repeated
-indices wins as in Paddle. Its ScatterND shares them out among threads.
+Of several writes to one place, the last wins in Paddle. ONNX does not say which does, so the
+earlier ones are dropped first, unless they all write one value. Writes use ScatterElements, since
+ONNX Runtime's ScatterND shares repeated indices out among threads even where it adds.
 """
 
 from opdiff.onnx_writer.lowerings.arithmetic import floor_divide
@@ -16,6 +17,7 @@ from opdiff.onnx_writer.lowerings.idioms import (
     unsqueezed,
 )
 from opdiff.onnx_writer.lowerings.registry import lowers
+from opdiff.onnx_writer.lowerings.top_k import last_of_each
 
 # Paddle's name of a reduction: ONNX's, and the opset that brought it.
 _REDUCTIONS = {
@@ -41,6 +43,16 @@ def written(b: Builder, x: Value, offsets: Value, value: Value, reduce: str = "a
     """With the value broadcast to these offsets into the flattened x."""
     updates = flat(b, b.Expand(value, b.Shape(offsets)))
     return reshaped(b, _scattered(b, flat(b, x), flat(b, offsets), updates, 0, reduce), b.Shape(x))
+
+
+def overwritten(b: Builder, x: Value, offsets: Value, value: Value, block_rank: int = 0) -> Value:
+    """As ``written``, where offsets may repeat. Their last axes span whole blocks of x."""
+    blocks, updates = (
+        b.Flatten(b.Unsqueeze(y, [-1]), axis=-1 - block_rank)
+        for y in (offsets, b.Expand(value, b.Shape(offsets)))
+    )
+    last = last_of_each(b, part(b, blocks, 0, 1, axis=1))
+    return written(b, x, b.Gather(blocks, last), b.Gather(updates, last))
 
 
 def _spread(b: Builder, index: Value, updates: Value, axis: int, rank: int) -> Value:
@@ -126,9 +138,12 @@ def scatter(b: Builder, x: Value, index: Value, updates: Value, *, overwrite: bo
     rows = (
         b.Unsqueeze(updates, [0]) if updates.rank < x.rank else part(b, updates, 0, b.Size(index))
     )
-    at = _spread(b, index, rows, 0, x.rank)
     if overwrite:
-        return _scattered(b, x, at, rows, 0)
+        places = flat(b, index.to("int64"))
+        last = last_of_each(b, b.Where(places < 0, places + b.size(x, 0), places))
+        rows = b.Gather(rows, last)
+        return _scattered(b, x, _spread(b, b.Gather(places, last), rows, 0, x.rank), rows, 0)
+    at = _spread(b, index, rows, 0, x.rank)
     cleared = _scattered(b, x, at, b.full(b.Shape(rows), 0, x.dtype), 0)
     return _scattered(b, cleared, at, rows, 0, "add")
 
@@ -148,7 +163,11 @@ def index_put(
     for index in indices:
         coordinates += true_at(b, index) if index.dtype == "bool" else [index.to("int64")]
     offsets = _offsets(b, x, coordinates, b.constant(0, "int64"))
-    return written(b, x, offsets, value, "add" if accumulate else "assign")
+    if accumulate:
+        return written(b, x, offsets, value, "add")
+    if all(index.dtype == "bool" for index in indices) or all(size == 1 for size in value.shape):
+        return written(b, x, offsets, value)
+    return overwritten(b, x, offsets, value, x.rank - len(coordinates))
 
 
 @lowers("put_along_axis")
@@ -164,7 +183,16 @@ def put_along_axis(
 ) -> Value:
     shape = b.Shape(at)
     updates = b.Slice(values, [0] * x.rank, shape)
+    if reduce == "assign" and at.shape[axis] != 1:
+        offsets = b.constant(0, "int64")
+        for k in range(x.rank):
+            size, own = b.size(x, k), unsqueezed(b, b.arange(b.size(at, k)), range(1, x.rank - k))
+            if k == axis % x.rank:
+                own = at.to("int64") + size * (at < 0).to("int64")
+            offsets = offsets * size + own
+        return overwritten(b, x, offsets, updates)
     if not include_self and reduce != "assign":
+        # For an extreme, any of a place's updates will do as its start.
         neutral = b.full(shape, int(reduce in ("mul", "multiply")), x.dtype)
         x = _scattered(b, x, at, updates if reduce in ("amax", "amin") else neutral, axis)
     y = _scattered(b, x, at, updates, axis, reduce)

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from opdiff.onnx_writer.lowerings.builder import Builder, DeclinedError, Value
+from opdiff.onnx_writer.lowerings.idioms import any_along
 from opdiff.onnx_writer.lowerings.registry import Lowering, lowers
 from opdiff.onnx_writer.lowerings.spatial import along, channels_first, is_channels_last
 
@@ -77,7 +78,7 @@ def _ratios(
     if align_corners or flatten:
         ratios = b.Where(new > 1, ratios, 0)
     # Whatever the scale, Paddle copies an operand of which no size changes.
-    return b.Where(b.reduce("Max", b.Abs(new - old)) > 0, ratios, 1)
+    return b.Where(any_along(b, ~b.Equal(new, old), [0]), ratios, 1)
 
 
 def _interpolation(antialias: bool) -> Lowering:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from opdiff.onnx_writer.lowerings.builder import Builder, Value
+from opdiff.onnx_writer.lowerings.idioms import matrix_product
 from opdiff.onnx_writer.lowerings.registry import lowers
 from opdiff.onnx_writer.lowerings.spatial import along, is_channels_last, padded
 
@@ -144,6 +145,6 @@ def spectral_norm(
     matrix = b.Flatten(b.Transpose(weight, perm=order), axis=1)
     u, v = b.Reshape(u, [1, -1]), b.Reshape(v, [-1, 1])
     for _ in range(power_iters):
-        v = b.Reshape(unit(b.MatMul(u, matrix)), [-1, 1])
-        u = b.Reshape(unit(b.MatMul(matrix, v)), [1, -1])
-    return weight / b.MatMul(u, b.MatMul(matrix, v))
+        v = b.Reshape(unit(matrix_product(b, u, matrix)), [-1, 1])
+        u = b.Reshape(unit(matrix_product(b, matrix, v)), [1, -1])
+    return weight / matrix_product(b, u, matrix_product(b, matrix, v))

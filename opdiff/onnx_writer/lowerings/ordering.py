@@ -25,17 +25,19 @@ from opdiff.onnx_writer.lowerings.idioms import (
 )
 from opdiff.onnx_writer.lowerings.registry import lowers
 from opdiff.onnx_writer.lowerings.scans import running
+from opdiff.onnx_writer.lowerings.top_k import nan_largest, top_positions
 
 # C++ compares two of these in the later one.
 _PROMOTION = ("int32", "int64", "float32", "float64")
 
 
-def _sorted(b: Builder, x: Value, axis: int = -1, descending: bool = False) -> list[Value]:
-    length = b.sizes(b.size(x, axis))
-    values, indices = b.node(
-        "TopK", widened(x), length, results=2, axis=axis, largest=int(descending)
-    )
-    return [values.to(x.dtype), indices]
+def _top(b: Builder, x: Value, k: Value, axis: int, largest: bool) -> tuple[Value, Value]:
+    at = top_positions(b, nan_largest(b, x), k, axis, largest)
+    return b.GatherElements(x, at, axis=axis), at
+
+
+def _sorted(b: Builder, x: Value, axis: int = -1, descending: bool = False) -> tuple[Value, Value]:
+    return _top(b, x, b.sizes(b.size(x, axis)), axis, descending)
 
 
 def _picked(b: Builder, rows: Value, at: Value, axes: list[int], keepdim: bool) -> Value:
@@ -46,25 +48,20 @@ def _picked(b: Builder, rows: Value, at: Value, axes: list[int], keepdim: bool) 
 
 @lowers("argsort")
 def argsort(b: Builder, x: Value, *, axis: int, descending: bool) -> tuple[Value, ...]:
-    return tuple(_sorted(b, x, axis, descending)) if x.rank else (x, b.constant(0, "int64"))
+    return _sorted(b, x, axis, descending) if x.rank else (x, b.constant(0, "int64"))
 
 
 @lowers("topk")
 def topk(b: Builder, x: Value, k: Value, *, axis: int, largest: bool) -> tuple[Value, ...]:
     """Always sorted, which is one of the orders that an unsorted one may have."""
-    if not x.rank:
-        return x, b.constant(0, "int64")
-    values, indices = b.node(
-        "TopK", widened(x), integers(b, k), results=2, axis=axis, largest=int(largest)
-    )
-    return values.to(x.dtype), indices
+    return _top(b, x, integers(b, k), axis, largest) if x.rank else (x, b.constant(0, "int64"))
 
 
 @lowers("kthvalue")
 def kthvalue(b: Builder, x: Value, *, k: int, axis: int, keepdim: bool) -> tuple[Value, ...]:
     if not x.rank:
         return x, b.constant(0, "int64")
-    smallest = b.node("TopK", x, [k], results=2, axis=axis, largest=0)
+    smallest = _top(b, x, b.sizes(k), axis, largest=False)
     return tuple(b.Gather(y, [k - 1] if keepdim else k - 1, axis=axis) for y in smallest)
 
 

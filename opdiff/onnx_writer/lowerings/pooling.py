@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from opdiff.onnx_writer.lowerings.builder import Builder, DeclinedError, Value
+from opdiff.onnx_writer.lowerings.indexing import overwritten
 from opdiff.onnx_writer.lowerings.registry import lowers
 from opdiff.onnx_writer.lowerings.spatial import (
     Margins,
@@ -144,7 +145,11 @@ def _maximum(b: Builder, x: Value, windows: Sequence[_Windows]) -> Value:
 def _total(b: Builder, x: Value, windows: Sequence[_Windows]) -> tuple[Value, int]:
     """The sum of each window, and a number by which it has been divided."""
     if attributes := _sliding(x, windows):
-        x = padded(b, x, [(0, 0), (0, 0), *(each.margins(b) for each in windows)])
+        pairs = [each.margins(b) for each in windows]
+        x, pads = padded(b, x, [(0, 0), (0, 0), *pairs]), numbers(flat(pairs))
+        if pads and not all(np.less(pads, attributes["kernel_shape"] * 2)):
+            # ONNX Runtime 1.22 would fuse the Pad into the pool, and then refuse so wide a padding.
+            x = b.Sum(x)
         return b.AveragePool(x, **attributes), math.prod(attributes["kernel_shape"])
     for axis, each in enumerate(windows, 2):
         x = b.reduce("Sum", each.gather(b, x, axis, len(windows) + 2, 0), [axis + 1])
@@ -252,10 +257,16 @@ def unpool(
     indices: Value,
     size_operand: Value | None,
     *,
+    ksize: list[int],
+    strides: list[int],
     output_size: Sequence[int] = (),
 ) -> Value:
+    """A pool's indices repeat only where its windows overlap."""
     sizes = b.sizes(*([size_operand] if size_operand else output_size))
     shape = b.sizes(b.size(x, 0), b.size(x, 1), sizes)
     zeros = b.Flatten(b.full(shape, 0, x.dtype), axis=2)
-    planes = b.ScatterElements(zeros, b.Flatten(indices, axis=2), b.Flatten(x, axis=2), axis=1)
-    return b.Reshape(planes, shape)
+    at, values = b.Flatten(indices, axis=2), b.Flatten(x, axis=2)
+    if all(np.less_equal(ksize, strides)):
+        return b.Reshape(b.ScatterElements(zeros, at, values, axis=1), shape)
+    starts = b.Unsqueeze(b.arange(b.size(zeros, 0)) * b.size(zeros, 1), [1])
+    return b.Reshape(overwritten(b, zeros, starts + at.to("int64"), values), shape)

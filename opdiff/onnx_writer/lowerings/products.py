@@ -1,9 +1,17 @@
 """Products of vectors and matrices."""
 
 import functools
+import string
 
 from opdiff.onnx_writer.lowerings.builder import Builder, Value
-from opdiff.onnx_writer.lowerings.idioms import exact_sum, is_float, reshaped, swapped, unsqueezed
+from opdiff.onnx_writer.lowerings.idioms import (
+    exact_sum,
+    is_float,
+    matrix_product,
+    reshaped,
+    swapped,
+    unsqueezed,
+)
 from opdiff.onnx_writer.lowerings.registry import lowers
 
 # The axis of a cross product for which none was given.
@@ -20,12 +28,12 @@ def matmul(b: Builder, x: Value, y: Value, *, transpose_x: bool, transpose_y: bo
     left = swapped(b, x, x.rank) if transpose_x and x.rank > 1 else x
     right = swapped(b, y, y.rank) if transpose_y and y.rank > 1 else y
     dtype = x.dtype if is_float(x) else "float32"
-    return b.MatMul(left.to(dtype), right.to(dtype)).to(x.dtype)
+    return matrix_product(b, left.to(dtype), right.to(dtype)).to(x.dtype)
 
 
 @lowers("bmm", "mv")
 def plain_product(b: Builder, x: Value, y: Value) -> Value:
-    return b.MatMul(x, y)
+    return matrix_product(b, x, y)
 
 
 @lowers("linear_v2")
@@ -43,18 +51,41 @@ def dot(b: Builder, x: Value, y: Value) -> Value:
 @lowers("addmm", "baddbmm")
 def addmm(b: Builder, term: Value, x: Value, y: Value, *, beta: float, alpha: float) -> Value:
     """With a beta of 0 the term is not read, NaN or not."""
-    product = b.MatMul(x, y) * alpha
+    product = matrix_product(b, x, y) * alpha
     return product + term * beta if beta else product
 
 
 @lowers("multi_dot")
 def multi_dot(b: Builder, factors: list[Value]) -> Value:
-    return functools.reduce(b.MatMul, factors)
+    return functools.reduce(functools.partial(matrix_product, b), factors)
+
+
+def _einsum_shape(b: Builder, factors: list[Value], equation: str) -> Value:
+    """The axes of an ellipsis get digits as labels, which count from its end."""
+    terms, arrow, result = equation.partition("->")
+    if not arrow:
+        result = "..." + "".join(sorted(k for k in terms if k.isalpha() and terms.count(k) == 1))
+    sizes: dict[str, Value] = {}
+    for x, term in zip(factors, terms.split(","), strict=True):
+        digits = string.digits[: x.rank - len(term.replace("...", ""))]
+        for axis, label in enumerate(term.replace("...", digits[::-1])):
+            size = b.size(x, axis)
+            sizes[label] = b.Where(b.Equal(size, 1), sizes.get(label, size), size)
+    digits = "".join(sorted(filter(str.isdigit, sizes), reverse=True))
+    return b.sizes(*(sizes[label] for label in result.replace("...", digits)))
 
 
 @lowers("einsum")
 def einsum(b: Builder, factors: list[Value], *, equation: str) -> Value:
-    return b.Einsum(*factors, equation=equation.replace(" ", ""))
+    equation = equation.replace(" ", "")
+    may_be_empty = [x for x in factors if min(x.shape, default=1) <= 0]
+    if not may_be_empty or not b.has_quirk("crashes_on_no_rows"):
+        return b.Einsum(*factors, equation=equation)
+    return b.branch(
+        b.Min(*map(b.Size, may_be_empty)) > 0,
+        lambda: [b.Einsum(*factors, equation=equation)],
+        lambda: [b.full(_einsum_shape(b, factors, equation), 0, factors[0].dtype)],
+    )[0]
 
 
 @lowers("cross")

@@ -7,6 +7,7 @@ from opdiff.onnx_writer.lowerings.boxes import clip_to, decode
 from opdiff.onnx_writer.lowerings.builder import Builder, DeclinedError, Value
 from opdiff.onnx_writer.lowerings.registry import lowers
 from opdiff.onnx_writer.lowerings.suppression import survivors
+from opdiff.onnx_writer.lowerings.top_k import order, top_positions
 
 _LARGEST_GROWTH = math.log(1000 / 16)
 
@@ -34,7 +35,8 @@ def generate_proposals(
     scores, offset = b.Flatten(scores), int(pixel_offset)
     images, total = rows.columns(b, b.Shape(scores), 2)
     width = b.Min(total, pre_nms_top_n) if pre_nms_top_n > 0 else total
-    scores, at = b.node("TopK", scores, b.sizes(width), results=2)
+    at = top_positions(b, scores, b.sizes(width))
+    scores = b.GatherElements(scores, at, axis=1)
     anchors, variances = (b.Gather(b.Reshape(x, [-1, 4]), at) for x in (anchors, variances))
     deltas = b.Gather(b.Reshape(deltas, [-1, 4]), b.Unsqueeze(b.arange(images) * total, [1]) + at)
     deltas = b.Min(variances * deltas, [math.inf] * 2 + [_LARGEST_GROWTH] * 2)
@@ -81,7 +83,7 @@ def distribute_fpn_proposals(
     octaves = b.Log((b.Sqrt(area) / refer_scale + 1e-6).to("float64")) / math.log(2)
     level = b.Clip(b.Floor(octaves.to(boxes.dtype) + refer_level), min_level, max_level).to("int64")
     members = [rows.true_at(b, b.Equal(level, k)) for k in range(min_level, max_level + 1)]
-    restore = b.Unsqueeze(rows.order(b, b.sizes(*members)), [1]).to("int32")
+    restore = b.Unsqueeze(order(b, b.sizes(*members)), [1]).to("int32")
     counts = None
     if rois_num is not None:
         image = rows.image_of_rows(b, boxes, rois_num)
@@ -104,7 +106,7 @@ def collect_fpn_proposals(
     image = b.sizes(*(rows.image_of_rows(b, *level) for level in zip(boxes, rois_num, strict=True)))
     score = b.Concat(*(rows.flat(b, level) for level in scores), axis=0)
     # Paddle puts the later of two equal scores first: the ascending order, read from its end.
-    at = b.Slice(rows.order(b, score), [-1], [-1 - post_nms_topn], [0], [-1])
+    at = b.Slice(order(b, score), [-1], [-1 - post_nms_topn], [0], [-1])
     image = b.Gather(image, at)
     chosen = b.Gather(b.Concat(*boxes, axis=0), b.Gather(at, rows.by_image(b, image)))
     return chosen, rows.rows_of_images(b, image, b.Size(rois_num[0]))

@@ -3,6 +3,7 @@
 import math
 
 from opdiff.onnx_writer.lowerings.builder import Builder, DeclinedError, Value
+from opdiff.onnx_writer.lowerings.top_k import order, top_positions
 
 
 def halves(b: Builder, boxes: Value) -> list[Value]:
@@ -37,12 +38,6 @@ def true_at(b: Builder, mask: Value) -> Value:
     return b.Squeeze(b.NonZero(flat(b, mask)), [0])
 
 
-def order(b: Builder, keys: Value, *, descending: bool = False) -> Value:
-    """The positions that sort a 1-d tensor. Equal keys keep their order."""
-    keys = flat(b, keys)
-    return b.node("TopK", keys, b.Shape(keys), results=2, largest=int(descending))[1]
-
-
 def by_image(b: Builder, image: Value) -> Value:
     """As `order`, without relying on a stable sort: ONNX asks for one, and OpenVINO's is not."""
     return order(b, image * b.Size(image) + b.arange(b.Size(image)))
@@ -53,11 +48,11 @@ def best(b: Builder, scores: Value, valid: Value, limit: int) -> tuple[Value, Va
 
     A negative limit is none. No valid score may be minus infinity.
     """
-    counts = count_true(b, valid, -1)
+    counts = count_true(b, valid, 1)
     width = largest(b, counts) if limit < 0 else b.Min(largest(b, counts), limit)
     # OpenVINO refuses to take none of some.
     width = b.Min(b.Max(width, 1), b.size(scores, -1))
-    _, at = b.node("TopK", b.Where(valid, scores, -math.inf), b.sizes(width), results=2)
+    at = top_positions(b, b.Where(valid, scores, -math.inf), b.sizes(width))
     return at, b.arange(width) < b.Unsqueeze(counts, [-1])
 
 

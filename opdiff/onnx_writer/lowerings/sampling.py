@@ -8,6 +8,7 @@ from functools import reduce
 import numpy as np
 
 from opdiff.onnx_writer.lowerings.builder import Builder, DeclinedError, Value
+from opdiff.onnx_writer.lowerings.idioms import matrix_product
 from opdiff.onnx_writer.lowerings.registry import lowers
 from opdiff.onnx_writer.lowerings.rows import columns
 
@@ -131,5 +132,5 @@ def deformable_conv(
         b.Transpose(found, perm=[0, 3, 1, 2, 4]), b.sizes(-1, groups, area, taps * depth)
     )
     weight = b.Reshape(b.Transpose(weight, perm=[0, 2, 3, 1]), b.sizes(groups, -1, taps * depth))
-    product = b.MatMul(weight, b.Transpose(found, perm=[0, 1, 3, 2]))
+    product = matrix_product(b, weight, b.Transpose(found, perm=[0, 1, 3, 2]))
     return b.Reshape(product, b.sizes(-1, filters, *outputs))

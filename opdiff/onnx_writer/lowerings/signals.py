@@ -3,6 +3,7 @@
 import numpy as np
 
 from opdiff.onnx_writer.lowerings.builder import Builder, Value
+from opdiff.onnx_writer.lowerings.idioms import matrix_product
 from opdiff.onnx_writer.lowerings.registry import Complex, lowers, lowers_complex
 from opdiff.onnx_writer.lowerings.spatial import Size, along, padded, quotient
 
@@ -56,7 +57,7 @@ def _product(b: Builder, x: Value, length: int, kept: int, parts: int, forward: 
     table = b.constant(np.array([[cos, sin], [-sin, cos]])[:parts], x.dtype)
     matrix = b.Transpose(b.Gather(table, turns, axis=2), perm=[2, 0, 3, 1])
     rows = b.Reshape(x, [-1, length * parts])
-    made = b.MatMul(rows, b.Reshape(matrix, [length * parts, kept * 2]))
+    made = matrix_product(b, rows, b.Reshape(matrix, [length * parts, kept * 2]))
     return b.Reshape(made, b.sizes(b.Slice(b.Shape(x), [0], [-2]), kept, 2))
 
 

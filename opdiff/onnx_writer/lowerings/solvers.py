@@ -3,9 +3,11 @@
 Where Paddle raises an error for a singular or indefinite matrix, these give infinities or NaN.
 """
 
+import functools
+
 from opdiff.onnx_writer.lowerings.builder import Builder, Value
 from opdiff.onnx_writer.lowerings.creation import diagonal_numbers
-from opdiff.onnx_writer.lowerings.idioms import any_along, part, repeated, swapped
+from opdiff.onnx_writer.lowerings.idioms import any_along, matrix_product, part, repeated, swapped
 from opdiff.onnx_writer.lowerings.registry import lowers
 
 
@@ -79,7 +81,11 @@ def slogdet_apart(b: Builder, x: Value) -> tuple[Value, Value]:
 
 @lowers("matrix_power")
 def matrix_power(b: Builder, x: Value, *, n: int) -> Value:
-    return repeated(x if n > 0 else inverse(b, x), abs(n), b.MatMul) if n else _identity(b, x)
+    return (
+        repeated(x if n > 0 else inverse(b, x), abs(n), functools.partial(matrix_product, b))
+        if n
+        else _identity(b, x)
+    )
 
 
 @lowers("solve")

@@ -9,7 +9,7 @@ import numpy as np
 
 from opdiff.onnx_writer.lowerings.arithmetic import copysign, has_minus
 from opdiff.onnx_writer.lowerings.builder import Builder, Value
-from opdiff.onnx_writer.lowerings.idioms import is_float
+from opdiff.onnx_writer.lowerings.idioms import cosine, is_float
 from opdiff.onnx_writer.lowerings.registry import lowers
 
 Function = Callable[[Builder, Value], Value]
@@ -79,7 +79,7 @@ def log10(b: Builder, x: Value) -> Value:
 @lowers("logit")
 def logit(b: Builder, x: Value, *, eps: float) -> Value:
     if eps:
-        x = b.Max(b.Min(x, 1 - eps), eps)
+        x = b.Clip(x, eps, 1 - eps)
     return b.Log(x / (1 - x))
 
 
@@ -117,8 +117,8 @@ def atan2(b: Builder, y: Value, x: Value) -> Value:
     slope = b.Where(b.Equal(rise, run), b.Sign(run), b.Where(steep, run / rise, rise / run))
     angle = b.Atan(slope.to("float32")).to(slope.dtype)
     if slope.dtype == "float64":
-        sine, cosine = b.Sin(angle), b.Cos(angle)
-        angle = angle + (slope * cosine - sine) / (cosine + slope * sine)
+        sin, cos = b.Sin(angle), cosine(b, angle)
+        angle = angle + (slope * cos - sin) / (cos + slope * sin)
     angle = b.Where(steep, math.pi / 2 - angle, angle)
     return copysign(b, b.Where(has_minus(x), math.pi - angle, angle), y).to(dtype)
 
@@ -147,7 +147,7 @@ def digamma(b: Builder, x: Value) -> Value:
     terms = [0, *(number / (2 * k) for k, number in enumerate(_BERNOULLI, 1))]
     y = b.Log(z) - 0.5 / z - _polynomial(1 / (z * z), terms) - steps
     turn = math.pi * (x - b.Round(x))
-    reflected = b.Where(b.Equal(turn, 0), math.nan, y - math.pi * b.Cos(turn) / b.Sin(turn))
+    reflected = b.Where(b.Equal(turn, 0), math.nan, y - math.pi * cosine(b, turn) / b.Sin(turn))
     return b.Where(x < 0, reflected, y)
 
 

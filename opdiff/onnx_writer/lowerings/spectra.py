@@ -7,8 +7,16 @@ import numpy as np
 
 from opdiff.onnx_writer.lowerings.builder import Builder, Value
 from opdiff.onnx_writer.lowerings.decompositions import grid, reflected
-from opdiff.onnx_writer.lowerings.idioms import END, any_along, part, scalar, swapped
+from opdiff.onnx_writer.lowerings.idioms import (
+    END,
+    any_along,
+    matrix_product,
+    part,
+    scalar,
+    swapped,
+)
 from opdiff.onnx_writer.lowerings.registry import lowers
+from opdiff.onnx_writer.lowerings.top_k import top_positions
 
 _MOST_SWEEPS = 40
 # Two rows whose angle has a smaller cosine than this are orthogonal.
@@ -49,7 +57,8 @@ def _singular_values(b: Builder, matrix: Value, rank: int) -> Value:
     tall = b.size(matrix, -2) > b.size(matrix, -1)
     (wide,) = b.branch(tall, lambda: [swapped(b, matrix, rank)], lambda: [matrix])
     squares = b.reduce("SumSquare", _orthogonal_rows(b, wide, rank, b.size(wide, -1)), [rank - 1])
-    return b.node("TopK", b.Sqrt(squares), b.sizes(b.size(wide, -2)), results=2)[0]
+    at = top_positions(b, squares, b.sizes(b.size(wide, -2)))
+    return b.GatherElements(b.Sqrt(squares), at, axis=-1)
 
 
 @lowers("lstsq")
@@ -63,11 +72,11 @@ def lstsq(b: Builder, x: Value, y: Value, rcond: Value, *, driver: str) -> tuple
     largest = b.reduce("Max", squares, [x.rank - 2], True)
     cutoff = 0.0 if driver == "gels" else scalar(b, rcond, "float64")
     kept = squares > largest * cutoff * cutoff
-    solution = b.MatMul(swapped(b, rows, x.rank), b.Where(kept, targets / squares, 0)).to(x.dtype)
+    solution = matrix_product(b, swapped(b, rows, x.rank), b.Where(kept, targets / squares, 0))
     rank = b.reduce("Sum", kept.to("int32"), [x.rank - 2, x.rank - 1])
     nothing = b.constant([], x.dtype)
     return (
-        solution,
+        solution.to(x.dtype),
         nothing if driver == "gelsy" else None,
         None if driver == "gels" else rank,
         nothing if driver == "gelsy" else None,

@@ -5,6 +5,7 @@ import math
 from opdiff.onnx_writer.lowerings import rows
 from opdiff.onnx_writer.lowerings.builder import Builder, DeclinedError, Value
 from opdiff.onnx_writer.lowerings.registry import lowers
+from opdiff.onnx_writer.lowerings.top_k import order
 
 _NO_LIMIT = 2**31 - 1
 
@@ -82,15 +83,15 @@ def survivors(
         odd = valid & ~_has_area(b, boxes, offset, offset / threshold)
         usual = b.Unsqueeze(rows.count_true(b, odd, 1) < 1, [1])
         width = b.size(valid, 1)
-        # Ranks stand in for scores, since ONNX leaves the order of ties open.
+        # Ranks stand in for scores, since ONNX leaves the order of ties open. 0 takes no part.
         ranks = (valid & usual).to("float32") * (width - b.arange(width)).to("float32")
         grown = b.Add(boxes, [0, 0, offset, offset]) if offset else boxes
         grown = b.Reshape(grown, [0, 0, 4])  # OpenVINO must know the last size.
-        found = b.NonMaxSuppression(grown, b.Unsqueeze(ranks, [1]), [limit], [threshold], [0.0])
+        found = b.NonMaxSuppression(grown, b.Unsqueeze(ranks, [1]), [limit], [threshold], [0.5])
         group, _, place = rows.columns(b, found, 3)
         kept, valid = [group * width + place], valid & ~usual
     places = b.sizes(*kept, _greedy(b, boxes, valid, threshold, offset, eta, limit))
-    return b.Gather(places, rows.order(b, places))
+    return b.Gather(places, order(b, places))
 
 
 def _candidates(b: Builder, scores: Value, threshold: float, background: int) -> Value:
@@ -103,7 +104,7 @@ def _candidates(b: Builder, scores: Value, threshold: float, background: int) ->
 
 def _best_of_images(b: Builder, image: Value, images: Value, score: Value, limit: int) -> Value:
     """The positions of each image's best rows, by image and then by falling score."""
-    at = rows.order(b, score, descending=True)
+    at = order(b, score, descending=True)
     at = b.Gather(at, rows.by_image(b, b.Gather(image, at)))
     if limit < 0:
         return at
@@ -172,7 +173,7 @@ def multiclass_nms3(
     score = b.Gather(rows.flat(b, b.GatherElements(table, at, axis=1)), kept)
     chosen = _best_of_images(b, group / classes, images, score.to("float32"), keep_top_k)
     place = group * b.size(boxes, 0) + index if by_roi else kept
-    chosen = b.Gather(chosen, rows.order(b, b.Gather(place, chosen)))
+    chosen = b.Gather(chosen, order(b, b.Gather(place, chosen)))
     index, group, score = (b.Gather(column, chosen) for column in (index, group, score))
     return _detections(b, boxes, index, group, score, scores)
 
@@ -240,4 +241,4 @@ def nms(b: Builder, boxes: Value, *, threshold: float) -> Value:
     boxes = b.Unsqueeze(boxes, [0])
     valid = _has_area(b, boxes)
     kept = b.sizes(survivors(b, boxes, valid, threshold), rows.true_at(b, ~valid))
-    return b.Gather(kept, rows.order(b, kept))
+    return b.Gather(kept, order(b, kept))
