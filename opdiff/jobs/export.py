@@ -13,7 +13,7 @@ from opdiff.jobs.failure import Failure
 from opdiff.jobs.job import Job, Result
 from opdiff.messages import Wording, chosen_opset, converter_warnings
 from opdiff.program.model import Json
-from opdiff.store.keys import digest, key
+from opdiff.store.keys import key
 
 _OPTIMIZER_LIBRARIES = {
     "polygraphy": ("polygraphy", "onnx-graphsurgeon", "onnxruntime"),
@@ -107,9 +107,6 @@ class ExportCut(Conversion, frozen=True):
     weights: tuple[str, ...]
     recipe: Recipe
 
-    def key_parts(self) -> tuple[Any, ...]:
-        return digest(self.text.encode()), self.weights, self.recipe.key, self.converted_bytes
-
     @property
     def values(self) -> tuple[str, ...]:
         return self.weights
@@ -126,23 +123,17 @@ class ExportCut(Conversion, frozen=True):
 class ExportModel(Conversion, frozen=True):
     """Export a stored program with its weights file, as the paddle2onnx command would."""
 
-    KIND = "export model"
+    KIND, UNKEYED = "export model", ("weights_file",)
+    whole = True
 
     program: str
     weights_file: str | None
     weights_digest: str | None
     recipe: Recipe
 
-    def key_parts(self) -> tuple[Any, ...]:
-        return self.program, self.weights_digest, self.recipe.key, self.converted_bytes
-
     @property
     def objects(self) -> tuple[str, ...]:
         return (self.program,)
-
-    @property
-    def whole(self) -> bool:
-        return True
 
 
 class WrittenSize(Result, frozen=True):
@@ -153,6 +144,7 @@ class ExportFiles(Job[WrittenSize], frozen=True):
     """Give the converter a user's files under their own names, and see how much it writes."""
 
     KIND, RESULT = "export files", WrittenSize
+    whole = True
 
     program: str
     weights: str | None
@@ -160,10 +152,6 @@ class ExportFiles(Job[WrittenSize], frozen=True):
 
     def key_parts(self) -> tuple[Any, ...]:
         return Path(self.program).suffix, self.model_digest, build("paddle2onnx")
-
-    @property
-    def whole(self) -> bool:
-        return True
 
 
 class JoinedFile(Result, frozen=True):
@@ -174,15 +162,9 @@ class JoinWeights(Job[JoinedFile], frozen=True):
     """Make one file of an export and its external data."""
 
     KIND, RESULT, AREA = "join", JoinedFile, "private"
+    whole = True
     export: tuple[str, ...]
-
-    def key_parts(self) -> tuple[Any, ...]:
-        return self.export
 
     @property
     def objects(self) -> tuple[str, ...]:
         return self.export
-
-    @property
-    def whole(self) -> bool:
-        return True

@@ -7,9 +7,7 @@ cover the converter, so a new converter that emits the same bytes reruns nothing
 from typing import Any, Literal
 
 import msgspec
-from msgspec import structs
 
-from opdiff.jobs.builds import target_key
 from opdiff.jobs.infer_paddle import Differences, PaddleRun
 from opdiff.jobs.job import Job, R, Result
 from opdiff.judge.meaning import Meaning
@@ -40,19 +38,17 @@ class OnnxRun(msgspec.Struct, frozen=True):
     floored: bool = False
     any_rank: bool = False
 
-    def key_parts(self) -> Json:
-        return structs.asdict(self) | {"target": target_key(self.target)}
-
 
 class OnnxJob(Job[R], frozen=True):
     """A job that runs an export."""
 
     COUNTED_AS = "probe"
+    portable = True
 
     onnx: OnnxRun
 
     def key_parts(self) -> tuple[Any, ...]:
-        return self.onnx.key_parts(), self.own_key_parts()
+        return *super().key_parts(), self.own_key_parts()
 
     def own_key_parts(self) -> Json:
         return {}
@@ -70,10 +66,6 @@ class OnnxJob(Job[R], frozen=True):
         return self.onnx.whole
 
     @property
-    def portable(self) -> bool:
-        return True
-
-    @property
     def gpu(self) -> bool:
         return self.onnx.target.gpu
 
@@ -81,10 +73,12 @@ class OnnxJob(Job[R], frozen=True):
 class _ReplayJob(OnnxJob[R], frozen=True):
     """A job that runs Paddle too. Its results' keys cover the ops, so the program's stays out."""
 
+    UNKEYED = ("paddle",)
+
     paddle: PaddleRun
 
-    def key_parts(self) -> tuple[Any, ...]:
-        return self.onnx.key_parts(), sorted(self.paddle.values), self.own_key_parts()
+    def own_key_parts(self) -> Json:
+        return {"operands": sorted(self.paddle.values)}
 
     @property
     def values(self) -> tuple[str, ...]:
@@ -123,19 +117,16 @@ class Measure(OnnxJob[Measured], frozen=True):
     For ``one_of_many`` runs of a whole export, the child keeps it loaded.
     """
 
-    KIND, RESULT = "measure", Measured
+    KIND, RESULT, UNKEYED = "measure", Measured, ("one_of_many",)
 
     detail: bool = False
     one_of_many: bool = False
-
-    def own_key_parts(self) -> Json:
-        return {"detail": self.detail}
 
 
 class Tap(OnnxJob[Differences], frozen=True):
     """Measure every expected value of a whole model, holding ``budget`` bytes at a time."""
 
-    KIND, RESULT = "tap", Differences
+    KIND, RESULT, UNKEYED = "tap", Differences, ("sizes", "budget")
 
     sizes: dict[str, int]
     budget: int
@@ -163,9 +154,6 @@ class Override(msgspec.Struct, frozen=True):
     inputs: dict[str, int]
     outputs: dict[str, int]
 
-    def key_parts(self) -> Json:
-        return structs.asdict(self) | {"onnx": self.onnx.key_parts()}
-
 
 class Alter(_ReplayJob[Differences], frozen=True):
     """Run Paddle with something changed, and measure it against ONNX or its own first results.
@@ -181,15 +169,6 @@ class Alter(_ReplayJob[Differences], frozen=True):
     edits: tuple[tuple[int, Json], ...] = ()
     fills: tuple[tuple[int, float], ...] = ()
     onnx_operands: dict[str, int] = {}
-
-    def own_key_parts(self) -> Json:
-        return {
-            "against_onnx": self.against_onnx,
-            "overrides": [override.key_parts() for override in self.overrides],
-            "edits": self.edits,
-            "fills": self.fills,
-            "onnx_operands": self.onnx_operands,
-        }
 
     @property
     def values(self) -> tuple[str, ...]:
@@ -211,9 +190,6 @@ class Repeat(_ReplayJob[RunToRunErrors], frozen=True):
 
     times: int
 
-    def own_key_parts(self) -> Json:
-        return {"times": self.times}
-
 
 class Aligned(Result, frozen=True):
     matches: dict[str, int]
@@ -232,10 +208,6 @@ class Align(OnnxJob[Aligned], frozen=True):
     hints: dict[str, int]
     same: float
 
-    def own_key_parts(self) -> Json:
-        known = list(self.known.items())
-        return {"program": self.program, "values": known, "hints": self.hints, "same": self.same}
-
     @property
     def values(self) -> tuple[str, ...]:
         return (*super().values, *(ref.key for ref in self.known.values()))
@@ -253,9 +225,7 @@ class FindGpu(Job[Device], frozen=True):
     """Name the GPU, after proving that a model runs on it."""
 
     KIND, RESULT, AREA = "gpu", Device, None
-
-    def key_parts(self) -> tuple[Any, ...]:
-        return ()
+    portable = gpu = True
 
     def with_output(self, record: Json, output: str) -> Json:
         if "failure" not in record:
@@ -263,11 +233,3 @@ class FindGpu(Job[Device], frozen=True):
         advice = "It needs an NVIDIA driver and opdiff's extra `cuda`. Or use --provider cpu."
         said = [record["failure"]["message"], loader_error(output), advice]
         return {"failure": {**record["failure"], "message": " ".join(filter(None, said))}}
-
-    @property
-    def portable(self) -> bool:
-        return True
-
-    @property
-    def gpu(self) -> bool:
-        return True

@@ -33,28 +33,29 @@ class Differences(Result, frozen=True):
     differences: dict[str, Difference]
 
 
-class _RunSample(Job[R], frozen=True):
-    """Run a stored program on one sample. ``inputs`` gives each input's key."""
+class _ProgramJob(Job[R], frozen=True):
+    LIBRARIES = ("paddle",)
 
     program: str
-    weights_file: str | None
-    weights: dict[str, Weight]
-    inputs: dict[str, str]
-
-    def key_parts(self) -> tuple[Any, ...]:
-        weights = {name: weight.key for name, weight in self.weights.items()}
-        return self.program, weights, self.inputs, build("paddle")
-
-    @property
-    def values(self) -> tuple[str, ...]:
-        return tuple(self.inputs.values())
 
     @property
     def objects(self) -> tuple[str, ...]:
         return (self.program,)
 
 
-class RecordTrace(_RunSample[TraceRecord], frozen=True):
+class RunSample(_ProgramJob[R], frozen=True):
+    """Run a stored program on one sample. ``inputs`` gives each input's key."""
+
+    weights_file: str | None
+    weights: dict[str, Weight]
+    inputs: dict[str, str]
+
+    @property
+    def values(self) -> tuple[str, ...]:
+        return tuple(self.inputs.values())
+
+
+class RecordTrace(RunSample[TraceRecord], frozen=True):
     """Run one sample, and store every op's operands and results.
 
     ``stop`` names an op that killed an earlier attempt; the run ends before it, and is not stored.
@@ -64,6 +65,7 @@ class RecordTrace(_RunSample[TraceRecord], frozen=True):
     """
 
     KIND, RESULT = "trace", TraceRecord
+    UNKEYED = ("weights_file", "reuse", "computed_by")
 
     iterations: int
     stop: Stop | None = None
@@ -72,9 +74,6 @@ class RecordTrace(_RunSample[TraceRecord], frozen=True):
     computed_by: str = msgspec.field(
         default_factory=lambda: key(RecordTrace.REVISION, build("paddle"))
     )
-
-    def key_parts(self) -> tuple[Any, ...]:
-        return *super().key_parts(), self.iterations, msgspec.to_builtins(self.stop), self.forced
 
     @property
     def area(self) -> Literal["records"] | None:
@@ -88,14 +87,11 @@ class ModelOutputs(Result, frozen=True):
     refs: list[RefRow]
 
 
-class RunModel(_RunSample[ModelOutputs], frozen=True):
+class RunModel(RunSample[ModelOutputs], frozen=True):
     """Run one sample, and store the outputs alone."""
 
-    KIND, RESULT = "outputs", ModelOutputs
-
-    @property
-    def whole(self) -> bool:
-        return True
+    KIND, RESULT, UNKEYED = "outputs", ModelOutputs, ("weights_file",)
+    whole = True
 
 
 class SymbolicShapes(Result, frozen=True):
@@ -104,25 +100,30 @@ class SymbolicShapes(Result, frozen=True):
     texts: list[str]
 
 
-class InferShapes(Job[SymbolicShapes], frozen=True):
+class InferShapes(_ProgramJob[SymbolicShapes], frozen=True):
     KIND, RESULT = "symbolic", SymbolicShapes
 
-    program: str
 
-    def key_parts(self) -> tuple[Any, ...]:
-        return self.program, build("paddle")
+class _OpsJob(Job[R], frozen=True):
+    LIBRARIES = ("paddle",)
+
+    paddle: PaddleRun
+
+    @property
+    def values(self) -> tuple[str, ...]:
+        return self.paddle.values
 
     @property
     def objects(self) -> tuple[str, ...]:
-        return (self.program,)
+        return (self.paddle.program,)
 
 
-class RunNatively(Job[Differences], frozen=True):
+class RunNatively(_OpsJob[Differences], frozen=True):
     """Let Paddle run ops in one go, to confirm that stepping through them changed nothing."""
 
     KIND, RESULT = "native", Differences
+    whole = True
 
-    paddle: PaddleRun
     expect: dict[str, str]
 
     def key_parts(self) -> tuple[Any, ...]:
@@ -132,14 +133,6 @@ class RunNatively(Job[Differences], frozen=True):
     def values(self) -> tuple[str, ...]:
         return (*self.paddle.values, *self.expect.values())
 
-    @property
-    def objects(self) -> tuple[str, ...]:
-        return (self.paddle.program,)
-
-    @property
-    def whole(self) -> bool:
-        return True
-
 
 class Computed(Result, frozen=True):
     """The key, dtype and shape of each result."""
@@ -147,23 +140,10 @@ class Computed(Result, frozen=True):
     results: dict[str, tuple[str, str, tuple[int, ...]]]
 
 
-class RunOps(Job[Computed], frozen=True):
+class RunOps(_OpsJob[Computed], frozen=True):
     """Run ops on stored operands, and store their results."""
 
     KIND, RESULT = "run ops", Computed
-
-    paddle: PaddleRun
-
-    def key_parts(self) -> tuple[Any, ...]:
-        return msgspec.to_builtins(self.paddle), build("paddle")
-
-    @property
-    def values(self) -> tuple[str, ...]:
-        return self.paddle.values
-
-    @property
-    def objects(self) -> tuple[str, ...]:
-        return (self.paddle.program,)
 
 
 class Overflows(Result, frozen=True):
@@ -176,9 +156,6 @@ class FindOverflows(LocalJob[Overflows], frozen=True):
     KIND, RESULT = "overflows", Overflows
 
     keys: tuple[str, ...]
-
-    def key_parts(self) -> tuple[Any, ...]:
-        return self.keys
 
     @property
     def values(self) -> tuple[str, ...]:
@@ -198,6 +175,3 @@ class BuildDemo(Job[DemoModels], frozen=True):
     KIND, RESULT, AREA = "demo", DemoModels, None
 
     folder: str
-
-    def key_parts(self) -> tuple[Any, ...]:
-        return (self.folder,)

@@ -1,15 +1,18 @@
 """What all jobs have in common."""
 
 import functools
+import json
 from collections.abc import Callable
 from typing import Any, ClassVar, Generic, Literal, Self, TypeVar
 
 import msgspec
 
+from opdiff.jobs.builds import build, target_key
 from opdiff.jobs.failure import Failure
 from opdiff.program.model import Json
-from opdiff.store.keys import key
+from opdiff.store.keys import digest
 from opdiff.store.store import Store
+from opdiff.targets import Target
 
 R = TypeVar("R")
 W = TypeVar("W")
@@ -21,6 +24,13 @@ class Result(msgspec.Struct, frozen=True, omit_defaults=True):
     """What a job gives. Stores keep it under its fields' names."""
 
 
+def _key_part(part: Any) -> object:
+    """What stands in a job's key for a target, a part with a key of its own, or another struct."""
+    if isinstance(part, Target):
+        return target_key(part)
+    return part.key if hasattr(part, "key") else msgspec.structs.asdict(part)
+
+
 class Job(msgspec.Struct, Generic[R], frozen=True, kw_only=True, eq=False, dict=True):
     """A request for work, whose small result is stored under a key made from its content.
 
@@ -28,12 +38,15 @@ class Job(msgspec.Struct, Generic[R], frozen=True, kw_only=True, eq=False, dict=
     optional experiment, whose time-out is then stored as its result. A ``repetition`` is never
     stored, and a ``fresh`` job gets a new child. None of these is part of the content.
 
+    The key covers a kind's other fields but the ``UNKEYED``, and the builds of its ``LIBRARIES``.
     Raise a kind's ``REVISION`` when the same job could give another result, or when the fields of
     its result change. Its older records are then never looked up.
     """
 
     KIND: ClassVar[str]
     REVISION: ClassVar[int] = 1
+    UNKEYED: ClassVar[tuple[str, ...]] = ()
+    LIBRARIES: ClassVar[tuple[str, ...]] = ()
     RESULT: ClassVar[type]
     AREA: ClassVar[Literal["records", "private"] | None] = "records"
     COUNTED_AS: ClassVar[Counted | None] = None
@@ -45,11 +58,14 @@ class Job(msgspec.Struct, Generic[R], frozen=True, kw_only=True, eq=False, dict=
 
     def key_parts(self) -> tuple[Any, ...]:
         """All that the result depends on."""
-        raise NotImplementedError
+        left_out = (*Job.__struct_fields__, *self.UNKEYED)
+        fields = (getattr(self, name) for name in self.__struct_fields__ if name not in left_out)
+        return *fields, *map(build, self.LIBRARIES)
 
     @functools.cached_property
     def key(self) -> str:
-        name = key(self.KIND, self.REVISION, *self.key_parts())
+        parts = self.KIND, self.REVISION, self.key_parts()
+        name = digest(json.dumps(parts, default=_key_part, sort_keys=True).encode())
         return name if self.repetition is None else f"{name}.{self.repetition}"
 
     @property

@@ -86,6 +86,7 @@ class Translate(Job[Translated], frozen=True):
     """Turn a legacy model into PIR."""
 
     KIND, RESULT, AREA = "translate", Translated, "private"
+    whole = True
 
     program: str
     weights: str | None
@@ -94,24 +95,17 @@ class Translate(Job[Translated], frozen=True):
         files = ModelFiles(Path(self.program), Path(self.weights) if self.weights else None, True)
         return list(map(digest_file, files.paths)), build("paddle"), build("paddle2onnx")
 
-    @property
-    def whole(self) -> bool:
-        return True
-
 
 class ImportOnnx(Job[Export], frozen=True):
     """Take a user's ONNX file in."""
 
     KIND, RESULT, AREA = "import", Export, "private"
+    whole = True
 
     path: str
 
     def key_parts(self) -> tuple[Any, ...]:
         return tuple(map(digest_file, with_external_data(Path(self.path))))
-
-    @property
-    def whole(self) -> bool:
-        return True
 
 
 class Indexed(Result, frozen=True):
@@ -128,12 +122,10 @@ class Index(LocalJob[Indexed], frozen=True):
     """Cut every op out alone. Equal ops share one text."""
 
     KIND, RESULT, AREA = "index", Indexed, "private"
+    UNKEYED = ("graph",)
 
     program: str
     graph: Graph
-
-    def key_parts(self) -> tuple[Any, ...]:
-        return (self.program,)
 
     def compute(self, store: Store) -> Indexed:
         graph, texts, probes = self.graph, dict[str, int](), []

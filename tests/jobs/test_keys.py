@@ -2,6 +2,7 @@
 
 import shutil
 
+import msgspec
 import pytest
 
 from opdiff.jobs import builds, export, infer_onnx, infer_paddle, load, own_build, repair
@@ -10,27 +11,27 @@ from opdiff.program.trace import Ref
 from opdiff.targets import CPU
 
 RELEASED = {
-    "load": "b70f6931a55da8e6b863e002c7c1f847ba0fda24",
-    "translate": "de19ae7a5771b7a01986df1fa28c47d606db94a3",
-    "import": "03d22ea96cd1083a9d2e6e37189eb7f7de4735b5",
-    "index": "7596263ce672ffe339984e47d25ad617e39df409",
-    "export": "6c557dec5cf7eaad800fe8bbb2aef4eb39a254de",
-    "export model": "54947bb18227da1607a4d97ac7e7045ad0c84cfe",
-    "trace": "55deb22272bd9036472c679449f70e59de27041b",
-    "symbolic": "eb8927eb2c872f46b6cfc0a8d72fd23f7b543f1a",
-    "native": "88186265d5d34134f765953eac442a92033d195b",
-    "measure": "a53054db19fc1ee59fa9f959a6664de77923526c",
-    "tap": "edd784189f01448852e445fca18cde5c1eead4cd",
-    "referee": "fcd1784d7e1cfffc35a4e8a59ad4d6915b5c072e",
-    "alter": "e5b75b96a749b71b413c0d8cf0067a20951c44ee",
-    "repeat": "d771f8e7440755492f8a9127ee7c35042a66aaf2",
-    "align": "bd329fe45a2500a0e27559bc5aa936b97bd948d3",
-    "gpu": "e36ee8c2f7b6c4a69345a72e1acc60224af3692c",
-    "export files": "a98f2141ad313e2c35ebca53478ddc3cbae56154",
-    "overflows": "e43b2f2d8ab14c65f7d18a4633a67e6ed034a71f",
-    "join": "d0c382d6370ad884fb42e9380453123f6397b43d",
-    "outputs": "13f25c6939b90ec7a8639c6f80069502b78c2625",
-    "run ops": "a4af3f51c2ae9fdf8c6d8de831816a32eb8f22c3",
+    "load": "e8c116cc3100424dbf3ed88fdb458b08fed5c6fe",
+    "translate": "391a85d249344a567c2f228e872b63a1964403ec",
+    "import": "ac8560560cd4cf2667d210d4a9dca1c41f934127",
+    "index": "671eaddbcc14644902c2f5f5e3dac5f1a0a01f76",
+    "export": "13eb142a6ee68dfdadf69e89c8bfe5efad785af2",
+    "export model": "d10ff1765fdfd0cd8520e294fe0d1fe8a9338adf",
+    "trace": "a796d59e6c38ad52d6246d04ec35e4017ba00fa3",
+    "symbolic": "08d5944424ddd71d8b5dc00e0b906df039a30d93",
+    "native": "8a2ec38dfc420bc28616aaa0dbbb241321dba26d",
+    "measure": "fbe12be7433b8bcafecd8fb2a0f242ebb32c3a3d",
+    "tap": "94407f8cbbec354bb3c23fbd2f325d27703892ce",
+    "referee": "ef460d3d159e3af7272075c3847c970a4baec1ae",
+    "alter": "caad93a463d62ce667168bb9a2b8136faec4e153",
+    "repeat": "6be4f806f19176039f7b96f58b4c8be3f24768c4",
+    "align": "d4064db9793c4e68f3280be65470cc8a2cc8afa7",
+    "gpu": "a54f79be4fd4bd34bdaef755586328affa469617",
+    "export files": "53c98e20578def2bfa38f44608f4a3ae7c8b29b4",
+    "overflows": "453976197736325e0e2de103c54bd50f68056ea6",
+    "join": "de7c80ae4e7891d6c52e542cfcd4d95898e43c33",
+    "outputs": "2317be3c2f2438816f9e26ef9ee84aa6545361f1",
+    "run ops": "3b893c36241eb74d5386f2a1291f6aca8a1893bb",
 }
 
 
@@ -91,6 +92,32 @@ def test_a_revision_changes_the_keys_of_its_own_kind_alone(tmp_path, monkeypatch
         before = {type(job): job.key for job in examples(file)}
         monkeypatch.setattr(kind, "REVISION", kind.REVISION + 1)
         assert [type(job) for job in examples(file) if job.key != before[type(job)]] == [kind]
+
+
+@pytest.mark.parametrize(
+    ("kind", "same", "other"),
+    [
+        ("export", {"ops": (2,), "time_limit": 1, "fresh": True}, {"converted_bytes": 1}),
+        ("export model", {"weights_file": "moved"}, {"recipe": export.Recipe(11)}),
+        ("trace", {"weights_file": "moved", "reuse": False}, {"forced": ((1, 0),)}),
+        (
+            "outputs",
+            {"weights_file": "moved", "weights": {"w": load.Weight("k", "elsewhere")}},
+            {"weights": {"w": load.Weight("other", None)}},
+        ),
+        ("measure", {"one_of_many": True}, {"detail": True}),
+        ("tap", {"sizes": {"y0": 8}, "budget": 2}, {"onnx": infer_onnx.OnnxRun((), {}, {}, CPU)}),
+        (
+            "referee",
+            {"paddle": infer_paddle.PaddleRun("edited", (2,), {2: Ref("v", "float32", (2,))}, {})},
+            {"paddle": infer_paddle.PaddleRun("p", (1,), {1: Ref("w", "float32", (2,))}, {})},
+        ),
+    ],
+)
+def test_a_key_covers_only_what_the_result_depends_on(kind, same, other, tmp_path):
+    job = next(job for job in examples(tmp_path) if kind == job.KIND)
+    assert msgspec.structs.replace(job, **same).key == job.key
+    assert msgspec.structs.replace(job, **other).key != job.key
 
 
 def test_a_revision_of_the_trace_changes_the_keys_of_its_values(monkeypatch):
