@@ -3,7 +3,6 @@
 import functools
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 from opdiff import __version__
 from opdiff.diagnose.diagnosis import Diagnosis
@@ -25,16 +24,10 @@ _HALVES = {"float16", "bfloat16"}
 _APART = ("unchecked", "plumbing", "not_executed", "skipped", "idle")
 
 
-@dataclass(frozen=True)
-class WorkDone:
+def build_report(
+    diagnosis: Diagnosis, work: schema.Counts, reruns: list[schema.Rerun], providers: list[str]
+) -> schema.Report:
     """``providers`` are those that really ran the exports."""
-
-    counts: schema.Counts
-    reruns: list[schema.Rerun]
-    providers: list[str]
-
-
-def build_report(diagnosis: Diagnosis, work: WorkDone) -> schema.Report:
     first, prober, failure = diagnosis.first, diagnosis.first.prober, diagnosis.export_failure
     model, options, onnx = diagnosis.recording.model, prober.options, diagnosis.request.onnx
     roots = _roots(diagnosis)
@@ -44,7 +37,7 @@ def build_report(diagnosis: Diagnosis, work: WorkDone) -> schema.Report:
     kind = "legacy" if model.files.legacy else f"PIR {model.graph.program.header['version']}"
     return schema.Report(
         verdict=verdict, summary=summary, culprits=diagnosis.culprits,
-        warnings=_warnings(diagnosis), counts=_counts(rows, work.counts), ops=rows, roots=roots,
+        warnings=_warnings(diagnosis), counts=_counts(rows, work), ops=rows, roots=roots,
         inputs=inputs(diagnosis.recording), unvaried_axes=unvaried_axes(diagnosis.recording),
         model=schema.ModelInfo(
             path=str(model.files.program), format=kind, digest=model.digest,
@@ -57,14 +50,14 @@ def build_report(diagnosis: Diagnosis, work: WorkDone) -> schema.Report:
             optimized=first.export.optimized if isinstance(first.export, Export) else None,
         ),
         runtime=schema.RuntimeInfo(
-            provider=options.provider, providers_used=work.providers, device=prober.target.device,
+            provider=options.provider, providers_used=providers, device=prober.target.device,
             tf32=prober.target.tf32,
             failure=next((o.problem for o in first.ends if o.status == "failed"), None),
         ),
         versions={"opdiff": __version__, **versions},
         options=options.model_dump(mode="json"), outputs=outputs(first.ends),
         proof=diagnosis.confirmation, search=diagnosis.search, matching=first.matching,
-        instability=diagnosis.unstable, reruns=work.reruns, notes=_notes(diagnosis),
+        instability=diagnosis.unstable, reruns=reruns, notes=_notes(diagnosis),
         effects=effects_of(prober, first.ends, first.screened), images=_images(diagnosis.recording),
         screening=screening(diagnosis.recording, first.screened),
     )  # fmt: skip
@@ -189,12 +182,9 @@ def outputs(ends: Sequence[Outcome]) -> list[schema.Output]:
 
 
 def screening(recording: Recording, screened: Sequence[Comparison]) -> schema.Screening | None:
-    samples, probed = len(recording.answers), len(recording.probed)
-    return (
-        schema.Screening(samples=samples, compared=len(screened), probed=probed)
-        if samples
-        else None
-    )
+    if not (samples := len(recording.answers)):
+        return None
+    return schema.Screening(samples=samples, compared=len(screened), probed=len(recording.probed))
 
 
 def _images(recording: Recording) -> schema.Images | None:
@@ -205,10 +195,8 @@ def _images(recording: Recording) -> schema.Images | None:
 
 
 def _notes(diagnosis: Diagnosis) -> list[str]:
-    graph, found = (
-        diagnosis.recording.graph,
-        [*diagnosis.all_doubts(), *conflicts(), *diagnosis.notes],
-    )
+    graph, traces = diagnosis.recording.graph, diagnosis.recording.traces
+    found = [*diagnosis.all_doubts(), *conflicts(), *diagnosis.notes]
 
     def named(ops: Iterable[int]) -> str:
         return some((f"op {k} ({graph.ops[k].name})" for k in ops), 4)
@@ -218,15 +206,13 @@ def _notes(diagnosis: Diagnosis) -> list[str]:
             f"The random draws of {named(random)} were compared by shape and dtype only; what "
             "follows was checked on Paddle's draws."
         )
-    if widened := sorted({op for trace in diagnosis.recording.traces for op in trace.widened}):
+    if widened := sorted({op for trace in traces for op in trace.widened}):
         types = sorted({graph.types[k].dtype for op in widened for k in graph.reads[op]} & _HALVES)
         found.append(
             f"Paddle has no {' or '.join(types) or 'suitable'} CPU kernel for {named(widened)}, "
             "so it computed in float32 there."
         )
-    if any(
-        n > len(t.by_op[op]) for t in diagnosis.recording.traces for op, n in t.executions.items()
-    ):
+    if any(n > len(t.by_op[op]) for t in traces for op, n in t.executions.items()):
         found.append(
             f"Past the first {diagnosis.request.options.iterations} executions of a block, "
             "iterations were sampled. --iterations raises that number."

@@ -33,6 +33,7 @@ from opdiff.probe.prober import Prober
 from opdiff.probe.recorder import record
 from opdiff.probe.recording import Recording
 from opdiff.program import generate, trim
+from opdiff.program.arrays import touches_array
 from opdiff.program.cut import Cut
 from opdiff.program.given import Given, read_given
 from opdiff.program.inputs import Sample
@@ -140,7 +141,7 @@ def export(engine: Engine, cuts: Cuts) -> Exported:
         jobs = [
             ExportCut(cuts.by_op[op].text, (), recipe, ops=(op,))
             for op in intake.chosen or cuts.by_op
-            if all(graph.types[k].kind != "array" for k in (*graph.reads[op], *graph.writes[op]))
+            if not touches_array(graph, graph.ops[op])
         ]
         return engine.run(jobs, "exporting probes")
 

@@ -2,22 +2,17 @@
 
 from collections import Counter
 
-from opdiff.diagnose.assemble import WorkDone, build_report
+from opdiff.diagnose.assemble import build_report
 from opdiff.diagnose.diagnosis import Diagnosis
 from opdiff.diagnose.reruns import explain_reruns
 from opdiff.jobs.infer_onnx import Measure, Measured
-from opdiff.probe.prober import Prober
 from opdiff.report.schema import Counts, Report
 
 
 def report_of(diagnosis: Diagnosis) -> Report:
-    name = diagnosis.request.name or str(diagnosis.recording.model.files.program.resolve())
-    return build_report(diagnosis, _account(diagnosis.first.prober, name))
-
-
-def _account(prober: Prober, name: str) -> WorkDone:
     """Also notes in the store, under the model's name, what the next run is compared with."""
-    engine = prober.engine
+    name = diagnosis.request.name or str(diagnosis.recording.model.files.program.resolve())
+    prober, engine = diagnosis.first.prober, diagnosis.first.prober.engine
     ran = Counter(job.COUNTED_AS for job in engine.ran.values())
     whole = Counter(job.COUNTED_AS for job in engine.ran.values() if job.whole)
     cached = Counter(job.COUNTED_AS for job in engine.cached.values())
@@ -33,4 +28,4 @@ def _account(prober: Prober, name: str) -> WorkDone:
         if isinstance(result := engine.result_of(job), Measured)
         for provider in result.providers
     }
-    return WorkDone(counts, explain_reruns(prober, name), sorted(providers))
+    return build_report(diagnosis, counts, explain_reruns(prober, name), sorted(providers))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from onnx import ModelProto, helper
 
 from opdiff.jobs.export import Export
-from opdiff.jobs.failure import FailedError, FailureKind
+from opdiff.jobs.failure import FailedError
 from opdiff.jobs.repair import Fold, Lower, ToFloat16
 from opdiff.onnx_writer.lowerings.builder import Builder, DeclinedError, OpsetError, Value, declare
 from opdiff.onnx_writer.lowerings.lower import NoLoweringError, as_pairs, lower, model_of
@@ -28,11 +28,10 @@ def lower_cut(workspace: Workspace, job: Lower) -> Export:
             return stored(workspace, model, bool(constants))
         except OpsetError as error:
             opset = error.opset
+        except NoLoweringError as error:
+            raise FailedError("unsupported", str(error)) from None
         except DeclinedError as error:
-            kind: FailureKind = (
-                "unsupported" if isinstance(error, NoLoweringError) else "export_error"
-            )
-            raise FailedError(kind, str(error)) from None
+            raise FailedError("export_error", str(error)) from None
 
 
 def fold(workspace: Workspace, job: Fold) -> Export:

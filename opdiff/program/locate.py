@@ -72,10 +72,9 @@ def _in_folder(folder: Path) -> Path:
         raise OpdiffError(f"{folder} holds {len(found)} models ({names}). Give the file of one.")
     if found:
         return found[0]
-    for pattern in ("inference.json", "model.json", "*.pdparams", "*.onnx", "*.pdiparams"):
-        for other in sorted(folder.glob(pattern)):
-            if other.suffix != ".pdiparams":
-                return other
+    for pattern in ("inference.json", "model.json", "*.pdparams", "*.onnx"):
+        if other := min(folder.glob(pattern), default=None):
+            return other
     raise OpdiffError(f"{folder} holds no Paddle model (.json, .pdmodel or __model__). {SAVE}")
 
 

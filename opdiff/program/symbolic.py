@@ -10,7 +10,7 @@ from opdiff.errors import OpdiffError
 
 Expression = int | str | tuple[str, tuple["Expression", ...]]
 
-_MAX_DEPTH = 100
+_CLOSING = {"(": ")", "[": "]"}
 _TOKEN = re.compile(r"[A-Za-z_]\w*|[0-9]{1,30}|\S", re.ASCII)
 _FUNCTIONS: dict[str, Callable[[list[Fraction]], Fraction]] = {
     "Add": lambda terms: sum(terms, Fraction()),
@@ -31,73 +31,51 @@ class Symbolic(NamedTuple):
     data: tuple[Expression, ...] | None
 
 
-class _Parser:
-    def __init__(self, text: str) -> None:
-        self.text = text
-        self.tokens = ["", *_TOKEN.findall(text)[::-1]]
+def _pop_term(tokens: list[str]) -> Expression:
+    token = tokens.pop()
+    if token == "-":
+        return "Negative", (_pop_term(tokens),)
+    if token == "(":
+        (inner,) = _pop_list(tokens, ")")
+        return inner
+    if not token.isidentifier():
+        return int(token)
+    return (token, _pop_list(tokens, _CLOSING[tokens.pop()])) if tokens[-1] in _CLOSING else token
 
-    def error(self) -> OpdiffError:
-        return OpdiffError(f"Cannot read the symbolic shape {self.text[:200]!r}.")
 
-    def accept(self, token: str) -> bool:
-        found = self.tokens[-1] == token
-        if found:
-            self.tokens.pop()
-        return found
+def _pop_list(tokens: list[str], closing: str) -> tuple[Expression, ...]:
+    items: list[Expression] = []
+    while tokens[-1] != closing:
+        if items and tokens.pop() != ",":
+            raise ValueError("a comma is missing")
+        items.append(_pop_term(tokens))
+        if tokens[-1] == "/":
+            items[-1] = tokens.pop(), (items[-1], _pop_term(tokens))
+    tokens.pop()
+    return tuple(items)
 
-    def expect(self, *tokens: str) -> None:
-        if not all(self.accept(token) for token in tokens):
-            raise self.error()
 
-    def sequence(self, close: str, depth: int) -> tuple[Expression, ...]:
-        items: list[Expression] = []
-        while not self.accept(close):
-            if items:
-                self.expect(",")
-            items.append(self.expression(depth))
-        return tuple(items)
-
-    def expression(self, depth: int) -> Expression:
-        left = self.term(depth)
-        return ("/", (left, self.term(depth))) if self.accept("/") else left
-
-    def term(self, depth: int) -> Expression:
-        token = self.tokens[-1]
-        if depth > _MAX_DEPTH or not token or not token.isascii():
-            raise self.error()
-        self.tokens.pop()
-        if token.isdigit():
-            return int(token)
-        if token == "-":
-            return "Negative", (self.term(depth + 1),)
-        if token == "(":
-            inner = self.expression(depth + 1)
-            self.expect(")")
-            return inner
-        if not token.isidentifier():
-            raise self.error()
-        return (token, self.sequence(")", depth + 1)) if self.accept("(") else token
+def _symbolic(shape: Expression, data: Expression) -> Symbolic:
+    match shape, data:
+        case ("shape", tuple(sizes)), ("data", tuple(contents)):
+            return Symbolic(sizes, None if contents == ("NULL",) else contents)
+    raise ValueError("no shape and data")
 
 
 def parse(text: str) -> list[Symbolic]:
     """One entry for each tensor that the text describes. Bad text raises OpdiffError."""
-    parser, found = _Parser(text), []
-    while True:
-        parser.expect("shape", "[")
-        shape = parser.sequence("]", 0)
-        parser.expect(",", "data", "[")
-        data = parser.sequence("]", 0)
-        found.append(Symbolic(shape, None if data == ("NULL",) else data))
-        if parser.accept(""):
-            return found
-        parser.expect(",")
+    try:
+        parts = _pop_list(["", *reversed(_TOKEN.findall(text))], closing="")
+        return [_symbolic(*pair) for pair in zip(parts[::2], parts[1::2], strict=True)]
+    except (ValueError, RecursionError):
+        raise OpdiffError(f"Cannot read the symbolic shape {text[:200]!r}.") from None
 
 
 def evaluate(expression: Expression, symbols: Mapping[str, int]) -> int | None:
     """The size, or None where a symbol is unbound, a function unknown or a ratio inexact."""
     try:
         value = _evaluate(expression, symbols)
-    except (KeyError, IndexError, ValueError, ZeroDivisionError):
+    except (KeyError, IndexError, ValueError, ZeroDivisionError, RecursionError):
         return None
     return int(value) if value.denominator == 1 else None
 

@@ -38,6 +38,11 @@ class Slot(NamedTuple):
         return flat.view(numpy_type(self.dtype)).reshape(self.shape)
 
 
+def unsaved_buffer(declared: Type) -> Array:
+    """Zeros for a weight that is not persistable, such as an RNN's dropout state."""
+    return np.zeros([max(size, 0) for size in declared.shape], numpy_type(declared.dtype))
+
+
 def raw_bytes(array: Array) -> memoryview:
     """An array's bytes in C order, without a copy where it has that order."""
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
@@ -53,8 +58,9 @@ def _varints(data: bytes) -> Iterator[int]:
             value = shift = 0
 
 
-def _varint(value: int) -> bytes:
-    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + _varint(value >> 7)
+def varint(value: int) -> bytes:
+    """A number in protobuf's encoding."""
+    return bytes([value]) if value < 0x80 else bytes([value & 0x7F | 0x80]) + varint(value >> 7)
 
 
 def _slot(file: BinaryIO) -> Slot:
@@ -128,7 +134,7 @@ def match_weights(declared: Mapping[str, Type], path: Path | None, model: Path) 
 def write_weights(path: Path, arrays: Iterable[Array]) -> None:
     with path.open("wb") as file:
         for array in arrays:
-            description = b"\x08" + _varint(_CODES[array.dtype.name])
-            description += b"".join(b"\x10" + _varint(size) for size in array.shape)
+            description = b"\x08" + varint(_CODES[array.dtype.name])
+            description += b"".join(b"\x10" + varint(size) for size in array.shape)
             file.write(struct.pack("<IQII", 0, 0, 0, len(description)) + description)
             file.write(raw_bytes(array))

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from opdiff.errors import OpdiffError
 from opdiff.report.documents import read_report
+from opdiff.report.schema import Report
 from opdiff.report.sweep import SWEEP, Changes, Fault, ModelResult, OpChanges, Sweep, summarise
 
 
@@ -42,23 +43,20 @@ def compare(before: Iterable[Fault], after: Sequence[ModelResult], first: bool =
     return Changes(first=first, by_op=lines, **groups)
 
 
-def _read(path: Path) -> list[ModelResult] | ModelResult:
+def _read(path: Path) -> Sweep | Report:
     sweep = path if path.name == SWEEP else path / SWEEP
-    return Sweep.read(sweep).models if sweep.is_file() else summarise("model", read_report(path))
+    return Sweep.read(sweep) if sweep.is_file() else read_report(path)
 
 
 def diff_runs(before: Path, after: Path) -> Changes:
     """Two checks are taken to be of one model, as are a check and a sweep's only model."""
     runs = [_read(before), _read(after)]
-    sweeps = [run for run in runs if isinstance(run, list)]
+    sweeps = [run.models for run in runs if isinstance(run, Sweep)]
     if len(sweeps) == 1 and len(sweeps[0]) != 1:
         raise OpdiffError(
             "One of these is a sweep and the other a single check. Give the folder of one of the "
             "sweep's models instead."
         )
     name = sweeps[0][0].name if sweeps else "model"
-    old, new = (
-        run if isinstance(run, list) else [summarise(name, read_report(path))]
-        for run, path in zip(runs, (before, after), strict=True)
-    )
+    old, new = (run.models if isinstance(run, Sweep) else [summarise(name, run)] for run in runs)
     return compare((fault for model in old for fault in model.faults), new)

@@ -2,10 +2,9 @@
 
 import contextlib
 import json
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from opdiff.errors import OpdiffError
 from opdiff.report.files import require_own, write_files
@@ -21,52 +20,39 @@ def fault_line(fault: Fault) -> str:
     return " ".join(filter(None, [where, fault.layer, f"({fault.kind}):", fault.message]))
 
 
-def _troubles(sweep: Sweep) -> Iterator[tuple[str, str, str]]:
-    """Test cases that are about the sweep itself: a name, a tag and a message."""
-    if sweep.unfinished:
-        yield "(sweep)", "error", f"The sweep is unfinished. {sweep.unfinished}"
-    if sweep.remote and sweep.remote.failed:
-        tag = "error" if sweep.remote.required else "skipped"
-        yield "(remote)", tag, f"The remote {sweep.remote.url} could not be used."
-
-
 def junit(sweep: Sweep) -> str:
     """A test case for each model. One whose faults are all accepted is skipped."""
-    suite = ElementTree.Element("testsuite", name=printable(f"opdiff {sweep.name}"))
-    tally: Counter[str] = Counter()
+    root = Element("testsuites")
+    suite = SubElement(root, "testsuite", name=printable(f"opdiff {sweep.name}"))
+
+    def add_case(name: str) -> Element:
+        return SubElement(suite, "testcase", classname=printable(sweep.name), name=printable(name))
+
     for model in sweep.models:
-        case = ElementTree.SubElement(
-            suite, "testcase", classname=printable(sweep.name), name=printable(model.name)
-        )
+        case = add_case(model.name)
         tag = "failure" if model.failing else "skipped" if model.faults else "error"
         tag = "error" if model.fix == "inconclusive" and not model.failing else tag
         if model.verdict != "match" or model.fix not in (None, "proved"):
-            tally[tag] += 1
             reasons = some(dict.fromkeys(fault.accepted for fault in model.faults))
             message = f"Accepted: {reasons}" if tag == "skipped" else model.summary
-            element = ElementTree.SubElement(case, tag, message=printable(message))
-            element.text = "\n".join(
-                printable(fault_line(f)) for f in model.failing or model.faults
-            )
-    for name, tag, message in _troubles(sweep):
-        tally[tag] += 1
-        case = ElementTree.SubElement(suite, "testcase", classname=printable(sweep.name), name=name)
-        ElementTree.SubElement(case, tag, message=printable(message))
+            lines = [printable(fault_line(fault)) for fault in model.failing or model.faults]
+            SubElement(case, tag, message=printable(message)).text = "\n".join(lines)
+    if sweep.unfinished:
+        message = f"The sweep is unfinished. {sweep.unfinished}"
+        SubElement(add_case("(sweep)"), "error", message=printable(message))
+    if sweep.remote and sweep.remote.failed:
+        tag = "error" if sweep.remote.required else "skipped"
+        message = f"The remote {sweep.remote.url} could not be used."
+        SubElement(add_case("(remote)"), tag, message=printable(message))
     if sweep.run:
         suite.attrib.update(id=sweep.run.id, timestamp=sweep.run.started)
+    suite.set("tests", str(len(suite)))
+    for name, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
+        suite.set(name, str(len(suite.findall(f"testcase/{tag}"))))
     lines = [*map(str, filter(None, [sweep.run])), *sweep.warnings]
-    numbers = {
-        "tests": len(suite),
-        "failures": tally["failure"],
-        "errors": tally["error"],
-        "skipped": tally["skipped"],
-    }
-    suite.attrib.update({name: str(number) for name, number in numbers.items()})
-    ElementTree.SubElement(suite, "system-err").text = "\n".join(map(printable, lines))
-    root = ElementTree.Element("testsuites")
-    root.append(suite)
-    ElementTree.indent(root)
-    return '<?xml version="1.0" encoding="utf-8"?>\n' + ElementTree.tostring(root, "unicode") + "\n"
+    SubElement(suite, "system-err").text = "\n".join(map(printable, lines))
+    indent(root)
+    return '<?xml version="1.0" encoding="utf-8"?>\n' + tostring(root, "unicode") + "\n"
 
 
 def metrics(sweep: Sweep) -> str:
@@ -134,10 +120,9 @@ def marked_unfinished(folder: Path, name: str, run: Run) -> Iterator[None]:
     """
 
     def mark(why: str, run: Run) -> None:
-        empty = {"models": [], "counts": Counts(), "changes": Changes()}
-        write_sweep(
-            Sweep.model_validate({"name": name, "run": run, "unfinished": why, **empty}), folder
-        )
+        empty = Sweep(name=name, run=run, models=[], counts=Counts(), changes=Changes())
+        empty.unfinished = why
+        write_sweep(empty, folder)
 
     if (folder / SWEEP).is_file():
         require_own(folder / LAST_FINISHED)

@@ -1,11 +1,10 @@
 """What a call in a child works with: the store, a scratch folder and small caches."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from opdiff.limits import GPU_SESSIONS
 from opdiff.program.graph import Graph
 from opdiff.program.read import read_program
 from opdiff.program.weights import Array
@@ -23,8 +22,7 @@ class Workspace:
         self.store = Store(scratch)
         self._cache: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
         self._bytes = 0
-        self._on_gpu: OrderedDict[Hashable, Any] = OrderedDict()
-        self._latest: dict[str, tuple[str, Any]] = {}
+        self._latest: dict[str, OrderedDict[Hashable, Any]] = {}
 
     def use(self, root: Path) -> None:
         self.store = Store(root)
@@ -47,22 +45,15 @@ class Workspace:
         value: T = self._cache[key][0]
         return value
 
-    def on_gpu(self, key: Hashable, make: Callable[[], T]) -> T:
-        """Keep a few of the things that hold memory of the GPU. Room is made first."""
-        if key not in self._on_gpu:
-            while len(self._on_gpu) >= GPU_SESSIONS:
-                self._on_gpu.popitem(last=False)
-            self._on_gpu[key] = make()
-        self._on_gpu.move_to_end(key)
-        value: T = self._on_gpu[key]
-        return value
-
-    def latest(self, slot: str, key: str, make: Callable[[], T]) -> T:
-        """Keep one large thing of a kind, such as the parsed model."""
-        if self._latest.get(slot, ("", None))[0] != key:
-            self._latest.pop(slot, None)
-            self._latest[slot] = key, make()
-        value: T = self._latest[slot][1]
+    def latest(self, slot: str, key: Hashable, make: Callable[[], T], count: int = 1) -> T:
+        """Keep the last used large things of a kind, such as parsed models. Room is made first."""
+        kept = self._latest.setdefault(slot, OrderedDict())
+        if key not in kept:
+            while len(kept) >= count:
+                kept.popitem(last=False)
+            kept[key] = make()
+        kept.move_to_end(key)
+        value: T = kept[key]
         return value
 
     def drop(self, slot: str) -> None:
@@ -73,6 +64,12 @@ class Workspace:
 
     def values(self, keys: Mapping[str, str]) -> dict[str, Array]:
         return {name: self.value(key) for name, key in keys.items()}
+
+    def export(self, objects: Sequence[str]) -> bytes:
+        """A stored ONNX file, once its external data is known to be intact too."""
+        for external in objects[1:]:
+            self.store.object_path(external)
+        return self.store.get_object(objects[0])
 
     def graph(self, program: str) -> Graph:
         return self.latest(

@@ -6,12 +6,10 @@ Each leaf's storage has one ONNX value at a time, and an op that writes in place
 import contextlib
 import functools
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
 
-from opdiff.errors import OpdiffError
 from opdiff.jobs.load import Weight
 from opdiff.jobs.repair import Fragment, Stitch
 from opdiff.onnx_writer import models
@@ -20,11 +18,10 @@ from opdiff.onnx_writer.lowerings.lower import as_pairs, as_real
 from opdiff.onnx_writer.passes import clean, float16, int8
 from opdiff.onnx_writer.stitch import sequences
 from opdiff.onnx_writer.stitch.graph_writer import GraphWriter
-from opdiff.program.dtypes import numpy_type
 from opdiff.program.literals import literal_value
 from opdiff.program.model import INPUTS, WHILE, YIELD, Block, Op, Type
+from opdiff.program.weights import unsaved_buffer
 from opdiff.runtimes.workspace import Workspace
-from opdiff.store.keys import array_key
 
 # The key in a value's meta for the Paddle value of the main block that it stands for.
 LEAF = "leaf"
@@ -48,17 +45,12 @@ def _port(name: str, declared: Type) -> ir.Value:
     return ir.val(name, _dtype(declared.dtype), sizes)
 
 
-def _lazy(weight: Weight, file: str) -> ir.LazyTensor:
+def _lazy(weight: Weight, file: str | None) -> ir.LazyTensor:
     """A weight is read when the model is saved, so that a large model is never in memory whole."""
-
-    def read() -> ir.TensorProtocol:
-        array = weight.slot.read(Path(file))
-        if array_key(array) != weight.key:
-            raise OpdiffError(f"{file} changed during the run. Run it again.")
-        return ir.Tensor(as_pairs(array))
-
     real = as_real(Type("tensor", weight.slot.dtype, tuple(weight.slot.shape)))
-    return ir.LazyTensor(read, _dtype(real.dtype), ir.Shape(real.shape))
+    return ir.LazyTensor(
+        lambda: ir.Tensor(as_pairs(weight.read(file))), _dtype(real.dtype), ir.Shape(real.shape)
+    )
 
 
 class ProgramWriter:
@@ -142,13 +134,10 @@ class ProgramWriter:
         return {port.leaf: made[port.name] for port in fragment.outputs}
 
     def _weight(self, op: Op) -> ir.Value:
-        name, declared = op.attributes["name"], self.graph.types[op.results[0]]
-        if weight := self.job.weights.get(name):
-            make = functools.partial(_lazy, weight, self.job.weights_file or "")
+        if weight := self.job.weights.get(name := op.attributes["name"]):
+            make = functools.partial(_lazy, weight, self.job.weights_file)
             return self.writer.tensor(weight.key, name, make)
-        # A buffer that is not persistable, such as an RNN's dropout state, is never saved.
-        shape = [max(size, 0) for size in declared.shape]
-        return self.writer.constant(np.zeros(shape, numpy_type(declared.dtype)))
+        return self.writer.constant(unsaved_buffer(self.graph.types[op.results[0]]))
 
     def _literal(self, op: Op) -> ir.Value:
         array = as_pairs(literal_value(op))

@@ -15,6 +15,7 @@ from opdiff.messages import tidy
 from opdiff.onnx_writer import models
 from opdiff.onnx_writer.passes.int8 import LEVELS
 from opdiff.onnx_writer.stitch.program_writer import LEAF, ProgramWriter
+from opdiff.program.weights import varint
 from opdiff.runtimes.onnx import graphs
 from opdiff.runtimes.workspace import Workspace
 
@@ -62,9 +63,7 @@ def _serialise(proto: onnx.ModelProto, tensors: Mapping[str, ir.TensorProtocol])
         ir.serde.serialize_tensor_into((part := onnx.GraphProto()).initializer.add(), tensor)
         content += part.SerializeToString()
     proto.ClearField("graph")
-    rests = (len(content) >> shift for shift in range(0, len(content).bit_length(), 7))
-    length = [rest & 127 | 128 * (rest > 127) for rest in rests]
-    content[:0] = proto.SerializeToString() + bytes([_GRAPH_TAG, *length])
+    content[:0] = proto.SerializeToString() + varint(_GRAPH_TAG) + varint(len(content))
     return memoryview(content)
 
 

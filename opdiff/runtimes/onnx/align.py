@@ -13,11 +13,10 @@ from collections.abc import Iterable, MutableMapping
 from dataclasses import dataclass
 from typing import Any
 
-from opdiff.jobs.failure import FailedError
 from opdiff.jobs.infer_onnx import Align, Aligned
 from opdiff.judge.measure import measure
 from opdiff.program.graph import reach
-from opdiff.runtimes.onnx import graphs, runs
+from opdiff.runtimes.onnx import runs
 from opdiff.runtimes.workspace import Workspace
 
 _MAX_REGION_NODES = 96
@@ -119,14 +118,8 @@ class _Aligner:
             i.leaf is not None or i.data is not None for i in inputs.values()
         ):
             feeds = {name: self.data(item) for name, item in inputs.items()}
-            model, names = self.source.carve(self.source.nodes_for(outputs, feeds), feeds, outputs)
-            if self.onnx.bound:
-                graphs.bound_loops(model, self.onnx.bound)
-            try:
-                results = runs.start(self.workspace, model, self.onnx.target).run(names, feeds)
-            except FailedError as error:
-                if error.failure.kind not in ("refused", "invalid_graph"):
-                    raise
+            nodes = self.source.nodes_for(outputs, feeds)
+            results = runs.run_nodes(self.workspace, self.onnx, nodes, feeds, outputs) or results
         return {
             n: self.recognise(n, _OnnxValue(cut, None, r, depth))
             for n, r in zip(outputs, results, strict=True)
@@ -204,22 +197,15 @@ class _Aligner:
         ):
             assert leaf is not None
             trying = ChainMap({name: _OnnxValue(frozenset({leaf}), leaf)}, state)
-            later = self.propagate(trying, [name], _CONFIRM_NODES) & set(
-                self.candidates_after(leaf)
-            )
+            later = self.propagate(trying, [name], _CONFIRM_NODES) & self.leaves_after(leaf)
             value = self.workspace.value(self.known[leaf].key)
             if any(self.error(other, value) > self.same for other in later):
                 return leaf
         return hint if hint in near and name.startswith("p2o.pd_op.") else None
 
-    def candidates_after(self, leaf: int) -> list[int]:
-        graph = self.graph
-        return [
-            k
-            for op in graph.descendants([graph.definer[leaf]])
-            for k in graph.writes[op]
-            if k != leaf
-        ]
+    def leaves_after(self, leaf: int) -> set[int]:
+        ops = self.graph.descendants([self.graph.definer[leaf]])
+        return {k for op in ops for k in self.graph.writes[op]} - {leaf}
 
     def align(self) -> dict[str, int]:
         state: State = {

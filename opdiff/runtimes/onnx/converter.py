@@ -93,9 +93,7 @@ def _export(
 
 
 def join_weights(workspace: Workspace, job: JoinWeights) -> JoinedFile:
-    model = onnx.load_from_string(workspace.store.get_object(job.export[0]))
-    for name in job.export[1:]:
-        workspace.store.object_path(name)
+    model = onnx.load_from_string(workspace.export(job.export))
     onnx.load_external_data_for_model(model, str(workspace.store.root / "objects"))
     return JoinedFile([workspace.store.put_object(model.SerializeToString())])
 

@@ -10,6 +10,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto,
 
 from opdiff.jobs.export import Export
 from opdiff.program.dtypes import is_bfloat16
+from opdiff.program.graph import reach
 from opdiff.program.weights import Array
 
 # What a graph is fed: a tensor, or the tensors of a sequence.
@@ -121,22 +122,22 @@ def _inferred_shapes(model: onnx.ModelProto) -> Iterator[tuple[str, list[int]]]:
                 yield output.name, [d.dim_value if d.HasField("dim_value") else -1 for d in dims]
 
 
-def _external_tensors(model: ModelProto) -> Iterator[TensorProto]:
-    tensors = (tensor for graph in all_graphs(model.graph) for tensor in tensors_of(graph))
-    return (tensor for tensor in tensors if tensor.data_location == TensorProto.EXTERNAL)
+def _locations(model: ModelProto) -> Iterator[onnx.StringStringEntryProto]:
+    """The entry that names the file of each external tensor."""
+    for graph in all_graphs(model.graph):
+        for tensor in tensors_of(graph):
+            if tensor.data_location == TensorProto.EXTERNAL:
+                yield from (entry for entry in tensor.external_data if entry.key == "location")
 
 
 def external_files(model: ModelProto) -> list[str]:
-    entries = (entry for tensor in _external_tensors(model) for entry in tensor.external_data)
-    return sorted({entry.value for entry in entries if entry.key == "location"})
+    return sorted({entry.value for entry in _locations(model)})
 
 
 def relocate(model: ModelProto, moved: Mapping[str, str]) -> None:
     """Point external tensors at their files' new names."""
-    for tensor in _external_tensors(model):
-        for entry in tensor.external_data:
-            if entry.key == "location":
-                entry.value = moved.get(entry.value, entry.value)
+    for entry in _locations(model):
+        entry.value = moved.get(entry.value, entry.value)
 
 
 def sort_nodes(graph: GraphProto) -> None:
@@ -193,14 +194,11 @@ class Carver:
 
         An output that is also fed is computed, so that a value can be tapped and replaced at once.
         """
-        found = {self.producer[name] for name in outputs if name in self.producer}
-        pending = list(found)
-        while pending:
-            for name in self.inputs[pending.pop()]:
-                if name not in fed and name in self.producer and self.producer[name] not in found:
-                    found.add(self.producer[name])
-                    pending.append(self.producer[name])
-        return sorted(found)
+
+        def sources(k: int) -> list[int]:
+            return [self.producer[n] for n in self.inputs[k] if n not in fed and n in self.producer]
+
+        return sorted(reach((self.producer[n] for n in outputs if n in self.producer), sources))
 
     def carve(
         self, nodes: Sequence[int], feeds: Mapping[str, Feed], outputs: Sequence[str]

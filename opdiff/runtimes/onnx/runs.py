@@ -14,6 +14,7 @@ from opdiff.jobs.repair import CountDiffering, Shares
 from opdiff.judge.meaning import difference_map, meaning
 from opdiff.judge.measure import Difference, WorstElement, details, measure, measure_layout
 from opdiff.judge.shares import differing_elements, differing_rows
+from opdiff.limits import GPU_SESSIONS
 from opdiff.onnx_writer.lowerings.lower import as_pairs
 from opdiff.program.weights import Array
 from opdiff.runtimes.onnx import graphs
@@ -31,17 +32,33 @@ _SESSION_BYTES = 2**17
 
 
 def carver(workspace: Workspace, export: Sequence[str]) -> Carver:
-    def parse() -> Carver:
-        for external in export[1:]:
-            workspace.store.object_path(external)
-        return Carver(onnx.load_from_string(workspace.store.get_object(export[0])))
-
-    return workspace.latest("carver", export[0], parse)
+    return workspace.latest(
+        "carver", export[0], lambda: Carver(onnx.load_from_string(workspace.export(export)))
+    )
 
 
 def start(workspace: Workspace, model: onnx.ModelProto | bytes, target: Target) -> Runner:
     content = model if isinstance(model, bytes) else model.SerializeToString()
     return RUNNERS[target.provider](content, workspace.store.root / "objects", target)
+
+
+def run_nodes(
+    workspace: Workspace,
+    run: OnnxRun,
+    nodes: Sequence[int],
+    feeds: Mapping[str, Feed],
+    outputs: Sequence[str],
+) -> list[Any] | None:
+    """Run some nodes of an export. Gives None if the runtime refuses them."""
+    model, names = carver(workspace, run.export).carve(nodes, feeds, outputs)
+    if run.bound:
+        graphs.bound_loops(model, run.bound)
+    try:
+        return start(workspace, model, run.target).run(names, feeds)
+    except FailedError as error:
+        if error.failure.kind not in ("refused", "invalid_graph"):
+            raise
+        return None
 
 
 class LoadedRun:
@@ -61,9 +78,7 @@ class LoadedRun:
             ]
             self.nodes = [graphs.label(node) for node in working[-_NODES_LISTED:]]
         else:
-            for external in run.export[1:]:
-                workspace.store.object_path(external)
-            model = workspace.store.get_object(run.export[0])
+            model = workspace.export(run.export)
         if run.any_rank:
             model = onnx.load_from_string(model) if isinstance(model, bytes) else model
             for value in (*model.graph.input, *model.graph.output):
@@ -92,7 +107,7 @@ def load(workspace: Workspace, run: OnnxRun, feeds: Mapping[str, Feed]) -> Loade
     which = run.export, tuple(run.expect), run.target, run.bound, run.count_trips, run.any_rank
     make = functools.partial(LoadedRun, workspace, run, feeds)
     if run.target.gpu:
-        return workspace.on_gpu(which, make)
+        return workspace.latest("gpu", which, make, GPU_SESSIONS)
     return workspace.cached(which, make, lambda loaded: loaded.size + _SESSION_BYTES)
 
 
@@ -126,7 +141,7 @@ def measure_run(workspace: Workspace, job: Measure) -> Measured:
     run = job.onnx
     feeds = workspace.values(run.feeds)
     if job.one_of_many and not run.carve:
-        which = repr((run.export, list(run.expect), run.target, run.bound))
+        which = run.export, tuple(run.expect), run.target, run.bound
         workspace.drop("model")
         loaded = workspace.latest("export", which, lambda: LoadedRun(workspace, run, feeds))
     else:
@@ -181,14 +196,8 @@ def tap(workspace: Workspace, job: Tap) -> Differences:
             source.producer.get(n, -1) for k in segment for n in source.inputs[k] if n not in live
         }
         constants = [k for k in read if k >= 0 and source.nodes[k].op_type == "Constant"]
-        model, names = source.carve(sorted([*constants, *segment]), live, wanted)
-        if run.bound:
-            graphs.bound_loops(model, run.bound)
-        try:
-            results = start(workspace, model, run.target).run(names, live)
-        except FailedError as error:
-            if error.failure.kind not in ("refused", "invalid_graph"):
-                raise
+        results = run_nodes(workspace, run, sorted([*constants, *segment]), live, wanted)
+        if results is None:
             break
         live = {
             name: value for name, value in live.items() if last_read.get(name, -1) > segment[-1]

@@ -68,9 +68,9 @@ def _refuse_foreign_ops(program: Path) -> None:
         )
 
 
-def _to_pir(old: Any, program: str) -> tuple[Any, Any]:
+def _to_pir(old: Any, program: str) -> Any:
     try:
-        new, values = paddle.pir.translate_to_pir_with_param_map(old.desc)
+        return paddle.pir.translate_to_pir_with_param_map(old.desc)
     except (ValueError, RuntimeError, SystemError) as error:
         if not (found := Wording.UNTRANSLATED_OP.search(str(error))):
             raise
@@ -78,7 +78,6 @@ def _to_pir(old: Any, program: str) -> tuple[Any, Any]:
             f"{program} holds the old op {found[1]}, which Paddle's new IR lacks, so paddle2onnx 2 "
             "cannot export it. Build the model with a current Paddle, and save it again."
         ) from None
-    return new, values
 
 
 def _load(workspace: Workspace, program: Path, weights: Path | None) -> Any:

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import json
 from collections import Counter
+from typing import Any
 
 import numpy as np
 from paddle.base import libpaddle
@@ -11,13 +12,13 @@ from paddle.pir import PassManager
 from paddle.static import Program as PaddleProgram
 
 from opdiff.errors import LostError, OpdiffError
-from opdiff.jobs.infer_paddle import InferShapes, RecordTrace, SymbolicShapes
+from opdiff.jobs.infer_paddle import InferShapes, RecordTrace, RunSample, SymbolicShapes
 from opdiff.judge.measure import is_blank
 from opdiff.limits import SAMPLES_PER_DOUBLING
-from opdiff.program.dtypes import numpy_type
 from opdiff.program.graph import Graph
 from opdiff.program.model import FETCH, INPUTS, Block, Json, Op
 from opdiff.program.trace import ARRAY, RefRow, StepNotes, StepRow, Stop, TraceRecord
+from opdiff.program.weights import unsaved_buffer
 from opdiff.runtimes.paddle.interpreter import Interpreter, KeyedValue, Values
 from opdiff.runtimes.paddle.kernels import PaddleError, load_program, program_text
 from opdiff.runtimes.workspace import Workspace
@@ -30,6 +31,17 @@ def is_sampled(execution: int, first: int) -> bool:
     """All of the first executions of a block are recorded, then ever fewer."""
     stride = max(1, (1 << execution.bit_length()) // (2 * SAMPLES_PER_DOUBLING))
     return execution < first or execution % stride == 0
+
+
+def read_source(workspace: Workspace, job: RunSample[Any], op: Op) -> KeyedValue:
+    """The value of an input or a weight."""
+    name = op.attributes["name"]
+    if not op.is_weight and name in job.inputs:
+        return KeyedValue(job.inputs[name], workspace.store.get_value(job.inputs[name])[0])
+    if op.is_weight and (weight := job.weights.get(name)):
+        return KeyedValue(weight.key, weight.read(job.weights_file))
+    array = unsaved_buffer(workspace.graph(job.program).types[op.results[0]])
+    return KeyedValue(array_key(array), array)
 
 
 class _Recorder(Interpreter):
@@ -79,18 +91,7 @@ class _Recorder(Interpreter):
 
     def source(self, op: Op) -> KeyedValue:
         """Read and record an input or a weight."""
-        job, leaf, name = self.job, op.results[0], op.attributes["name"]
-        if not op.is_weight and name in job.inputs:
-            value = KeyedValue(
-                job.inputs[name], self.workspace.store.get_value(job.inputs[name])[0]
-            )
-        elif op.is_weight and (weight := job.weights.get(name)):
-            value = KeyedValue(weight.key, weight.read(job.weights_file))
-        else:
-            # A buffer that is not persistable, such as an RNN's dropout state, is never saved.
-            declared = self.graph.types[leaf]
-            array = np.zeros([max(size, 0) for size in declared.shape], numpy_type(declared.dtype))
-            value = KeyedValue(array_key(array), array)
+        leaf, value = op.results[0], read_source(self.workspace, self.job, op)
         if self.workspace.store.holds("values", value.key, verify=True):
             self.stored.add(value.key)
         return self.finish(op, {}, {leaf: value}, None)[leaf]

@@ -1,35 +1,24 @@
 """Run a whole model in Paddle, and keep only its outputs."""
 
 import functools
-from collections.abc import Callable
 
 import numpy as np
 
 from opdiff.jobs.failure import FailedError
 from opdiff.jobs.infer_paddle import ModelOutputs, RunModel
 from opdiff.program.cut import cut
-from opdiff.program.dtypes import numpy_type
-from opdiff.program.graph import Graph
-from opdiff.program.model import DEQUANTIZE, FETCH, INPUTS, Op
+from opdiff.program.model import DEQUANTIZE, FETCH, INPUTS
 from opdiff.program.trace import RefRow
 from opdiff.program.weights import Array
-from opdiff.runtimes.paddle.interpreter import Interpreter, KeyedValue
+from opdiff.runtimes.paddle.interpreter import Interpreter, Sources
 from opdiff.runtimes.paddle.kernels import Executor, PaddleError
+from opdiff.runtimes.paddle.record import read_source
 from opdiff.runtimes.workspace import Workspace
 from opdiff.store.keys import key
 
 
-def _source(workspace: Workspace, graph: Graph, job: RunModel, op: Op) -> Array:
-    name, declared = op.attributes["name"], graph.types[op.results[0]]
-    if not op.is_weight and name in job.inputs:
-        return workspace.store.get_value(job.inputs[name])[0]
-    if weight := job.weights.get(name):
-        return weight.read(job.weights_file)
-    return np.zeros([max(size, 0) for size in declared.shape], numpy_type(declared.dtype))
-
-
 def _run_whole(
-    workspace: Workspace, job: RunModel, sources: dict[int, Callable[[], Array]], leaves: list[int]
+    workspace: Workspace, job: RunModel, sources: Sources, leaves: list[int]
 ) -> list[Array] | None:
     """None where Paddle's executor fails, would keep state, or is known to be wrong."""
     graph = workspace.graph(job.program)
@@ -43,7 +32,7 @@ def _run_whole(
             "cut", job.program, lambda: cut(graph, ops, leaves, bake="nothing")
         )
         executor = workspace.latest("model", job.program, lambda: Executor(workspace, whole.text))
-        results = executor.run((p.name, sources[graph.home(p.leaf)]()) for p in whole.inputs)
+        results = executor.run((p.name, sources[graph.home(p.leaf)]().tensor) for p in whole.inputs)
     except (RuntimeError, ValueError, IndexError, KeyError):
         workspace.drop("model")
         return None
@@ -54,16 +43,15 @@ def run_model(workspace: Workspace, job: RunModel) -> ModelOutputs:
     graph = workspace.graph(job.program)
     reads = (leaf for op in graph.program.outputs for leaf in graph.reads[op.id])
     leaves = [leaf for leaf in dict.fromkeys(reads) if graph.types[leaf].kind == "tensor"]
-    sources: dict[int, Callable[[], Array]] = {
-        op.results[0]: functools.partial(_source, workspace, graph, job, op)
+    sources = {
+        op.results[0]: functools.partial(read_source, workspace, job, op)
         for op in graph.ops
         if op.is_weight or op.name in INPUTS
     }
     if (results := _run_whole(workspace, job, sources, leaves)) is None:
         ops = [op for op in graph.program.body.ops if op.name not in (FETCH, *INPUTS)]
-        keyed = {leaf: functools.partial(_keyed, read) for leaf, read in sources.items()}
         try:
-            found = Interpreter(workspace, graph).run(ops, keyed, leaves)
+            found = Interpreter(workspace, graph).run(ops, sources, leaves)
         except PaddleError as error:
             op = graph.ops[error.op]
             raise FailedError("paddle", f"At op {op.id} ({op.name}): {error}") from None
@@ -73,7 +61,3 @@ def run_model(workspace: Workspace, job: RunModel) -> ModelOutputs:
         workspace.store.put_value(name := key(job.key, leaf), array)
         refs.append((name, array.dtype.name, array.shape, []))
     return ModelOutputs(leaves, refs)
-
-
-def _keyed(read: Callable[[], Array]) -> KeyedValue:
-    return KeyedValue("", read())
