@@ -81,14 +81,11 @@ def _warnings(diagnosis: Diagnosis) -> list[schema.Notice]:
 def _roots(diagnosis: Diagnosis) -> list[schema.Root]:
     limit = rules.tolerance_for(diagnosis.first.prober.options, "")
     diverging = {op for op, d in diagnosis.accumulated.items() if not rules.passes(d, limit)}
-    excused = {w.id for w in diagnosis.warnings if w.kind != "misread"} | set(
-        diagnosis.having("warning")
-    )
+    excused = {w.id for w in diagnosis.warnings if w.kind != "misread"}
+    excused.update(diagnosis.having("warning"))
     starts = {*diagnosis.having("culprit"), *(excused & diverging)}
-    return [
-        schema.Root(id=k, victims=v)
-        for k, v in victims(diagnosis.recording.graph, starts, diverging).items()
-    ]
+    found = victims(diagnosis.recording.graph, starts, diverging)
+    return [schema.Root(id=root, victims=ops) for root, ops in found.items()]
 
 
 def _status(diagnosis: Diagnosis, op: Op) -> tuple[schema.Status, str]:

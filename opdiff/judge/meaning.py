@@ -83,10 +83,8 @@ def _decisions(expected: Array, got: Array) -> tuple[Kind, Array] | None:
         return "labels", expected != got
     if expected.dtype.kind == "c" or not expected.size:
         return None
-    axis, lost = (
-        _channel_axis(shape) if len(shape) == 4 else -1,
-        np.isnan(expected) != np.isnan(got),
-    )
+    axis = _channel_axis(shape) if len(shape) == 4 else -1
+    lost = np.isnan(expected) != np.isnan(got)
     if len(shape) in _BY_TOP_CLASS and shape[axis] > 1:
         changed = expected.argmax(axis) != got.argmax(axis)
         return _BY_TOP_CLASS[len(shape)], changed | lost.any(axis)
@@ -132,22 +130,18 @@ def difference_map(expected: Array, got: Array) -> str | None:
     return " ".join("".join(map(str, row)) for row in levels)
 
 
-def _percent(found: Meaning) -> str:
-    return (
-        f"{found.changed:,} of {found.total:,} ({100 * found.changed / max(found.total, 1):.3g}%)"
-    )
-
-
 def sentence(found: Meaning) -> str:
     """Nothing for plain values and for a wrong shape, of which the difference itself says all."""
     same = f"{found.total - found.changed:,} of {found.total:,}"
+    percent = 100 * found.changed / max(found.total, 1)
+    changed = f"{found.changed:,} of {found.total:,} ({percent:.3g}%)"
     if found.kind == "boxes":
         order = f", {found.moved:,} of them in another row" if found.moved else ""
         return f"{same} boxes match{order}; {found.changed:,} missing, {found.extra:,} extra"
     return {
         "classes": f"the top class agrees on {same} samples",
         "steps": f"the top class agrees at {same} positions",
-        "pixels": f"the top class changed at {_percent(found)} pixels",
-        "mask": f"{_percent(found)} pixels crossed 0.5",
-        "labels": f"{_percent(found)} labels changed",
+        "pixels": f"the top class changed at {changed} pixels",
+        "mask": f"{changed} pixels crossed 0.5",
+        "labels": f"{changed} labels changed",
     }.get(found.kind, "")

@@ -207,11 +207,8 @@ def _is_tie(expected: Array, got: Array, operand: Array) -> bool:
 
 def details(expected: Array, got: Array) -> tuple[list[int], list[WorstElement]]:
     """A histogram of the errors, and the worst elements. The latter reveal the user's data."""
-    if (
-        expected.shape != got.shape
-        or not expected.size
-        or "c" in expected.dtype.kind + got.dtype.kind
-    ):
+    is_complex = np.iscomplexobj(expected) or np.iscomplexobj(got)
+    if expected.shape != got.shape or not expected.size or is_complex:
         return [], []
     counts = np.zeros(len(HISTOGRAM_EDGES), np.int64)
     worst: list[tuple[float, int]] = []
@@ -222,13 +219,8 @@ def details(expected: Array, got: Array) -> tuple[list[int], list[WorstElement]]
         top = np.argsort(-errors, kind="stable")[:_WORST]
         worst = sorted([*worst, *((-float(errors[k]), number * _CHUNK + int(k)) for k in top)])
         del worst[_WORST:]
-    elements = [
-        WorstElement(
-            [int(k) for k in np.unravel_index(at, expected.shape)],
-            str(expected.flat[at]),
-            str(got.flat[at]),
-        )
-        for _, at in worst
-        if str(expected.flat[at]) != str(got.flat[at])
-    ]
-    return counts.tolist(), elements
+    elements = []
+    for _, at in worst:
+        index = [int(k) for k in np.unravel_index(at, expected.shape)]
+        elements.append(WorstElement(index, str(expected.flat[at]), str(got.flat[at])))
+    return counts.tolist(), [element for element in elements if element.paddle != element.onnx]

@@ -54,10 +54,8 @@ def is_rounding(difference: Difference, ruling: Ruling, tolerance: float, operan
 
 def is_tiny(difference: Difference, tolerance: float, beside: float) -> bool:
     """Whether the absolute difference is negligible beside the result or another magnitude."""
-    size = max(beside, difference.magnitude)
-    return difference.issue is None and difference.absolute <= size * limit(
-        difference.dtype, tolerance
-    )
+    negligible = max(beside, difference.magnitude) * limit(difference.dtype, tolerance)
+    return difference.issue is None and difference.absolute <= negligible
 
 
 def worst(differences: Iterable[Difference]) -> Difference | None:

@@ -13,6 +13,8 @@ from opdiff.program.read import LABELS
 # Of an array's elements, this many and the last are read back; its length always is.
 _ELEMENTS_READ = 16
 
+Edit = Callable[[Op, list[Json]], list[Json]]
+
 
 class Port(NamedTuple):
     """A named input or output of a cut. Item 0 of an array is its length, item k + 1 element k."""
@@ -58,7 +60,7 @@ def cut(
     *,
     bake: Literal["nothing", "literals", "weights"] = "literals",
     facts: Facts | None = None,
-    edit: Callable[[Op, list[Json]], list[Json]] | None = None,
+    edit: Edit | None = None,
 ) -> Cut:
     """Build a program from ops, in program order, that fetches the given leaves.
 
@@ -71,23 +73,13 @@ def cut(
         cutter.add(op)
     for leaf in outputs:
         cutter.fetch(leaf)
-    return Cut(
-        spell.document(graph.program.header, cutter.body),
-        tuple(cutter.inputs),
-        tuple(cutter.outputs),
-        tuple(cutter.weights),
-        cutter.ids,
-    )
+    text = spell.document(graph.program.header, cutter.body)
+    return Cut(text, tuple(cutter.inputs), tuple(cutter.outputs), tuple(cutter.weights), cutter.ids)
 
 
 class _Cutter:
     def __init__(
-        self,
-        graph: Graph,
-        ops: Sequence[Op],
-        bake: str,
-        facts: Facts,
-        edit: Callable[[Op, list[Json]], list[Json]] | None,
+        self, graph: Graph, ops: Sequence[Op], bake: str, facts: Facts, edit: Edit | None
     ) -> None:
         self.graph, self.bake, self.facts, self.edit = graph, bake, facts, edit
         self.members = {inner.id for op in ops for inner in op.walk()}
@@ -177,9 +169,8 @@ class _Cutter:
         declared = self.type(leaf)
         source = self.unchanged_source(leaf)
         if source and self.bake != "nothing" and self.graph.is_literal(source):
-            chain = [self.graph.ops[k] for k in sorted(self.graph.ancestors([source.id]))]
-            for op in chain:
-                self.add(op)
+            for k in sorted(self.graph.ancestors([source.id])):
+                self.add(self.graph.ops[k])
             return self.ids[source.results[0]]
         if source and self.bake == "weights" and source.is_weight:
             # The weights file is read in the order of the sorted names.

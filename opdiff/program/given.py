@@ -59,9 +59,8 @@ def _shaped(
     if (shape := by_name(shapes, signature, "shape").get(image.name)) is None:
         return image
     check_shape(f"The shape given for {image.name!r}", tuple(shape), signature[image.name])
-    return (
-        ImageInput.among({image.name: replace(signature[image.name], shape=tuple(shape))}) or image
-    )
+    asked = replace(signature[image.name], shape=tuple(shape))
+    return ImageInput.among({image.name: asked}) or image
 
 
 def read_given(

@@ -80,8 +80,8 @@ class Graph:
             if op.parent is not None and (op.name == YIELD or written_operand(op) is not None):
                 self.consumers[op.id].append(op.parent)
         self._last_read = {self.home(leaf): op.id for op in self.ops for leaf in self.reads[op.id]}
-        self.constant_ops = self._derived(lambda op: False)
-        self.from_shapes = self._derived(lambda op: op.name in _SHAPE_READERS, weights=False)
+        self.constant_ops = self._derived(lambda op: op.is_weight)
+        self.from_shapes = self._derived(lambda op: op.name in _SHAPE_READERS)
 
     def with_types(self, types: Mapping[int, Type]) -> "Graph":
         """The same data flow, with other types for some leaves."""
@@ -225,8 +225,8 @@ class Graph:
                         overwritten[self.home(leaf)] = None
         return list(overwritten)
 
-    def _derived(self, is_source: Callable[[Op], bool], weights: bool = True) -> set[int]:
-        """The ops whose results follow from constants and sources alone."""
+    def _derived(self, is_source: Callable[[Op], bool]) -> set[int]:
+        """The ops whose results follow from literals and sources alone."""
         found: set[int] = set()
         for op in self.ops:
             reads = self.reads[op.id]
@@ -235,7 +235,7 @@ class Graph:
                 for leaf in reads
             )
             derived = bool(reads) and steady and not op.blocks and op.name not in PLUMBING
-            if derived or is_source(op) or self.is_literal(op) or (weights and op.is_weight):
+            if derived or is_source(op) or self.is_literal(op):
                 found.add(op.id)
         return found
 

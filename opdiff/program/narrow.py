@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection
 
+from opdiff.program import spell
 from opdiff.program.model import Json
 from opdiff.program.read import read_program
 
@@ -21,10 +22,8 @@ def has_doubles(raw_op: Json) -> bool:
 
 def narrow(text: str | bytes, names: Collection[str]) -> str:
     """The program with the attributes of every op of these types narrowed."""
-    document = json.loads(text)
     program = read_program(text)
     for op in program.ops:
         for attribute in op.raw["A"] if op.name in names else ():
             _narrow(attribute["AT"])
-    document["program"]["regions"][0]["blocks"][0]["ops"] = [op.raw for op in program.body.ops]
-    return json.dumps(document, separators=(",", ":"))
+    return spell.document(program.header, [op.raw for op in program.body.ops])

@@ -68,19 +68,12 @@ def render_report(report: Report) -> str:
 
 
 def render_sweep(sweep: Sweep) -> str:
-    states = {
-        "fixed": sweep.changes.fixed,
-        "unchanged": sweep.changes.unchanged,
-        "new": sweep.changes.new,
-    }
+    changes = sweep.changes
+    states = {"fixed": changes.fixed, "unchanged": changes.unchanged, "new": changes.new}
     cells: dict[tuple[str, str], Counter[str]] = {}
     for state, faults in states.items():
         for fault in faults:
             shown = "accepted" if fault.accepted and state != "fixed" else state
             cells.setdefault((fault.model, fault.op), Counter())[shown] += 1
-    op_types = sorted({op for _, op in cells})
-    return (
-        _environment()
-        .get_template("sweep.html")
-        .render(sweep=sweep, cells=cells, op_types=op_types)
-    )
+    template = _environment().get_template("sweep.html")
+    return template.render(sweep=sweep, cells=cells, op_types=sorted({op for _, op in cells}))

@@ -19,6 +19,7 @@ STYLES = {
 _IN_FULL = 2
 _IN_BRIEF = 8
 _LISTED = 3
+_VARIES = {"export": "its export varies", "paddle": "varies in Paddle", "onnx": "varies in ONNX"}
 
 
 def say(*parts: str | tuple[str, str]) -> None:
@@ -72,11 +73,8 @@ def listed(label: str, lines: list[str], style: str = "yellow") -> None:
 def show_effects(effects: list[Effect]) -> None:
     """The outputs that differ come first."""
     ordered = sorted(effects, key=lambda effect: not effect.samples_differing)
-    listed(
-        "output",
-        [f"{e.output}: {e.message}. {facts.differing(e)}".rstrip() for e in ordered],
-        "dim",
-    )
+    lines = [f"{e.output}: {e.message}. {facts.differing(e)}".rstrip() for e in ordered]
+    listed("output", lines, "dim")
 
 
 def show_inputs(report: Report, screening: Screening | None) -> None:
@@ -97,11 +95,6 @@ def show_report(report: Report, out: Path | None) -> None:
         say(f"Error op ids: {report.search.errors}")
         say(f"Excluded op ids: {report.search.excluded}")
     unchecked = [op for op in report.ops if op.status == "unchecked"]
-    varying = {
-        "export": "its export varies",
-        "paddle": "varies in Paddle",
-        "onnx": "varies in ONNX",
-    }
     alike = defaultdict(list)
     for warning in sorted(report.warnings, key=lambda warning: warning.kind != "converter"):
         alike[warning.op, warning.message].append(warning.id)
@@ -111,13 +104,11 @@ def show_report(report: Report, out: Path | None) -> None:
     ]
     listed("warning", lines)
     listed("unchecked", [f"op {op.id} {op.op}: {op.reason}" for op in unchecked])
-    listed(
-        "unstable",
-        [
-            f"op {u.id} {u.op}: {varying[u.side]}{' (it is random)' * u.random}"
-            for u in report.instability
-        ],
-    )
+    unstable = [
+        f"op {u.id} {u.op}: {_VARIES[u.side]}{' (it is random)' * u.random}"
+        for u in report.instability
+    ]
+    listed("unstable", unstable)
     listed("time-out", report.timeouts)
     listed("note", report.notes)
     if report.unvaried_axes and not report.culprits:

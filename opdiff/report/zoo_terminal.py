@@ -11,11 +11,8 @@ _FAULTS_LISTED = 10
 
 
 def show_changes(changes: Changes, in_detail: bool = True) -> None:
-    say(
-        ("Faults: ", "bold"),
-        changes.tally,
-        " (there is no earlier sweep)." if changes.first else ".",
-    )
+    ending = " (there is no earlier sweep)." if changes.first else "."
+    say(("Faults: ", "bold"), changes.tally, ending)
     for line in changes.by_op:
         states = {"new": line.new, "fixed": line.fixed, "unchanged": line.unchanged}
         counted = ", ".join(f"{number} {state}" for state, number in states.items() if number)

@@ -31,25 +31,16 @@ def find_remedies(
     """Offer the change that cures most culprits, after trying it on the whole model."""
     graph, found = prober.graph, groups(culprits)
     changes = [*switches(prober.recipe, prober.target), *_other_opsets(prober)]
-    doubles = (
-        {c.op for c in culprits.values() if has_doubles(graph.ops[c.id].raw)} if out else set()
-    )
-    candidates = [g[0] for g in found if culprits[g[0]].op in doubles]
+    doubles = {c.op for c in culprits.values() if out and has_doubles(graph.ops[c.id].raw)}
+    tried = [culprits[first] for first, *_ in found if culprits[first].op in doubles]
     narrowable = sorted(
-        {
-            culprits[op].op
-            for op in candidates
-            if cures(prober, findings[op], [_narrowing(prober, [culprits[op].op])])
-        }
+        {c.op for c in tried if cures(prober, findings[c.id], [_narrowing(prober, [c.op])])}
     )
     changes += [_narrowing(prober, narrowable)] if narrowable else []
     cured: dict[Change, list[int]] = defaultdict(list)
-    for group in found:
-        for change in cures(prober, findings[group[0]], changes):
-            cured[change] += [
-                group[0],
-                *(k for k in group[1:] if cures(prober, findings[k], [change])),
-            ]
+    for first, *others in found:
+        for change in cures(prober, findings[first], changes):
+            cured[change] += [first, *(k for k in others if cures(prober, findings[k], [change]))]
     if narrowable:
         cured |= _combined(_narrowing(prober, narrowable), cured)
     changes += [change for change in cured if change not in changes]

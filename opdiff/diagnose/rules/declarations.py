@@ -36,10 +36,8 @@ def weigh_declarations(prober: Prober, findings: Findings, probed: set[int]) -> 
             continue
         finding = findings[op]
         if finding.status == "culprit":
-            if (
-                not finding.flaw
-                and retry(prober, [Probe(op, declared="nothing")])[0].status != "culprit"
-            ):
+            undeclared = Probe(op, declared="nothing")
+            if not finding.flaw and retry(prober, [undeclared])[0].status != "culprit":
                 _charge(findings, broken, finding)
         elif harm := _harm(prober, findings, op):
             _charge(findings, broken, harm)

@@ -39,15 +39,10 @@ def _unsteady_exports(prober: Prober, trials: Mapping[int, Trial]) -> list[int]:
     again = [
         structs.replace(j, repetition=n, fresh=n % 2 == 0) for j in jobs.values() for n in times
     ]
-    results = iter(prober.engine.run(again, "exporting again"))
-    made = {op: [next(results) for _ in times] for op in jobs}
-    return [
-        op
-        for op, exports in made.items()
-        if not all(
-            isinstance(e, Export) and e.objects == trials[op].export.objects for e in exports
-        )
-    ]
+    results = prober.engine.run(again, "exporting again")
+    files = (result.objects if isinstance(result, Export) else None for result in results)
+    made = {op: {next(files) for _ in times} for op in jobs}
+    return [op for op in jobs if made[op] != {trials[op].export.objects}]
 
 
 @rule
@@ -79,11 +74,8 @@ def find_unstable(prober: Prober, findings: Findings) -> list[Instability]:
             if side not in inherited
         ]  # fmt: skip
         finding, spread = findings[op], [error for error in sides.values() if error is not None]
-        if (
-            finding.kind == "mismatch"
-            and spread
-            and (finding.error or 0) <= ROUNDING_FACTOR * max(spread)
-        ):
+        within_spread = spread and (finding.error or 0) <= ROUNDING_FACTOR * max(spread)
+        if finding.kind == "mismatch" and within_spread:
             note = "Its results vary from run to run by as much as the two sides differ."
             findings.record(Finding(op, "unchecked", finding.outcome, finding.error, note=note))
     return found

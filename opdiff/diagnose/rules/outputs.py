@@ -35,9 +35,8 @@ def account_for_outputs(
             f"At the outputs {outcome.describe(name)}. That is rounding: Paddle's own result is "
             "about as far from a float64 run."
         )
-    return _confirmation(
-        bool(findings.having("culprit")), next((o for o in ends if not o.good), None)
-    )
+    wrong = next((outcome for outcome in ends if not outcome.good), None)
+    return _confirmation(bool(findings.having("culprit")), wrong)
 
 
 def _confirmation(has_culprits: bool, wrong: Outcome | None) -> Confirmation | None:

@@ -90,9 +90,9 @@ def rescale(text: str, factor: Callable[[Size], float], multiple: int = 1) -> Tr
     return Transform(text + f", in multiples of {multiple}" * (multiple > 1), apply, True)
 
 
-def fit_within(size: Size, multiple: int = 1) -> Transform:
+def fit_within(size: Size) -> Transform:
     text = f"scaled to fit {size[0]}x{size[1]}"
-    return rescale(text, lambda own: min(size[0] / own[0], size[1] / own[1]), multiple)
+    return rescale(text, lambda own: min(size[0] / own[0], size[1] / own[1]))
 
 
 def scale_sides(short: float | None, long: float | None, multiple: int = 1) -> Transform:

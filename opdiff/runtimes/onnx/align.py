@@ -64,13 +64,11 @@ class _Aligner:
     def _candidates(self, cut: frozenset[int]) -> list[int]:
         """The Paddle values that follow from these alone, nearest first."""
         graph, have, found = self.graph, set(cut), list[int]()
-        pending = sorted(
-            {
-                graph.program.top(graph.ops[k]).id
-                for leaf in cut
-                for k in graph.consumers[graph.definer[leaf]]
-            }
-        )
+
+        def readers(op: int) -> list[int]:
+            return [graph.program.top(graph.ops[k]).id for k in graph.consumers[op]]
+
+        pending = sorted({reader for leaf in cut for reader in readers(graph.definer[leaf])})
         done = set[int]()
         while pending and len(done) < _MAX_REGION_OPS:
             op = heapq.heappop(pending)
@@ -83,8 +81,8 @@ class _Aligner:
             done.add(op)
             have.update(graph.writes[op])
             found += [leaf for leaf in graph.writes[op] if leaf in self.known]
-            for consumer in graph.consumers[op]:
-                heapq.heappush(pending, graph.program.top(graph.ops[consumer]).id)
+            for reader in readers(op):
+                heapq.heappush(pending, reader)
         return found
 
     def data(self, item: _OnnxValue) -> Any:
@@ -103,20 +101,16 @@ class _Aligner:
 
     def run(self, k: int, state: State) -> dict[str, _OnnxValue]:
         node = self.source.nodes[k]
-        inputs = {
-            n: state.get(n, _OnnxValue(frozenset()))
-            for n in self.source.inputs[k]
-            if n in self.dynamic
-        }
+        read = (name for name in self.source.inputs[k] if name in self.dynamic)
+        inputs = {name: state.get(name, _OnnxValue(frozenset())) for name in read}
         cut = frozenset().union(*(item.cut for item in inputs.values()))
         depth = 1 + max(item.depth for item in inputs.values() if item.cut or not cut)
         outputs = [name for name in node.output if name]
         results: list[Any] = [None] * len(outputs)
         if node.op_type in ("Shape", "Size") or not cut:
             cut, depth = frozenset(), 0
-        if depth <= _MAX_REGION_NODES and all(
-            i.leaf is not None or i.data is not None for i in inputs.values()
-        ):
+        available = all(item.leaf is not None or item.data is not None for item in inputs.values())
+        if depth <= _MAX_REGION_NODES and available:
             feeds = {name: self.data(item) for name, item in inputs.items()}
             nodes = self.source.nodes_for(outputs, feeds)
             results = runs.run_nodes(self.workspace, self.onnx, nodes, feeds, outputs) or results
@@ -192,10 +186,8 @@ class _Aligner:
             return hint
         shape = getattr(item.data, "shape", None)
         alike = [leaf for leaf in near if self.known[leaf].shape == shape]
-        for leaf in dict.fromkeys(
-            [*([hint] if hint in near else []), *alike[:_SAME_SHAPE_GUESSES], *near[:3]]
-        ):
-            assert leaf is not None
+        hinted = [leaf for leaf in near if leaf == hint]
+        for leaf in dict.fromkeys([*hinted, *alike[:_SAME_SHAPE_GUESSES], *near[:3]]):
             trying = ChainMap({name: _OnnxValue(frozenset({leaf}), leaf)}, state)
             later = self.propagate(trying, [name], _CONFIRM_NODES) & self.leaves_after(leaf)
             value = self.workspace.value(self.known[leaf].key)

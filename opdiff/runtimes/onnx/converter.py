@@ -54,11 +54,8 @@ def _to_detach(size: int, job: ExportCut | ExportModel) -> Callable[[Slot], bool
         return external_data.is_matrix
     # An optimiser, and the conversion to float16, work on the weights themselves.
     untouched = job.whole and recipe.optimizer == "none" and not recipe.fp16
-    return (
-        external_data.is_large_and_plain
-        if untouched and limit is not None and size > limit
-        else None
-    )
+    too_large = limit is not None and size > limit
+    return external_data.is_large_and_plain if untouched and too_large else None
 
 
 def _export(
@@ -72,9 +69,8 @@ def _export(
     program.write_bytes(narrow(text, recipe.narrowed).encode() if recipe.narrowed else text)
     rest, detached = weights, {}
     if weights and (chosen := _to_detach(weights.stat().st_size, job)):
-        detached = external_data.detach(
-            program, weights, rest := workspace.file("rest.pdiparams"), chosen
-        )
+        rest = workspace.file("rest.pdiparams")
+        detached = external_data.detach(program, weights, rest, chosen)
     content, optimized = _convert(workspace, program, rest, recipe)
     if not content:
         raise FailedError("export_error")
@@ -167,10 +163,8 @@ def import_onnx(workspace: Workspace, job: ImportOnnx) -> Export:
     try:
         model = onnx.load(path, load_external_data=False, format="protobuf")
     except Exception as error:
-        cause = tidy(str(error))
-        raise FailedError(
-            "input", f"{path} is not an ONNX model ({cause}). Copy it again."
-        ) from None
+        text = f"{path} is not an ONNX model ({tidy(str(error))}). Copy it again."
+        raise FailedError("input", text) from None
     if not model.graph.output:
         raise FailedError("input", f"{path} holds no ONNX graph. Give the exported .onnx file.")
     moved = {}

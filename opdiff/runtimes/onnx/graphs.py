@@ -17,6 +17,7 @@ from opdiff.program.weights import Array
 Feed = Array | list[Array]
 
 TRIPS = "opdiff.trips"
+NOT_COMPUTING = ("Constant", "Identity")
 _DTYPES = {kind: name.lower() for name, kind in TensorProto.DataType.items() if kind}
 _DTYPES |= {TensorProto.FLOAT: "float32", TensorProto.DOUBLE: "float64"}
 _PARTS: dict[int, int] = {
@@ -76,7 +77,7 @@ def describe(model: ModelProto, objects: Sequence[str], holds_weights: bool) -> 
     stored = {tensor.name for tensor in graph.initializer}
     nested = list(all_graphs(graph))
     nodes = (node.op_type for inner in nested for node in inner.node)
-    op_types = [op_type for op_type in nodes if op_type not in ("Constant", "Identity")]
+    op_types = [op_type for op_type in nodes if op_type not in NOT_COMPUTING]
     dtypes = {kind for inner in nested for kind in _element_types(inner)}
     return Export(
         objects=tuple(objects),

@@ -26,7 +26,6 @@ from opdiff.targets import Target
 
 _SEGMENT_NODES = 500
 _NODES_LISTED = 50
-_NOT_COMPUTING = ("Constant", "Identity")
 # What a loaded session costs beyond its model's bytes, for the cache's accounting.
 _SESSION_BYTES = 2**17
 
@@ -73,9 +72,8 @@ class LoadedRun:
             source = carver(workspace, run.export)
             needed = source.nodes_for(self.outputs, feeds)
             model, self.names = source.carve(needed, feeds, self.outputs)
-            working = [
-                source.nodes[k] for k in needed if source.nodes[k].op_type not in _NOT_COMPUTING
-            ]
+            nodes = (source.nodes[k] for k in needed)
+            working = [node for node in nodes if node.op_type not in graphs.NOT_COMPUTING]
             self.nodes = [graphs.label(node) for node in working[-_NODES_LISTED:]]
         else:
             model = workspace.export(run.export)
@@ -130,11 +128,9 @@ def compare(
     if not hasattr(got, "shape"):
         raise FailedError("invalid_graph", "The export yields a sequence in place of a tensor.")
     got = widen(expected, got)
-    return (
-        measure_layout(expected, got)
-        if loose
-        else measure(expected, got, like=like, floored=floored)
-    )
+    if loose:
+        return measure_layout(expected, got)
+    return measure(expected, got, like=like, floored=floored)
 
 
 def measure_run(workspace: Workspace, job: Measure) -> Measured:
@@ -188,7 +184,7 @@ def tap(workspace: Workspace, job: Tap) -> Differences:
     differences = {}
     for segment in _segments(source, order, job.sizes, job.budget):
         made = [name for k in segment for name in source.nodes[k].output if name]
-        carried = {name for name in made if last_read.get(name, -1) > segment[-1]}
+        carried = {name for name in (*live, *made) if last_read.get(name, -1) > segment[-1]}
         wanted = [name for name in made if name in run.expect or name in carried]
         if not wanted:
             continue
@@ -199,9 +195,7 @@ def tap(workspace: Workspace, job: Tap) -> Differences:
         results = run_nodes(workspace, run, sorted([*constants, *segment]), live, wanted)
         if results is None:
             break
-        live = {
-            name: value for name, value in live.items() if last_read.get(name, -1) > segment[-1]
-        }
+        live = {name: value for name, value in live.items() if name in carried}
         while wanted:
             name, got = wanted.pop(), results.pop()
             if name in run.expect and hasattr(got, "shape"):

@@ -104,11 +104,8 @@ def _errors_nearby(
             return
         for name in exact:
             difference = measure(truth[name], own[name].astype(truth[name].dtype))
-            if (
-                difference.absolute
-                and not difference.issue
-                and own[name].shape == exact[name].shape
-            ):
+            comparable = not difference.issue and own[name].shape == exact[name].shape
+            if comparable and difference.absolute:
                 # In the units of the original result, which may be far nearer to zero.
                 shifted = exact[name] + (own[name].astype(np.float64) - truth[name])
                 yield name, _error(exact[name], shifted) or 0.0
@@ -150,15 +147,10 @@ def alter(workspace: Workspace, job: Alter) -> Differences:
     def change(leaf: int, array: Array) -> Array:
         return np.full_like(array, filled[leaf]) if leaf in filled else swapped.get(leaf, array)
 
-    differences = {
-        name: runs.compare(result, got[name])
-        if job.against_onnx
-        else runs.compare(workspace.value(job.onnx.expect[name]), result)
-        for name, result in _run_ops(
-            _OverridingInterpreter(workspace, job), job.paddle, change
-        ).items()
-    }
-    return Differences(differences)
+    pairs = _run_ops(_OverridingInterpreter(workspace, job), job.paddle, change).items()
+    if job.against_onnx:
+        return Differences({n: runs.compare(r, got[n]) for n, r in pairs})
+    return Differences({n: runs.compare(workspace.value(job.onnx.expect[n]), r) for n, r in pairs})
 
 
 def native(workspace: Workspace, job: RunNatively) -> Differences:
