@@ -31,6 +31,9 @@ def _key_part(part: Any) -> object:
     return part.key if hasattr(part, "key") else msgspec.structs.asdict(part)
 
 
+_KEY_ENCODER = json.JSONEncoder(default=_key_part, sort_keys=True, check_circular=False)
+
+
 class Job(msgspec.Struct, Generic[R], frozen=True, kw_only=True, eq=False, dict=True):
     """A request for work, whose small result is stored under a key made from its content.
 
@@ -59,13 +62,13 @@ class Job(msgspec.Struct, Generic[R], frozen=True, kw_only=True, eq=False, dict=
     def key_parts(self) -> tuple[Any, ...]:
         """All that the result depends on."""
         left_out = (*Job.__struct_fields__, *self.UNKEYED)
-        fields = (getattr(self, name) for name in self.__struct_fields__ if name not in left_out)
+        fields = [getattr(self, name) for name in self.__struct_fields__ if name not in left_out]
         return *fields, *map(build, self.LIBRARIES)
 
     @functools.cached_property
     def key(self) -> str:
         parts = self.KIND, self.REVISION, self.key_parts()
-        name = digest(json.dumps(parts, default=_key_part, sort_keys=True).encode())
+        name = digest(_KEY_ENCODER.encode(parts).encode())
         return name if self.repetition is None else f"{name}.{self.repetition}"
 
     @property
