@@ -3,7 +3,7 @@
 import contextlib
 import threading
 import weakref
-from collections.abc import Iterator
+from typing import Any
 
 
 class KeyedLocks:
@@ -13,9 +13,6 @@ class KeyedLocks:
         self._guard = threading.Lock()
         self._locks = weakref.WeakValueDictionary[str, threading.Semaphore]()
 
-    @contextlib.contextmanager
-    def hold(self, key: str) -> Iterator[None]:
+    def hold(self, key: str) -> contextlib.AbstractContextManager[Any]:
         with self._guard:
-            lock = self._locks.setdefault(key, threading.Semaphore())
-        with lock:
-            yield
+            return self._locks.setdefault(key, threading.Semaphore())

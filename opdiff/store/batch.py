@@ -40,11 +40,8 @@ class Batch:
 
     def take(self, area: Area, key: str) -> None:
         """Add an entry of the store, if it is there and sound."""
-        sound = (
-            self.store.get(area, key) if area == "private" else self.store.holds(area, key, True)
-        )
         with contextlib.suppress(FileNotFoundError):
-            if sound:
+            if self.store.holds(area, key, verify=True):
                 link(self.store.path(area, key), self.folder / area / key)
                 self.files[f"{area}/{key}"] = md5_of(self.folder / area / key)
 

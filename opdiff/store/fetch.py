@@ -60,15 +60,13 @@ def _once(store: Store, name: str, fill: Callable[[Path], None]) -> Path:
     try:
         if not folder.is_dir():
             folder.parent.mkdir(exist_ok=True)
-            scratch = Path(tempfile.mkdtemp(dir=store.scratch))
-            try:
-                fill(scratch)
-                scratch.rename(folder)
-            except OSError:
-                if not folder.is_dir():
-                    raise
-            finally:
-                shutil.rmtree(scratch, ignore_errors=True)
+            with tempfile.TemporaryDirectory(dir=store.scratch, ignore_cleanup_errors=True) as new:
+                try:
+                    fill(Path(new))
+                    Path(new).rename(folder)
+                except OSError:
+                    if not folder.is_dir():
+                        raise
         os.utime(folder)
     except OSError as error:
         if error.errno is None or isinstance(error, FileNotFoundError):

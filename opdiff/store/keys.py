@@ -1,6 +1,7 @@
 """Content keys. Paths, times and model names enter none of them."""
 
 import json
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,7 @@ if TYPE_CHECKING:
     from opdiff.program.weights import Array
 
 DIGEST_BYTES = 20
+_KEY = re.compile(f"[0-9a-f]{{{2 * DIGEST_BYTES}}}")
 _CHUNK = 2**22
 
 
@@ -44,8 +46,4 @@ def array_key(array: "Array") -> str:
 
 def is_key(text: Any) -> bool:
     """Whether text from outside may be used as a file name in the store."""
-    return (
-        isinstance(text, str)
-        and len(text) == 2 * DIGEST_BYTES
-        and not text.strip("0123456789abcdef")
-    )
+    return isinstance(text, str) and _KEY.fullmatch(text) is not None

@@ -114,8 +114,8 @@ class Publisher:
             # may have been another.
             again = bool(self.catalogue.places("records", key))
             for area, name in self._files(key, record):
-                doubted = again and area == "objects" and f"{area}/{name}" not in self._sent_files
-                if doubted or area == "private" or not self.catalogue.places(area, name):
+                suspect = again and area == "objects" and f"{area}/{name}" not in self._sent_files
+                if suspect or area == "private" or not self.catalogue.places(area, name):
                     wanted[area, name] = None
         with Batch.open(self.catalogue) as batch:
             for area, name in wanted:
@@ -123,8 +123,8 @@ class Publisher:
             batch.push(records, latest)
         self._sent_files.update(batch.files)
         sent = {(area, name) for area, name in wanted if f"{area}/{name}" in batch.files}
-        weighty = (record for record in records.values() if record.get("holds_weights"))
-        weights = {("objects", name) for record in weighty for name in record.get("objects", ())}
+        with_weights = (record for record in records.values() if record.get("holds_weights"))
+        weights = {("objects", name) for r in with_weights for name in r.get("objects", ())}
         self.transfer.pushed += len(records)
         self.transfer.files += len(sent)
         self.transfer.values |= any(area != "objects" for area, _ in sent)

@@ -1,7 +1,6 @@
 """Share a store through a DVC remote. docs/remote.md describes what lies in one."""
 
 import contextlib
-import os
 import threading
 from collections.abc import Iterator, Mapping
 
@@ -90,18 +89,13 @@ class Remote:
         listed = manifest.contents.files.get(REDONE_FILE)
         if listed and (self._catalogue.folder(manifest) / _APPLIED).exists():
             return
-        if listed and self._holds_records():
+        if listed and self.store.entries("records"):
             times = self._catalogue.read_json(listed)
         for key in filter(is_key, times):
             if (self.store.get("records", key) or {}).get(REDONE, 0) < times[key]:
                 self.store.discard("records", key)
         if listed:
             self._catalogue.keep(manifest, _APPLIED, b"")
-
-    def _holds_records(self) -> bool:
-        with contextlib.suppress(OSError), os.scandir(self.store.root / "records") as entries:
-            return any(entries)
-        return False
 
     def fetch(self, area: Area, key: str) -> bool:
         """Bring one entry into the store, verified. False if the remote has no sound copy."""
@@ -134,7 +128,7 @@ class Remote:
                 return False
             with self.store.writing(self.store.path(area, key)) as staged:
                 copy.replace(staged)
-        if self.store.get(area, key) if area == "private" else self.store.holds(area, key, True):
+        if self.store.holds(area, key, verify=True):
             return True
         self._catalogue.unsound.add(md5)
         return False

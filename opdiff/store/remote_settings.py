@@ -12,7 +12,7 @@ from opdiff.urls import without_credentials
 
 REMOTE_NAME = "opdiff"
 DEFAULT_REMOTE = "remote"
-_S3_PATIENCE = {"connect_timeout": 10, "read_timeout": 60}
+_S3_TIMEOUTS = {"connect_timeout": 10, "read_timeout": 60}
 
 
 def quieten_dvc() -> None:
@@ -51,7 +51,7 @@ def resolve_remote(given: str | None, options: Json, base: Path, store: Path) ->
         url = given.removeprefix("file://")
         settings["url"] = url if "://" in url else str((base / Path(url).expanduser()).resolve())
     if settings["url"].startswith("s3://"):
-        settings = _S3_PATIENCE | settings
+        settings = _S3_TIMEOUTS | settings
     return _usable(settings | options)
 
 

@@ -221,9 +221,11 @@ class Store:
         raise self._lost("values", key)
 
     def holds(self, area: Area, key: str, verify: bool = False) -> bool:
-        """Whether an object or value is there and, if asked, undamaged."""
+        """Whether an entry is there and, if asked, undamaged."""
         if not (found := self.path(area, key).is_file()) or not verify:
             return found
+        if area not in ("objects", "values"):
+            return self.get(area, key) is not None
         try:
             self.object_path(key) if area == "objects" else self.get_value(key)
         except LostError:

@@ -14,7 +14,7 @@ from pydantic import (
     ValidationError,
     field_validator,
     model_validator,
-)  # fmt: skip
+)
 
 from opdiff.errors import OpdiffError
 from opdiff.options import (
@@ -69,16 +69,21 @@ class Accepted(Section):
     attributes: dict[str, Any] = {}
 
 
-class Entry(Options, FixOptions, Section):
-    """A model, or a glob of models. Any option of `check` or `fix` may be set here."""
+class Defaults(Options, FixOptions, Section):
+    """Any option of `check` or `fix` may be set here."""
 
     model_config = Section.model_config
 
+    inputs: Annotated[list[Text], BeforeValidator(_listed)] = []
+    fix: bool | None = None
+
+
+class Entry(Defaults):
+    """A model, or a glob of models, with its own options."""
+
     path: Text
     name: Text | None = None
-    inputs: Annotated[list[Text], BeforeValidator(_listed)] = []
     onnx: Text | None = None
-    fix: bool | None = None
     matrix: Matrix | None = None
     accept: list[Accepted] = []
 
@@ -87,13 +92,6 @@ class Entry(Options, FixOptions, Section):
         if self.fix and self.onnx:
             raise ValueError("`fix` writes a new file, and `onnx` checks an old one; give only one")
         return self
-
-
-class Defaults(Options, FixOptions, Section):
-    model_config = Section.model_config
-
-    inputs: Annotated[list[Text], BeforeValidator(_listed)] = []
-    fix: bool | None = None
 
 
 class Schedule(Section):
