@@ -18,7 +18,7 @@ from opdiff.flows.local_cluster import GPU
 from opdiff.jobs.failure import Failure
 from opdiff.jobs.job import Job, to_record
 from opdiff.store.store import Store
-from opdiff.tasks.stage import SETTINGS
+from opdiff.tasks.stages import SETTINGS
 
 # A task run costs Prefect about ten times what a probe costs, so a task takes many.
 _MIN_BATCH, _MAX_BATCH = 8, 256

@@ -1,6 +1,7 @@
 """The check of one model, and its repair, as Prefect flows."""
 
-from dataclasses import replace
+import contextvars
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +10,14 @@ from prefect.client.schemas.objects import State
 from prefect.states import Completed, Failed
 
 from opdiff.diagnose.request import Request
+from opdiff.engine.engine import Engine
 from opdiff.flows.artifacts import publish_culprits
-from opdiff.flows.history import await_history, result_of
-from opdiff.flows.resources import Local, Resources
+from opdiff.flows.history import TaskRuns, result_of
+from opdiff.flows.resources import Local, open_cluster
 from opdiff.options import FixOptions, Options
 from opdiff.report import facts
 from opdiff.report.schema import Report
+from opdiff.tasks.stages import check_in_tasks
 
 
 # Dask pickles a flow with its annotations, and State[...] unpickles only if it is quoted.
@@ -29,18 +32,13 @@ def check_flow(
     redo: bool,
     output: Path | None,
     fix: FixOptions,
-    request: Local[Request],
-    resources: Local[Resources],
+    check: Local[Callable[[], Report]],
 ) -> "State[Any]":
     """Check one model, and mend it if there is an output to write.
 
-    The request stays local, as it may hold arrays. The parameters before it show it in the UI.
+    ``check`` stays local, as its request may hold arrays. The other parameters show it in the UI.
     """
-    asked = replace(
-        request.value, model=model, options=options, onnx=onnx, out=out, keep_exports=keep_exports,
-        redo=redo, output=output, fix=fix,
-    )  # fmt: skip
-    report = resources.value.check(asked)
+    report = check.value()
     publish_culprits(name, report)
     word, summary = facts.headline(report)
     if report.exit_code == 0:
@@ -51,11 +49,21 @@ def check_flow(
 fix_flow = check_flow.with_options(name="opdiff-fix")
 
 
-def check_in_flow(request: Request, resources: Resources) -> Report:
-    state = (fix_flow if request.output else check_flow)(
-        Path(request.name or request.model.resolve()).name, request.model, request.options,
-        request.onnx, request.out, request.keep_exports, request.redo, request.output, request.fix,
-        Local(request), Local(resources), return_state=True,
-    )  # fmt: skip
-    await_history(resources.task_runs)
+def check_in_flow(engine: Engine, request: Request, dask: str | None) -> Report:
+    task_runs = TaskRuns()
+
+    def check() -> Report:
+        if cluster:
+            from opdiff.flows.batches import Batches
+
+            engine.workers = Batches(cluster, contextvars.copy_context(), task_runs.add_one)
+        return check_in_tasks(engine, request, task_runs.add_one)
+
+    with open_cluster(dask, engine.store, engine.host, [request.options.provider]) as cluster:
+        state = (fix_flow if request.output else check_flow)(
+            Path(request.name or request.model.resolve()).name, request.model, request.options,
+            request.onnx, request.out, request.keep_exports, request.redo, request.output,
+            request.fix, Local(check), return_state=True,
+        )  # fmt: skip
+        task_runs.await_recorded()
     return result_of(state, Report)

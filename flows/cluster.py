@@ -1,9 +1,11 @@
 """A Dask cluster, and which of its workers may be given work."""
 
 import contextlib
+import functools
 import socket
 import threading
 import time
+import uuid
 import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -182,10 +184,10 @@ class Cluster:
         self, worker: Worker, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
         """Run a function on one worker. Raises WorkerLostError, or what the function does."""
+        call = _Opaque(functools.partial(function, *args, **kwargs))
+        key = f"{function.__name__}-{uuid.uuid4()}"
         try:
-            future = self.client.submit(
-                _Call(function, args, kwargs), workers=[worker.address], pure=False
-            )
+            future = self.client.submit(_call, call, key=key, workers=[worker.address])
         except Exception as error:
             if self.client.status == "running":
                 raise
@@ -201,10 +203,5 @@ class _Opaque:
         self.value = value
 
 
-class _Call:
-    def __init__(self, function: Callable[..., object], args: Any, kwargs: Any) -> None:
-        self.__name__, self.call = function.__name__, (function, args, kwargs)
-
-    def __call__(self) -> _Opaque:
-        function, args, kwargs = self.call
-        return _Opaque(function(*args, **kwargs))
+def _call(function: _Opaque) -> _Opaque:
+    return _Opaque(function.value())

@@ -2,10 +2,12 @@
 
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable
 from typing import Any, TypeVar
 from uuid import UUID
 
+from prefect import runtime
 from prefect.client.orchestration import get_client
 from prefect.client.schemas.objects import State
 from prefect.events.worker import EventsWorker
@@ -21,20 +23,26 @@ _OURS_AND_FINISHED = {
 }
 
 
-def await_history(task_runs: Mapping[UUID, int]) -> bool:
-    """Task runs reach the server as events, later. Wait until it has recorded all of them."""
-    EventsWorker.instance().wait_until_empty()
-    deadline, runs = time.monotonic() + _HISTORY_TIMEOUT_S, list(task_runs)
-    pending = [runs[start : start + _PAGE] for start in range(0, len(runs), _PAGE)]
-    with get_client(sync_client=True) as client:
-        while pending and time.monotonic() < deadline:
-            chosen = {"flow_run_id": {"any_": list(map(str, pending[-1]))}, **_OURS_AND_FINISHED}
-            finished = client.request("POST", "/task_runs/count", json={"task_runs": chosen}).json()
-            if finished >= sum(task_runs[run] for run in pending[-1]):
-                pending.pop()
-            else:
-                time.sleep(0.1)
-    return not pending
+class TaskRuns(Counter[UUID]):
+    """How many task runs each flow run has started."""
+
+    def add_one(self) -> None:
+        self[UUID(runtime.flow_run.id)] += 1
+
+    def await_recorded(self) -> bool:
+        """They reach the server as events, later. Wait until it has recorded all of them."""
+        EventsWorker.instance().wait_until_empty()
+        deadline, runs = time.monotonic() + _HISTORY_TIMEOUT_S, list(self)
+        pending = [runs[start : start + _PAGE] for start in range(0, len(runs), _PAGE)]
+        with get_client(sync_client=True) as client:
+            while pending and time.monotonic() < deadline:
+                page = {"flow_run_id": {"any_": list(map(str, pending[-1]))}, **_OURS_AND_FINISHED}
+                finished = client.request("POST", "/task_runs/count", json={"task_runs": page})
+                if finished.json() >= sum(self[run] for run in pending[-1]):
+                    pending.pop()
+                else:
+                    time.sleep(0.1)
+        return not pending
 
 
 def finish_uploads(server_is_alive: Callable[[], bool]) -> bool:

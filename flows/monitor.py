@@ -1,7 +1,7 @@
 """Calls to the Prefect server that may fail. A sweep goes on when its server is lost."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TypeVar
 
 import httpx
@@ -9,6 +9,7 @@ from prefect.client.orchestration import get_client
 from prefect.settings import temporary_settings
 
 from opdiff.errors import OpdiffError
+from opdiff.flows.history import TaskRuns
 from opdiff.urls import without_credentials
 
 T = TypeVar("T")
@@ -17,11 +18,9 @@ _FAILURES = 3
 LOST = "The Prefect server was lost or failed, so its history of this sweep is not complete."
 
 
-@contextlib.contextmanager
-def few_retries() -> Iterator[None]:
+def few_retries() -> contextlib.AbstractContextManager[object]:
     """By default each request to a dead server is repeated for over a minute."""
-    with temporary_settings({"client.max_retries": 1}):
-        yield
+    return temporary_settings({"client.max_retries": 1})
 
 
 def health_error(timeout: float = 60) -> Exception | None:
@@ -44,6 +43,7 @@ class Monitor:
 
     def __init__(self, lost: bool = False) -> None:
         self.lost, self.failures = lost, int(lost)
+        self.task_runs = TaskRuns()
 
     def attempt(self, call: Callable[[], T]) -> T | None:
         """The result of something that needs the server, or None if that fails."""

@@ -34,18 +34,16 @@ def run_check(
     progress: Progress | None = None,
 ) -> Report:
     """``prefect`` of None uses Prefect if an API is configured. Dask implies Prefect."""
-    if not (dask or prefect or (prefect is None and prefect_is_configured())):
-        with Engine(store, host, progress=progress) as engine:
+    with Engine(store, host, progress=progress) as engine:
+        if not (dask or prefect or (prefect is None and prefect_is_configured())):
             return _run_directly(engine, request)
-    from opdiff.flows.server import logging_to, prefect_api
+        from opdiff.flows.server import logging_to, prefect_api
 
-    with prefect_api():
-        from opdiff.flows.check import check_in_flow
-        from opdiff.flows.resources import Resources, open_cluster
+        with prefect_api():
+            from opdiff.flows.check import check_in_flow
 
-        providers = [request.options.provider]
-        with logging_to(None), open_cluster(dask, store, host, providers) as cluster:
-            return check_in_flow(request, Resources(store, host, cluster, progress=progress))
+            with logging_to(None):
+                return check_in_flow(engine, request, dask)
 
 
 def _run_directly(engine: Engine, request: Request) -> Report:

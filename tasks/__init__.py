@@ -1,4 +1,4 @@
-"""The stages of a check as Prefect tasks, one a file. diagnose/stages.py holds their order."""
+"""The stages of a check as Prefect tasks. diagnose/stages.py holds their order."""
 
 from opdiff import telemetry
 

@@ -5,10 +5,12 @@ import threading
 import time
 import uuid
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from typing import ParamSpec, TypeVar
+
+from prefect.context import serialize_context
 
 from opdiff.errors import LostError, StoreError
 from opdiff.flows.cluster import WORKER_TIMEOUT_S, Cluster, Worker, WorkerLostError
@@ -18,15 +20,15 @@ from opdiff.options import Options
 from opdiff.store import parcels
 from opdiff.store.keys import key
 from opdiff.store.store import Store
-from opdiff.targets import Target
-from opdiff.zoo import backlog
+from opdiff.targets import TARGETS, Target
 from opdiff.zoo.orders import Order
+from opdiff.zoo.plan import Plan
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 _ATTEMPTS = 3
-_LOOK_EVERY_S = 1
+_UPDATE_EVERY_S = 1
 
 
 class NoWorkerError(Exception):
@@ -39,22 +41,44 @@ class _UnfitError(Exception):
 
 @dataclass(eq=False)
 class _Waiting:
-    """``order`` is made only when a worker is ready for it, as that may read the remote."""
+    """``order`` is made only when a worker is ready for it, as that may read the remote.
+
+    ``last_store`` is the store of the worker that checked it last, which has its values.
+    """
 
     name: str
     gpu: bool
     order: Callable[[], Order]
-    home: str | None
+    last_store: str | None
     reply: Future[Reply] = field(default_factory=Future)
     attempts: int = 0
 
 
-class DaskWorkers:
-    """A thread for each of a worker's threads feeds it, and one more looks for new workers."""
+def choose(
+    waiting: list[_Waiting], store: str, has_gpu: bool, stores: Set[str], free: Set[str]
+) -> _Waiting | None:
+    """A free worker takes its own model, then one that is nobody's, then a busy worker's last.
 
-    def __init__(self, cluster: Cluster, store: Store, settings: SweepSettings) -> None:
-        self.cluster, self.store, self.settings = cluster, store, settings
-        self._troubles: dict[str, None] = {}
+    ``stores`` are those of all workers, and ``free`` those of the workers that could start now.
+    """
+    able = [model for model in waiting if has_gpu or not model.gpu]
+    own = (model for model in able if model.last_store == store)
+    unclaimed = (model for model in able if model.last_store not in stores)
+    taken_over = (model for model in reversed(able) if model.last_store not in free)
+    return next(own, None) or next(unclaimed, None) or next(taken_over, None)
+
+
+class DaskWorkers:
+    """One thread sends models for each thread of a worker, and one more looks for new workers."""
+
+    def __init__(self, cluster: Cluster, store: Store, plan: Plan, run: str) -> None:
+        """Make it in the sweep's flow, as the models' subflows belong to that."""
+        self.cluster, self.store = cluster, store
+        children = 1 if cluster.local and not any(TARGETS[p].gpu for p in plan.providers) else None
+        self.settings = SweepSettings(
+            run, serialize_context(), children, plan.memory_budget, plan.config.max_store
+        )
+        self._warnings: dict[str, None] = {}
         self._waiting: list[_Waiting] = []
         self._present: dict[str, Worker] = {}
         self._unwatched: set[str] = set()
@@ -62,13 +86,13 @@ class DaskWorkers:
         self._changed = threading.Condition()
         self._stopped = threading.Event()
         self._last_seen = dict.fromkeys((False, True), time.monotonic())
-        self._look()
-        threading.Thread(target=self._keep_looking, daemon=True).start()
+        self._update_workers()
+        threading.Thread(target=self._keep_updating, daemon=True).start()
 
     @property
     def warnings(self) -> list[str]:
         refused = [f"{why} It gets no work." for why in list(self.cluster.refused.values())]
-        return [*refused, *self._troubles.copy()]
+        return [*refused, *self._warnings.copy()]
 
     def target(self, options: Options) -> Target:
         worker = self.cluster.require_workers(gpu=True)[0]
@@ -76,9 +100,9 @@ class DaskWorkers:
 
     def submit(self, name: str, gpu: bool, order: Callable[[], Order]) -> Future[Reply]:
         """The future fails with NoWorkerError, with WorkerLostError, or as the worker did."""
-        home = (self.store.get("private", key("worker of", name)) or {}).get("store")
+        last_store = (self.store.get("private", key("worker of", name)) or {}).get("store")
         with self._changed:
-            self._waiting.append(waiting := _Waiting(name, gpu, order, home))
+            self._waiting.append(waiting := _Waiting(name, gpu, order, last_store))
             self._changed.notify_all()
         return waiting.reply
 
@@ -92,17 +116,17 @@ class DaskWorkers:
                 where = {"workers": list(self._present), "on_error": "ignore"}
                 self.cluster.client.run(remote.end_sweep, *arguments, **where)
 
-    def _keep_looking(self) -> None:
-        while not self._stopped.wait(_LOOK_EVERY_S):
-            self._look()
+    def _keep_updating(self) -> None:
+        while not self._stopped.wait(_UPDATE_EVERY_S):
+            self._update_workers()
 
-    def _look(self) -> None:
+    def _update_workers(self) -> None:
         workers, now = self.cluster.workers(), time.monotonic()
         with self._changed:
             before, self._present = self._present, {w.address: w for w in workers}
             for worker in (worker for worker in workers if worker.address not in before):
                 for _ in range(1 if worker.gpu else worker.threads):
-                    threading.Thread(target=self._feed, args=[worker], daemon=True).start()
+                    threading.Thread(target=self._send_models, args=[worker], daemon=True).start()
             for gpu in self._last_seen:
                 if any(worker.gpu or not gpu for worker in workers):
                     self._last_seen[gpu] = now
@@ -115,7 +139,7 @@ class DaskWorkers:
             self._changed.notify_all()
         for waiting in stranded:
             what = "scheduler was lost" if self.cluster.lost else "workers were lost"
-            self._troubles[f"The Dask {what}, so the models left were checked here."] = None
+            self._warnings[f"The Dask {what}, so the models left were checked here."] = None
             waiting.reply.set_exception(NoWorkerError())
 
     def _next(self, worker: Worker) -> _Waiting | None:
@@ -124,8 +148,8 @@ class DaskWorkers:
             chosen = None
             while not self._stopped.is_set() and worker.address in self._present:
                 stores = {other.store for other in self._present.values()}
-                if chosen := backlog.choose(
-                    self._waiting, worker.store, worker.gpu, stores, +self._free
+                if chosen := choose(
+                    self._waiting, worker.store, worker.gpu, stores, set(+self._free)
                 ):
                     self._waiting.remove(chosen)
                     break
@@ -134,14 +158,14 @@ class DaskWorkers:
             self._changed.notify_all()
             return chosen
 
-    def _feed(self, worker: Worker) -> None:
+    def _send_models(self, worker: Worker) -> None:
         while waiting := self._next(worker):
             try:
                 reply = self._deliver(worker, waiting.order())
                 self.store.put("private", key("worker of", waiting.name), {"store": worker.store})
             except (WorkerLostError, LostError, _UnfitError) as error:
                 self._retry(waiting, error)
-                self._look()
+                self._update_workers()
             except Exception as error:
                 waiting.reply.set_exception(error)
             else:
@@ -154,7 +178,7 @@ class DaskWorkers:
             waiting.reply.set_exception(WorkerLostError(text))
             return
         if isinstance(error, WorkerLostError) and not self.cluster.lost:
-            self._troubles[f"{error} {waiting.name} was given out again."] = None
+            self._warnings[f"{error} {waiting.name} was given out again."] = None
         with self._changed:
             self._waiting.insert(0, waiting)
 
@@ -175,11 +199,11 @@ class DaskWorkers:
             call(worker, remote.receive, parcel, contents, transfer)
         watched = worker.reaches_prefect and worker.address not in self._unwatched
         settings = self.settings if watched else replace(self.settings, context=None)
-        reply = call(worker, remote.carry_out, settings, replace(order, parts=[]))
+        reply = call(worker, remote.check_order, settings, replace(order, parts=[]))
         if not reply.watched:
             self._unwatched.add(worker.address)
             text = "cannot reach Prefect, so its models show there without their stages."
-            self._troubles[f"The Dask worker {worker.address} {text}"] = None
+            self._warnings[f"The Dask worker {worker.address} {text}"] = None
         for parcel in parcels.into_parcels(parcels.lacking(store, reply.delivery.parts)):
-            parcels.write(store, parcel, call(worker, remote.hand_over, parcel), transfer)
+            parcels.write(store, parcel, call(worker, remote.send, parcel), transfer)
         return reply

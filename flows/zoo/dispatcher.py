@@ -15,13 +15,16 @@ from typing import IO, Any
 from uuid import UUID
 
 import httpx
-from prefect.client.orchestration import SyncPrefectClient
+from prefect.client.orchestration import SyncPrefectClient, get_client
 from prefect.client.schemas.objects import State
 from prefect.client.schemas.responses import OrchestrationResult, SetStateStatus
 from prefect.exceptions import ObjectNotFound
+from prefect.settings import get_current_settings
 from prefect.states import Cancelled, Crashed, Pending
 
 from opdiff import processes
+from opdiff.errors import OpdiffError
+from opdiff.flows.monitor import cause_of, few_retries
 from opdiff.flows.zoo import run_locks
 from opdiff.flows.zoo.recovery import HEARTBEAT_S, SILENCE, close_run, recover, runs_in_progress
 from opdiff.report.text import printable
@@ -36,38 +39,63 @@ class _Child:
     lock: IO[bytes]
 
 
-class Dispatcher:
+def dispatch(deployment: UUID, log: Path, private: bool) -> None:
+    """Returns only if the server is a private one that has died, and is to be started again."""
+    # The next poll is a retry too, and a stop must not wait long.
+    with few_retries(), get_client(sync_client=True) as client:
+        dispatcher = _Dispatcher(client, deployment, log)
+        try:
+            dispatcher.keep_polling(private)
+        except ObjectNotFound:
+            raise OpdiffError(
+                "The deployment was deleted from the Prefect server. Run `opdiff serve` again."
+            ) from None
+        finally:
+            dispatcher.stop()
+
+
+class _Dispatcher:
     def __init__(self, client: SyncPrefectClient, deployment: UUID, log: Path) -> None:
         self._client, self._deployment, self._log = client, deployment, log
         self._children: dict[UUID, _Child] = {}
         self._trust_silence_from = time.monotonic()
 
-    @property
-    def busy(self) -> bool:
-        return any(child.process.poll() is None for child in self._children.values())
+    def keep_polling(self, private: bool) -> None:
+        failing = False
+        while True:
+            try:
+                self._poll()
+                failing = False
+            except httpx.HTTPError as error:
+                self._trust_silence_from = time.monotonic() + SILENCE.total_seconds()
+                died = private and isinstance(error, httpx.ConnectError)
+                if not failing:
+                    cause = printable(cause_of(error))
+                    then = "It restarts when no sweep is going" if died else "Trying again"
+                    print(f"warning: The Prefect server failed ({cause}). {then}.", file=sys.stderr)
+                failing = True
+                if died and all(c.process.poll() is not None for c in self._children.values()):
+                    return
+            time.sleep(get_current_settings().runner.poll_frequency)
 
-    def poll(self) -> None:
+    def _poll(self) -> None:
         """Close the runs that have ended, and start one that is due. Raises the API's errors."""
-        try:
-            self._client.read_deployment(self._deployment)  # It may have been deleted.
-            for run in list(self._children):
-                self._follow(run)
-            trust = time.monotonic() >= self._trust_silence_from
-            for dead in recover(self._client, self._deployment, trust_silence=trust):
-                _say(f"The run '{dead.name}' did not finish. The next one resumes its work.")
-            due = self._client.get_scheduled_flow_runs_for_deployments(
-                [self._deployment], scheduled_before=datetime.now(UTC)
-            )
-            # Every serve tries the earliest run only, and the server gives it to one of them.
-            going = runs_in_progress(self._client, self._deployment) if due else set()
-            if due and not going:
-                self._start(due[0].id)
-            for late in (run for run in due if going and run.id not in going):
-                self._client.set_flow_run_state(late.id, Cancelled(message=_STILL_GOING))
-                _say(f"The run '{late.name}' is cancelled. {_STILL_GOING}")
-        except httpx.HTTPError:
-            self._trust_silence_from = time.monotonic() + SILENCE.total_seconds()
-            raise
+        self._client.read_deployment(self._deployment)  # It may have been deleted.
+        for run in list(self._children):
+            self._follow(run)
+        trust = time.monotonic() >= self._trust_silence_from
+        for dead in recover(self._client, self._deployment, trust_silence=trust):
+            _say(f"The run '{dead.name}' did not finish. The next one resumes its work.")
+        due = self._client.get_scheduled_flow_runs_for_deployments(
+            [self._deployment], scheduled_before=datetime.now(UTC)
+        )
+        # Every serve tries the earliest run only, and the server gives it to one of them.
+        going = runs_in_progress(self._client, self._deployment) if due else set()
+        if due and not going:
+            self._start(due[0].id)
+        for late in (run for run in due if going and run.id not in going):
+            self._client.set_flow_run_state(late.id, Cancelled(message=_STILL_GOING))
+            _say(f"The run '{late.name}' is cancelled. {_STILL_GOING}")
 
     def stop(self) -> None:
         """End the runs and pause the schedule. What the server misses, the next start recovers."""

@@ -1,6 +1,5 @@
 """Start a sweep from the command line."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,34 +14,25 @@ from opdiff.zoo.plan import make_plan
 
 
 def run_sweep(
-    config: Path,
-    store: Path | None,
-    out: Path,
-    *,
-    provider: str | None = None,
-    workers: int | None = None,
-    dask: str | None = None,
-    quiet: bool = False,
-    local: bool = False,
-    redo: Sequence[str] = (),
+    config: Path, store: Path | None, out: Path, *, local: bool = False, **flags: Any
 ) -> Sweep:
+    """``flags`` are the flow's other parameters. ``local`` ignores a configured server."""
     with marked_unfinished(out, config.stem, Run.start()):
-        plan = make_plan(config, store, provider, redo)
+        plan = make_plan(config, store, flags.get("provider"), flags.get("redo") or ())
         Store.open(plan.store)
         prepare_out(out).close()
         with prefect_api(local=local), logging_to(out / LOG):
-            places = str(config), str(plan.store), str(out)
-            return _run_flow(out, *places, provider, workers, dask, quiet, list(redo))
+            return _run_flow(out, config=str(config), store=str(plan.store), **flags)
 
 
-def _run_flow(out: Path, *arguments: Any) -> Sweep:
+def _run_flow(out: Path, **parameters: Any) -> Sweep:
     from opdiff.flows.history import result_of
     from opdiff.flows.monitor import Monitor, few_retries
     from opdiff.flows.zoo.sweep import sweep_flow
 
     with few_retries():
         sweep = Monitor().attempt(
-            lambda: result_of(sweep_flow(*arguments, return_state=True), Sweep)
+            lambda: result_of(sweep_flow(out=str(out), **parameters, return_state=True), Sweep)
         )
     # Without its server the flow cannot end, but by then it has written its reports.
     if sweep is None and (out / SWEEP).is_file():

@@ -1,10 +1,9 @@
 """One model of a sweep: a subflow if there is work to do, and else a single task run."""
 
 import functools
-import logging
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import httpx
 from prefect import flow, task
@@ -12,24 +11,27 @@ from prefect.client.schemas.objects import State
 from prefect.events import emit_event
 from prefect.states import Completed, Failed
 
+from opdiff.diagnose.request import Request
+from opdiff.engine.engine import Engine
 from opdiff.flows.artifacts import publish_culprits
 from opdiff.flows.history import result_of
 from opdiff.flows.monitor import Monitor
 from opdiff.flows.resources import Local
 from opdiff.options import Options
+from opdiff.pipeline import check_model
 from opdiff.report import changes
 from opdiff.report.schema import Report
 from opdiff.report.sweep import Fault, ModelResult
-from opdiff.tasks.stage import SETTINGS
+from opdiff.tasks.stages import SETTINGS, check_in_tasks
 from opdiff.urls import without_credentials
 from opdiff.zoo.members import Member
 from opdiff.zoo.results import result_of_check
 
 NEW_FAULT_EVENT = "opdiff.fault.new"
-_log = logging.getLogger(__name__).error
+CheckModel = Callable[[Engine, Request], Report]
 
 
-def _state(result: ModelResult, known: list[Fault], green: str | None) -> State[Any]:
+def _state(result: ModelResult, known: list[Fault], cached: bool) -> State[Any]:
     """A new fault also emits an event."""
     name, message = result.name, result.summary
     if new := [f for f in changes.compare(known, [result]).new if f.accepted is None]:
@@ -42,23 +44,8 @@ def _state(result: ModelResult, known: list[Fault], green: str | None) -> State[
     if not result.conclusive or result.fix == "inconclusive":
         word = "Error" if result.verdict == "error" else "Inconclusive"
         return Failed(name=word, message=message, data=result)
-    green = green or ("Completed" if not result.faults else "Mended" if result.fix else "Accepted")
-    return Completed(name=green, message=message, data=result)
-
-
-def fail(error: Exception) -> NoReturn:
-    raise error
-
-
-def _unless_the_server_fails(check: Callable[[], Report]) -> Callable[[], Report]:
-    """Do the check, and give what repeats its outcome. The server's error is not the model's."""
-    try:
-        report = check()
-    except httpx.HTTPError:
-        raise
-    except Exception as error:
-        return functools.partial(fail, error)
-    return lambda: report
+    word = "Completed" if not result.faults else "Mended" if result.fix else "Accepted"
+    return Completed(name="Cached" if cached else word, message=message, data=result)
 
 
 @flow(name="opdiff-model", flow_run_name="{name}", persist_result=False, validate_parameters=False)
@@ -75,18 +62,16 @@ def model_flow(
 
     The member stays local, as its URLs may hold secrets.
     """
-    result, report = result_of_check(member.value, out, _unless_the_server_fails(check.value), _log)
+    result, report = result_of_check(member.value, out, check.value, fatal=(httpx.HTTPError,))
     if report:
         publish_culprits(name, report)
-    return _state(result, known, None)
+    return _state(result, known, cached=False)
 
 
 @task(name="model", task_run_name="{name}", **SETTINGS)
-def show_model(
-    name: str, result: ModelResult, known: list[Fault], green: str | None
-) -> "State[Any]":
+def show_model(name: str, result: ModelResult, known: list[Fault], cached: bool) -> "State[Any]":
     """A model whose last report still holds, or whose worker could not reach the server."""
-    return _state(result, known, green)
+    return _state(result, known, cached)
 
 
 def check_member(
@@ -94,14 +79,13 @@ def check_member(
     member: Member,
     out: Path,
     known: list[Fault],
-    watched: Callable[[], Report],
-    plain: Callable[[], Report],
+    check_with: Callable[[CheckModel], Report],
 ) -> ModelResult:
-    """Check a model in a subflow or, if the server is lost, plainly."""
-    arguments = member.name, without_credentials(member.path), member.options, out, known
+    """Check a model in a subflow or, if the server is lost, without Prefect."""
+    in_tasks = functools.partial(check_in_tasks, count_task_run=monitor.task_runs.add_one)
+    shown = member.name, without_credentials(member.path), member.options, out, known
+    local = Local(member), Local(lambda: check_with(in_tasks))
     seen = monitor.attempt(
-        lambda: result_of(
-            model_flow(*arguments, Local(member), Local(watched), return_state=True), ModelResult
-        )
+        lambda: result_of(model_flow(*shown, *local, return_state=True), ModelResult)
     )
-    return seen or result_of_check(member, out, plain, _log)[0]
+    return seen or result_of_check(member, out, lambda: check_with(check_model))[0]

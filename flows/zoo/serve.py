@@ -1,10 +1,8 @@
 """Sweep a zoo on its schedule until stopped."""
 
 import contextlib
-import sys
-import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from uuid import UUID
 
 from opdiff.errors import OpdiffError
@@ -14,9 +12,6 @@ from opdiff.report.files import LOG, writing_to
 from opdiff.report.text import printable
 from opdiff.store.store import Store
 from opdiff.zoo.plan import Plan, make_plan
-
-if TYPE_CHECKING:
-    from opdiff.flows.zoo.dispatcher import Dispatcher
 
 
 def serve_schedule(config: Path, store: Path | None, out: Path, port: int) -> None:
@@ -32,10 +27,12 @@ def serve_schedule(config: Path, store: Path | None, out: Path, port: int) -> No
     with contextlib.suppress(KeyboardInterrupt):
         while True:
             with prefect_api(local=private, ui_port=port) as address:
+                from opdiff.flows.zoo.dispatcher import dispatch
+
                 deployment = _deploy(plan, config, out)
                 print(printable(f"Sweeping {config} at {when} into {out}."))
                 print(f"The Prefect UI is at {address}. Stop with Ctrl-C.", flush=True)
-                _serve(deployment, out.absolute() / LOG, private)
+                dispatch(deployment, out.absolute() / LOG, private)
 
 
 def _deploy(plan: Plan, config: Path, out: Path) -> UUID:
@@ -64,47 +61,3 @@ def _deploy(plan: Plan, config: Path, out: Path) -> UUID:
         cause = cause_of(error)
         raise OpdiffError(f"The Prefect server did not take the schedule: {cause}") from None
     return identifier
-
-
-def _serve(deployment: UUID, log: Path, private: bool) -> None:
-    """Returns only if the server is a private one that has died, and is to be started again."""
-    from prefect.client.orchestration import get_client
-    from prefect.exceptions import ObjectNotFound
-    from prefect.settings import get_current_settings
-
-    from opdiff.flows.monitor import few_retries
-    from opdiff.flows.zoo.dispatcher import Dispatcher
-
-    # The next poll is a retry too, and a stop must not wait long.
-    with few_retries(), get_client(sync_client=True) as client:
-        dispatcher = Dispatcher(client, deployment, log)
-        try:
-            _poll(dispatcher, get_current_settings().runner.poll_frequency, private)
-        except ObjectNotFound:
-            raise OpdiffError(
-                "The deployment was deleted from the Prefect server. Run `opdiff serve` again."
-            ) from None
-        finally:
-            dispatcher.stop()
-
-
-def _poll(dispatcher: "Dispatcher", seconds: float, private: bool) -> None:
-    import httpx
-
-    from opdiff.flows.monitor import cause_of
-
-    failing = False
-    while True:
-        try:
-            dispatcher.poll()
-            failing = False
-        except httpx.HTTPError as error:
-            died = private and isinstance(error, httpx.ConnectError)
-            if not failing:
-                cause = printable(cause_of(error))
-                then = "It restarts when no sweep is going" if died else "Trying again"
-                print(f"warning: The Prefect server failed ({cause}). {then}.", file=sys.stderr)
-            failing = True
-            if died and not dispatcher.busy:
-                return
-        time.sleep(seconds)

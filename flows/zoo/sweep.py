@@ -3,7 +3,7 @@
 import sys
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from uuid import UUID
 
 from prefect import flow, get_run_logger, runtime
@@ -18,9 +18,8 @@ from prefect.states import Completed, Failed
 from opdiff import defaults
 from opdiff.engine.host import Host
 from opdiff.flows.artifacts import artifact_key
-from opdiff.flows.history import await_history
 from opdiff.flows.monitor import LOST, Monitor, few_retries
-from opdiff.flows.resources import Resources, open_cluster
+from opdiff.flows.resources import open_cluster
 from opdiff.flows.zoo.models import Models
 from opdiff.flows.zoo.recovery import close_subflows
 from opdiff.report import text
@@ -31,9 +30,6 @@ from opdiff.store.remote import Remote
 from opdiff.store.store import Store
 from opdiff.zoo.plan import Plan, make_plan
 from opdiff.zoo.sweep_run import SweepRun
-
-if TYPE_CHECKING:
-    from opdiff.flows.cluster import Cluster
 
 _PROGRESS_EVERY_S = 2
 
@@ -59,11 +55,17 @@ def sweep_flow(
     with marked_unfinished(Path(out), Path(config).stem, run), few_retries():
         plan = make_plan(Path(config), Path(store) if store else None, provider, redo or ())
         opened = Store.open(plan.store, plan.config.max_store)
+        monitor, share, dask = Monitor(), plan.config.share.model_dump(), dask or plan.config.dask
+        remote = Remote(opened, plan.remote, **share) if plan.remote else None
         with (
             Host(workers or plan.config.workers, plan.memory_budget) as host,
-            open_cluster(dask or plan.config.dask, opened, host, plan.providers) as cluster,
+            open_cluster(dask, opened, host, plan.providers) as cluster,
         ):
-            sweep = _sweep(plan, Resources(opened, host), cluster, Path(out), run, quiet)
+            models = Models(plan, opened, host, remote, cluster, monitor, Path(out), run)
+            if remote:
+                remote.connect()
+            sweep_run = SweepRun(plan, opened, remote, models, Path(out), run)
+            sweep = _sweep(sweep_run, monitor, quiet, on_dask=bool(dask))
     message = f"Faults: {sweep.changes.tally}."
     return (
         Failed(name="Faults" if sweep.exit_code == 1 else "Incomplete", message=message, data=sweep)
@@ -96,28 +98,16 @@ class _Progress:
         self.shown = time.monotonic()
 
 
-def _sweep(
-    plan: Plan, resources: Resources, cluster: "Cluster | None", out: Path, run: Run, quiet: bool
-) -> Sweep:
-    store, share, monitor = resources.store, plan.config.share, Monitor()
-    models = Models(plan, resources, cluster, monitor, out, run)
-    for member in plan.members:
-        models.target(member.options)  # A missing GPU stops the sweep before any work.
-    remote = plan.remote and Remote(store, plan.remote, weights=share.weights, values=share.values)
-    if remote:
-        remote.connect()
-        resources.fetch = remote.fetch
-    sweep_run, progress = (
-        SweepRun(plan, store, remote or None, models, out, run),
-        _Progress(plan, monitor, quiet),
-    )
+def _sweep(sweep_run: SweepRun, monitor: Monitor, quiet: bool, on_dask: bool) -> Sweep:
+    """Run a sweep, and show it in the Prefect UI."""
+    progress = _Progress(sweep_run.plan, monitor, quiet)
     sweep = sweep_run.sweep(progress)
     progress.show(len(sweep.models))
-    if cluster or sweep.unfinished:
-        monitor.attempt(lambda: close_subflows(UUID(run.id)))
-    summary, label = summary_markdown(sweep), artifact_key("sweep", plan.name)
+    if on_dask or sweep.unfinished:
+        monitor.attempt(lambda: close_subflows(UUID(sweep_run.run.id)))
+    summary, label = summary_markdown(sweep), artifact_key("sweep", sweep.name)
     monitor.attempt(lambda: create_markdown_artifact(summary, key=label))
-    if monitor.failures or not monitor.attempt(lambda: await_history(resources.task_runs)):
+    if monitor.failures or not monitor.attempt(monitor.task_runs.await_recorded):
         late = "The Prefect server has not recorded every task run."
         sweep_run.warnings.append(LOST if monitor.failures else late)
         sweep = sweep_run.write()

@@ -1,12 +1,10 @@
 """What a Dask worker runs for a sweep. Its store is `$OPDIFF_STORE`, or the default one."""
 
 import contextlib
-import functools
+import tempfile
 import threading
-from collections import Counter
 from dataclasses import dataclass
 from typing import Any
-from uuid import UUID
 
 from prefect.context import hydrated_context
 
@@ -14,8 +12,8 @@ from opdiff import defaults
 from opdiff.diagnose.stages import find_target
 from opdiff.engine.engine import Engine
 from opdiff.engine.host import Host
+from opdiff.flows.history import TaskRuns
 from opdiff.flows.monitor import Monitor, few_retries
-from opdiff.flows.resources import Resources
 from opdiff.flows.zoo.model import check_member
 from opdiff.options import Options
 from opdiff.store import cap, leases, parcels
@@ -46,7 +44,7 @@ class Reply:
 
     delivery: Delivery
     watched: bool
-    task_runs: Counter[UUID]
+    task_runs: TaskRuns
 
 
 def _store(max_bytes: int | None = None) -> Store:
@@ -66,7 +64,7 @@ def receive(parcel: list[Span], contents: list[bytes], transfer: str) -> None:
     parcels.write(_store(), parcel, contents, transfer)
 
 
-def hand_over(parcel: list[Span]) -> list[bytes]:
+def send(parcel: list[Span]) -> list[bytes]:
     return parcels.read(_store(), parcel, {})
 
 
@@ -75,19 +73,18 @@ def target(settings: SweepSettings, options: Options) -> Target:
         return find_target(engine, options)
 
 
-def carry_out(settings: SweepSettings, order: Order) -> Reply:
+def check_order(settings: SweepSettings, order: Order) -> Reply:
     monitor = Monitor(lost=settings.context is None)
     with (
         leases.holding(store := _store(settings.max_store)),
-        OrderFolder.open(store, order) as folder,
+        Engine(store, _host(settings)) as engine,
+        tempfile.TemporaryDirectory(prefix="order-", dir=store.scratch) as root,
         hydrated_context(settings.context) if settings.context else contextlib.nullcontext(),
         few_retries(),
     ):
-        resources = Resources(store, _host(settings), after=folder.note_engine)
-        watched = functools.partial(folder.check, resources.check)
-        plain = functools.partial(folder.check, resources.check_without_prefect)
-        result = check_member(monitor, order.member, folder.out, order.known, watched, plain)
-        return Reply(folder.delivery(result), not monitor.failures, resources.task_runs)
+        folder = OrderFolder(engine, order, root)
+        result = check_member(monitor, order.member, folder.out, order.known, folder.check)
+        return Reply(folder.delivery(result), not monitor.failures, monitor.task_runs)
 
 
 def end_sweep(run: str, max_store: int | None) -> None:

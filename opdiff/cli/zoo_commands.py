@@ -46,14 +46,7 @@ def sweep(
     from opdiff.report.zoo_terminal import show_sweep
 
     result = run_sweep(
-        config,
-        store,
-        out,
-        provider=provider,
-        workers=workers,
-        dask=dask,
-        quiet=quiet,
-        redo=redo or (),
+        config, store, out, provider=provider, workers=workers, dask=dask, quiet=quiet, redo=redo
     )
     show_sweep(result, out)
     raise typer.Exit(result.exit_code)

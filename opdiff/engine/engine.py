@@ -46,16 +46,10 @@ class Engine:
     """
 
     def __init__(
-        self,
-        store: Store,
-        host: Host,
-        *,
-        progress: Progress | None = None,
-        fetch: Fetch | None = None,
-        workers: Workers | None = None,
+        self, store: Store, host: Host, progress: Progress | None = None, fetch: Fetch | None = None
     ) -> None:
-        self.store, self.host, self.progress = store, host, progress
-        self.fetch, self.workers = fetch, workers
+        self.store, self.host, self.progress, self.fetch = store, host, progress, fetch
+        self.workers: Workers | None = None
         self.timeout = 60.0
         self.redo = False
         self.log: Callable[[str], None] = lambda text: None

@@ -2,8 +2,7 @@
 
 import contextlib
 import json
-import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,7 +14,6 @@ from opdiff.report.schema import Report
 from opdiff.report.sweep import ModelResult
 from opdiff.store import parcels
 from opdiff.store.dvc_repo import link
-from opdiff.store.store import Store
 from opdiff.zoo.orders import Delivery, Order, parts_of
 
 _LOG_CHARACTERS = 2**20
@@ -24,15 +22,18 @@ _LOG_CHARACTERS = 2**20
 class OrderFolder:
     """The coordinator's paths are repeated under a scratch folder, whose name no result shows."""
 
-    def __init__(self, store: Store, order: Order, root: Path) -> None:
-        self.store, self.order, self.root = store, order, str(root)
+    def __init__(self, engine: Engine, order: Order, root: str) -> None:
+        """Raises LostError if a file of the order has not arrived whole."""
+        self.engine, self.store, self.order, self.root = engine, engine.store, order, root
         self._report: Report | None = None
-        self._engines: list[Engine] = []
         theirs = order.request
         assert theirs.out is not None
         self.out = self._here(theirs.out)
-        for path, name in theirs.files.items():
-            link(store.object_path(name), self._here(path))
+        try:
+            for path, name in theirs.files.items():
+                link(self.store.object_path(name), self._here(path))
+        except OSError as error:
+            raise LostError(str(error)) from None
         self.request = replace(
             theirs, model=self._here(theirs.model), out=self.out,
             inputs=[self._here(source) for source in theirs.sources],
@@ -41,27 +42,13 @@ class OrderFolder:
             origins={str(self._here(path)): given for path, given in theirs.origins.items()},
         )  # fmt: skip
 
-    @classmethod
-    @contextlib.contextmanager
-    def open(cls, store: Store, order: Order) -> Iterator["OrderFolder"]:
-        """Raises LostError if a file of the order has not arrived whole."""
-        with tempfile.TemporaryDirectory(prefix="order-", dir=store.scratch) as root:
-            try:
-                folder = cls(store, order, Path(root))
-            except OSError as error:
-                raise LostError(str(error)) from None
-            yield folder
-
     def _here(self, path: object) -> Path:
         return Path(f"{self.root}{path}")
 
-    def note_engine(self, engine: Engine) -> None:
-        self._engines.append(engine)
-
-    def check(self, run: Callable[[Request], Report]) -> Report:
+    def check(self, run: Callable[[Engine, Request], Report]) -> Report:
         """The report, or the error, that the coordinator would have got."""
         try:
-            text = run(self.request).model_dump_json()
+            text = run(self.engine, self.request).model_dump_json()
         except OpdiffError as error:
             raise type(error)(str(error).replace(self.root, "")) from None
         root = json.dumps(self.root, ensure_ascii=False)[1:-1]
@@ -77,11 +64,11 @@ class OrderFolder:
         written = [path for folder in PROGRAM_FOLDERS for path in (self.out / folder).glob("*")]
         written += map(self._here, report.fix.files if report.fix else ())
         files = {str(path.relative_to(self.out)): self.store.put_object(path) for path in written}
-        records = self._engines[-1].records
+        records = self.engine.records
         parts = list(parts_of(self.store, self.order.member.name, records, self.order.share))
         parts += filter(None, (parcels.describe(self.store, "objects", k) for k in files.values()))
-        ran = sorted({name for engine in self._engines for name in engine.ran} & set(records))
+        ran = sorted(self.engine.ran.keys() & records)
         return Delivery(
-            result, report.model_dump_json(), self._engines[-1].repeatable, records, ran, files,
+            result, report.model_dump_json(), self.engine.repeatable, records, ran, files,
             list(dict.fromkeys(parts)), log,
         )  # fmt: skip

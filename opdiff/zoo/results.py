@@ -1,6 +1,7 @@
 """What a model's check comes to in a sweep, whatever happens to it."""
 
 import contextlib
+import logging
 import traceback
 from collections.abc import Callable
 from pathlib import Path
@@ -13,6 +14,8 @@ from opdiff.report.schema import Report
 from opdiff.report.sweep import MODEL_FILE, ModelResult, summarise
 from opdiff.urls import without_credentials
 from opdiff.zoo.members import Member
+
+_log = logging.getLogger(__name__)
 
 
 def require_folder(request: Request) -> None:
@@ -43,21 +46,20 @@ def remove_stale(member: Member, out: Path, result: ModelResult, reported: bool)
 
 
 def result_of_check(
-    member: Member, out: Path, check: Callable[[], Report], log: Callable[[str], None]
+    member: Member, out: Path, check: Callable[[], Report], fatal: tuple[type[Exception], ...] = ()
 ) -> tuple[ModelResult, Report | None]:
-    """One broken model never stops the others, even where the cause is a bug of opdiff's."""
+    """One broken model never stops the others, even where the cause is a bug of opdiff's.
+
+    Errors of the store and ``fatal`` ones are not the model's, and are raised.
+    """
     try:
         report = check()
-    except StoreError:
-        raise
     except Exception as error:
-        message = str(error) if isinstance(error, OpdiffError) else f"opdiff failed: {error!r}"
-        message = without_credentials(message)
-        log(
-            message
-            if isinstance(error, OpdiffError)
-            else without_credentials(traceback.format_exc())
-        )
+        if isinstance(error, (StoreError, *fatal)):
+            raise
+        is_bug = not isinstance(error, OpdiffError)
+        message = without_credentials(f"opdiff failed: {error!r}" if is_bug else str(error))
+        _log.error(without_credentials(traceback.format_exc()) if is_bug else message)
         result = ModelResult(name=member.name, verdict="error", summary=message)
         if isinstance(error, MachineError | MemoryError):
             result.verdict = "inconclusive"

@@ -150,13 +150,13 @@ def test_a_mistake_in_a_config_quotes_no_credentials(text):
     assert SECRET not in str(caught.value)
 
 
-def test_an_unexpected_error_quotes_no_credentials(tmp_path):
+def test_an_unexpected_error_quotes_no_credentials(tmp_path, caplog):
     def check():
         raise ValueError(f"ftp://me:{PASSWORD}@host/m.tar{QUERY}")
 
-    (member,), logged = expand(parse_config(b"models: [{path: m}]", "zoo"), tmp_path), []
-    result, _ = result_of_check(member, tmp_path, check, logged.append)
-    for text in (result.summary, *logged):
+    (member,) = expand(parse_config(b"models: [{path: m}]", "zoo"), tmp_path)
+    result, _ = result_of_check(member, tmp_path, check)
+    for text in (result.summary, caplog.text):
         assert "ftp://host/m.tar" in text and SECRET not in text
 
 

@@ -2,11 +2,13 @@
 
 from types import SimpleNamespace
 
-from opdiff.zoo.backlog import choose
+from opdiff.flows.zoo.dask_workers import choose
 
 
-def take(homes, free, gpus=(), has_gpu=False):
-    waiting = [SimpleNamespace(k=k, home=home, gpu=k in gpus) for k, home in enumerate(homes)]
+def take(stores, free, gpus=(), has_gpu=False):
+    waiting = [
+        SimpleNamespace(k=k, last_store=store, gpu=k in gpus) for k, store in enumerate(stores)
+    ]
     chosen = choose(waiting, "me", has_gpu, {"me", "other"}, {"me", *free})
     return chosen and chosen.k
 
