@@ -20,7 +20,10 @@ from opdiff.zoo.sweep_run import SweepRun
 
 
 class Scripted:
-    """Every model is right, except one named bad. ``during`` is called in the check of b."""
+    """Every model is right, except one named bad. One named slow has a job that timed out.
+
+    ``during`` is called in the check of b.
+    """
 
     def __init__(self, during):
         self.during, self.warnings, self.stopped = during, [], threading.Event()
@@ -31,7 +34,9 @@ class Scripted:
             self.during(self)
         fault = Fault(model="bad", op="pd_op.gelu", kind="mismatch", accepted="known")
         faults, verdict = ([fault], "mismatch") if member.name == "bad" else ([], "match")
-        done(ModelResult(name=member.name, verdict=verdict, summary="", faults=faults))
+        result = ModelResult(name=member.name, verdict=verdict, summary="", faults=faults)
+        result.timeouts = ["While exporting (op 3): It took 60 s."] if member.name == "slow" else []
+        done(result)
 
     def stop(self):
         self.stopped.set()
@@ -110,6 +115,13 @@ def test_models_that_vanish_and_rules_that_match_nothing_are_reported(sweep):
         "The accept rule for roll in b* matches no fault."
     ]
     assert sweep(names=["bad"]).warnings == ["In the last sweep, but not in this one: a."]
+
+
+def test_a_job_that_timed_out_is_a_warning_even_if_its_model_is_right(sweep, tmp_path):
+    warning = "slow had a time-out. While exporting (op 3): It took 60 s."
+    assert sweep(names=["a", "slow"]).warnings == [warning]
+    assert read_json(tmp_path / "out/sweep.json")["warnings"] == [warning]
+    assert warning in ElementTree.parse(tmp_path / "out/junit.xml").find(".//system-err").text
 
 
 @pytest.mark.parametrize(
