@@ -6,6 +6,8 @@ stages:
       - requirements.lock
     outs:
       - .opdiff/models
+      - .opdiff/photos
+      - .opdiff/detector_infer.tar
   sweep:
     cmd: opdiff sweep configs/demo.yaml --store .opdiff/store --out reports
     # opdiff decides op by op what to redo, from more than DVC can see.

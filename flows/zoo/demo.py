@@ -1,6 +1,7 @@
 """The demo: build a small zoo, and check and mend it on a local Prefect server."""
 
 import sys
+import tempfile
 from pathlib import Path
 
 from opdiff.engine.host import Host
@@ -20,22 +21,19 @@ _BUILD_TIMEOUT_S = 300
 
 
 def build_models(out: Path) -> Path:
-    folder = out / "models"
-    job = BuildDemo(str(folder.absolute()))
-    with writing_to(folder), Host(1) as host:
-        result = job.read(host.perform(job, out, _BUILD_TIMEOUT_S))
-    if isinstance(result, Failure):
-        raise OpdiffError(f"Paddle could not build the demo's models: {result.message}")
-    with writing_to(out):
-        demo_files.publish(folder / "leaky_detector", out)
-    return folder
+    with writing_to(out), tempfile.TemporaryDirectory() as built, Host(1) as host:
+        job = BuildDemo(str(Path(built, "models")))
+        if isinstance(result := job.read(host.perform(job, out, _BUILD_TIMEOUT_S)), Failure):
+            raise OpdiffError(f"Paddle could not build the demo's models: {result.message}")
+        demo_files.publish(Path(built), out)
+    return out / "models"
 
 
 def run_demo(out: Path) -> None:
     print("Building the models, then starting a local Prefect server ...", file=sys.stderr)
     build_models(out)
     write_files(out, {"demo.yaml": _CONFIG})
-    sweep = run_sweep(out / "demo.yaml", out / "store", out, local=True)
+    sweep = run_sweep(out / "demo.yaml", out / "store", out, local=True, quiet=False)
     for model in sweep.models:
         if model.faults:
             say()

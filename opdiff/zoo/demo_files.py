@@ -1,5 +1,6 @@
-"""What people have of a model, for the demo's detector: its config, an archive and photographs."""
+"""The demo's files: its models, and for the detector a config, an archive and photographs."""
 
+import contextlib
 import tarfile
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from opdiff.program.images.pixels import paint
+from opdiff.report.files import copy_files, require_own
 
 _CONFIG = """\
 arch: YOLO
@@ -18,11 +20,29 @@ Preprocess:
 _PHOTOGRAPHS = 12
 
 
-def publish(model: Path, out: Path) -> None:
-    (model / "infer_cfg.yml").write_text(_CONFIG)
-    with tarfile.open(out / "detector_infer.tar", "w") as archive:
-        archive.add(model, "detector_infer")
-    (out / "photos").mkdir(exist_ok=True)
+def publish(built: Path, out: Path) -> None:
+    """Add to the models in ``built``, and copy it all to ``out`` if that destroys nothing.
+
+    These files carry no mark of opdiff's, but every demo writes the same ones.
+    """
+    detector = built / "models" / "leaky_detector"
+    (detector / "infer_cfg.yml").write_text(_CONFIG)
+    with tarfile.open(built / "detector_infer.tar", "w") as archive:
+        archive.add(detector, "detector_infer")
+    (built / "photos").mkdir()
     for number in range(_PHOTOGRAPHS):
         levels = paint(np.random.default_rng(number), 240, 320).clip(0, 255).astype(np.uint8)
-        Image.fromarray(levels).save(out / "photos" / f"{number:02}.jpg")
+        Image.fromarray(levels).save(built / "photos" / f"{number:02}.jpg")
+    copies = {out / file.relative_to(built): file for file in built.rglob("*") if file.is_file()}
+    require_own(*(p for p in copies if p.is_file() and _content(p) != _content(copies[p])))
+    for path, file in copies.items():
+        copy_files({path: file})
+
+
+def _content(path: Path) -> object:
+    """That of an archive leaves out its dates and owners."""
+    if path.suffix != ".tar":
+        return path.read_bytes()
+    with contextlib.suppress(tarfile.TarError), tarfile.open(path) as archive:
+        return {m.name: file.read() for m in archive if (file := archive.extractfile(m))}
+    return None
