@@ -1,5 +1,6 @@
 """Content keys. Paths, times and model names enter none of them."""
 
+import hashlib
 import json
 import re
 from pathlib import Path
@@ -12,7 +13,6 @@ if TYPE_CHECKING:
 
 DIGEST_BYTES = 20
 _KEY = re.compile(f"[0-9a-f]{{{2 * DIGEST_BYTES}}}")
-_CHUNK = 2**22
 
 
 def digest(*chunks: bytes | memoryview) -> str:
@@ -23,10 +23,8 @@ def digest(*chunks: bytes | memoryview) -> str:
 
 
 def digest_file(path: Path) -> str:
-    hasher, buffer = blake3(), bytearray(_CHUNK)
     with path.open("rb", buffering=0) as file:
-        while size := file.readinto(buffer):
-            hasher.update(memoryview(buffer)[:size])
+        hasher = hashlib.file_digest(file, blake3)  # type: ignore[type-var]
     return hasher.hexdigest(DIGEST_BYTES)
 
 
