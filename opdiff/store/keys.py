@@ -1,6 +1,8 @@
 """Content keys. Paths, times and model names enter none of them."""
 
+import hashlib
 import json
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +12,7 @@ if TYPE_CHECKING:
     from opdiff.program.weights import Array
 
 DIGEST_BYTES = 20
-_CHUNK = 2**22
+_KEY = re.compile(f"[0-9a-f]{{{2 * DIGEST_BYTES}}}")
 
 
 def digest(*chunks: bytes | memoryview) -> str:
@@ -21,10 +23,8 @@ def digest(*chunks: bytes | memoryview) -> str:
 
 
 def digest_file(path: Path) -> str:
-    hasher, buffer = blake3(), bytearray(_CHUNK)
     with path.open("rb", buffering=0) as file:
-        while size := file.readinto(buffer):
-            hasher.update(memoryview(buffer)[:size])
+        hasher = hashlib.file_digest(file, blake3)  # type: ignore[type-var]
     return hasher.hexdigest(DIGEST_BYTES)
 
 
@@ -44,8 +44,4 @@ def array_key(array: "Array") -> str:
 
 def is_key(text: Any) -> bool:
     """Whether text from outside may be used as a file name in the store."""
-    return (
-        isinstance(text, str)
-        and len(text) == 2 * DIGEST_BYTES
-        and not text.strip("0123456789abcdef")
-    )
+    return isinstance(text, str) and _KEY.fullmatch(text) is not None
