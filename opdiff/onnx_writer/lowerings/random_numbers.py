@@ -7,8 +7,8 @@ from opdiff.onnx_writer.lowerings.builder import Builder, DeclinedError, Value, 
 from opdiff.onnx_writer.lowerings.idioms import Integers, integers, part, scalar, widened
 from opdiff.onnx_writer.lowerings.registry import lowers
 
-# The open interval from 0 to 1 in float32, on which the logarithm of the logarithm is finite.
-_INSIDE = 2.0**-32, 1 - 2.0**-24
+# Added to a draw of exactly 0, this keeps its logarithm finite.
+_TINY = 2.0**-30
 
 
 def _drawn(b: Builder, op_type: str, shape: Value, dtype: str, seed: int) -> Value:
@@ -27,7 +27,7 @@ def unit_uniform(b: Builder, shape: Value, dtype: str = "float32", seed: int = 0
 
 
 def _unit_exponential(b: Builder, shape: Value) -> Value:
-    return -b.Log(b.Clip(unit_uniform(b, shape), *_INSIDE))
+    return _TINY - b.Log(1 - unit_uniform(b, shape))
 
 
 def _gumbel(b: Builder, shape: Value) -> Value:
@@ -90,18 +90,24 @@ def bernoulli(b: Builder, x: Value) -> Value:
 
 @lowers("multinomial")
 def multinomial(b: Builder, x: Value, count: Value, *, replacement: bool) -> Value:
-    """ONNX's Multinomial takes logarithms, always puts back, and needs a constant count."""
+    """ONNX's Multinomial takes logarithms, always draws with replacement, and has a fixed count."""
+    if not replacement or count.constant is None:
+        return multinomial_by_noise(b, x, count, replacement=replacement)
+    logarithms = b.Log(widened(x)).to("float32")
+    rows = logarithms if x.rank == 2 else b.Unsqueeze(logarithms, [0])
+    made = b.Multinomial(rows, dtype=element_type("int64"), sample_size=count.constant.item())
+    picked = Value(b, made.name, "int64")
+    return picked if x.rank == 2 else b.Squeeze(picked, [0])
+
+
+@lowers("multinomial")
+def multinomial_by_noise(b: Builder, x: Value, count: Value, *, replacement: bool) -> Value:
+    """With replacement, this needs a random number for each weight and each draw."""
     logarithms, count = b.Log(widened(x)).to("float32"), integers(b, count)
     if not replacement:
         return b.node("TopK", logarithms + _gumbel(b, b.Shape(x)), count, results=2)[1]
-    if count.constant is None:
-        shape = b.sizes(part(b, b.Shape(x), 0, -1), count, b.size(x, -1))
-        keys = b.Unsqueeze(logarithms, [-2]) + _gumbel(b, shape)
-        return b.ArgMax(keys, axis=-1, keepdims=0)
-    rows = logarithms if x.rank == 2 else b.Unsqueeze(logarithms, [0])
-    made = b.Multinomial(rows, dtype=element_type("int64"), sample_size=count.known("count")[0])
-    picked = Value(b, made.name, "int64")
-    return picked if x.rank == 2 else b.Squeeze(picked, [0])
+    shape = b.sizes(part(b, b.Shape(x), 0, -1), count, b.size(x, -1))
+    return b.ArgMax(b.Unsqueeze(logarithms, [-2]) + _gumbel(b, shape), axis=-1, keepdims=0)
 
 
 @lowers("gumbel_softmax")
