@@ -20,6 +20,7 @@ SCRIPTS = [
     for folder in ("benchmarks", "tests")
     for path in sorted((ROOT / folder).rglob("*.py"))
     if "import onnxruntime" in path.read_text() and not path.name.startswith("test_")
+    if "__main__" in path.read_text() or "sys.argv" in path.read_text()
 ]
 
 
