@@ -69,6 +69,11 @@ def masked_angle(x):
     return paddle.atan2(paddle.exp(x), x)
 
 
+@static(x=noise(4, 6))
+def precise_cosine(x):
+    return paddle.cos(x.astype("float64"))
+
+
 @static({"x": [0]}, x=noise(4, 40))
 def best_few(x):
     return paddle.topk(x @ weight(40, 40), 9)[1]

@@ -43,7 +43,7 @@ def _account(
     A culprit that needs no other fragment is mended by stitching: by the wiring, by true types, or
     by being exported alone. One whose inexact fragment was accepted is not mended at all.
     """
-    graph = diagnosis.recording.graph
+    graph, target = diagnosis.recording.graph, diagnosis.first.prober.target
     chosen = {op: choice.chosen for op, choice in choices.items() if choice.chosen}
     accepted = {op for op, attempt in chosen.items() if attempt.inexact}
     culprits = (culprit for culprit in diagnosis.culprits if culprit.id not in accepted)
@@ -61,6 +61,8 @@ def _account(
         )
         if first.misses and first.grade <= Grade.APPROXIMATE:
             found[op] = by, str(first.misses[0]), None
+        elif first.grade <= Grade.APPROXIMATE and not first.suits([target]):
+            found[op] = by, f"Older releases of {target.runtime} cannot run its export.", None
     stuck = {op.id: [schema.Tried(by=_BY_STITCHING, problem=why)] for op, why in unwritable}
     for op in sorted(choices.keys() - chosen.keys()):
         stuck[op] = [

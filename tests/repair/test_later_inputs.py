@@ -51,6 +51,14 @@ def test_a_healthy_network_gets_no_repair_and_no_limit(fix, check, later):
     assert check(later / "healthy", vary_shapes=True).warnings == []
 
 
+def test_an_export_that_the_oldest_runtime_cannot_run_is_replaced(fix, later):
+    report, file = fix(later / "precise_cosine")
+    assert [(repair.op, repair.problem) for repair in report.repairs] == [
+        ("pd_op.cos", "Older releases of ONNX Runtime cannot run its export.")
+    ]
+    assert "Cos" not in {node.op_type for node in onnx.load(file).graph.node}
+
+
 def test_a_case_that_no_candidate_passes_is_stated_as_a_limit(fix, later, monkeypatch, tmp_path):
     monkeypatch.setattr(search, "CANDIDATES", [PLAIN])
     report, file = fix(later / "large_ids", out=tmp_path)
