@@ -6,7 +6,9 @@ rows are printed. Prints a line for each case that ends in neither a right file 
 the table expects.
 """
 
+import json
 import multiprocessing
+import os
 import sys
 import tempfile
 from collections import Counter, defaultdict
@@ -14,10 +16,13 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import cache
 from pathlib import Path
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
 import numpy as np
+import onnxruntime
 import paddle
 from cases import all_cases
-from table import load, save
+from table import RESULTS, save
 
 from opdiff.diagnose.request import Request
 from opdiff.engine.engine import Engine
@@ -33,6 +38,36 @@ from opdiff.store.store import Store
 PAGE = Path(__file__).parents[3] / "docs" / "ops.md"
 HEAD = """\
 # Paddle ops in ONNX
+
+## On other runtimes
+
+A file may be deployed on another runtime than the one that proved it. So opdiff's lowerings, the
+ONNX forms of ops that it writes itself, use only kernels that ONNX Runtime 1.22 has. They do not
+depend on where `TopK` puts NaN, or on which of two writes to one place a scatter keeps.
+
+| Runtime | Cases | Right | Wrong result | Stops with an error | Crashes or hangs |
+|---|---|---|---|---|---|
+{runtimes}
+
+These are the cases below, less those that the lowerings decline. Each op is lowered alone at opset
+17, or later if it needs that, and is compared with Paddle at two sizes on an x86 CPU. The tolerance
+is 2e-5 for most cases, and 1e-13 for those that test float64. `./run ops` writes the name of each
+failing case to `tests/onnx_writer/lowerings/results.json`. The tests run a fixed part of the cases.
+
+These limits remain:
+
+- **OpenVINO** computes 64-bit types in 32 bits, which explains most of its wrong results. Others
+  come from NaN, empty tensors, equal values in a sort, and some resizes. For a file that will run
+  there, use `--provider openvino`: `fix` then proves it there.
+- **NaN in an operand.** ONNX does not say what `Max`, `Relu`, `ReduceMax` or `MaxPool` give for
+  NaN. A guard would slow every file, so pools, norms and most activations have none.
+- **paddle2onnx's own exports** are kept where they pass, unless they need a kernel that 1.22 lacks,
+  such as `Cos` in float64. Those count as not right below. On 1.22, an exported `TopK` puts NaN
+  elsewhere than Paddle does, and `TopK` and `Einsum` can crash on an empty tensor.
+- **Integer `matmul`.** Paddle computes it in float32, and its order of additions varies. Results
+  over 2^24 may differ in their last bits, which `fix` reports as a limit of the file.
+
+## Each op
 
 How each op fares with paddle2onnx alone, and with `opdiff fix`, at opset 17 on the CPU with
 {versions}.
@@ -60,6 +95,12 @@ def host():
 def draw(case, size):
     rng = np.random.default_rng(size)
     return {f"input{k}": as_pairs(tensor.draw(rng, size)) for k, tensor in enumerate(case.inputs)}
+
+
+def load(file):
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 4, 1
+    return onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
 
 
 def fault(case, folder):
@@ -127,6 +168,15 @@ def library_versions():
     return ", ".join(f"{name} {builds()[library].version}" for library, name in names.items())
 
 
+def runtime_rows():
+    rows = []
+    for result in json.loads(RESULTS.read_text()).values():
+        kinds, cases = Counter(result["failures"].values()), result["cases"]
+        counts = cases, cases - kinds.total(), kinds["wrong"], kinds["refused"], kinds["crashed"]
+        rows.append(f"| {result['title']} | {' | '.join(f'{count:,}' for count in counts)} |")
+    return "\n".join(rows)
+
+
 def main(*ops):
     cases, by_op, surprises = all_cases(), defaultdict(list), 0
     numbers = [k for k, case in enumerate(cases) if not ops or case.op in ops]
@@ -143,7 +193,8 @@ def main(*ops):
     if ops:
         print(*rows, sep="\n")
     else:
-        head = HEAD.format(versions=library_versions(), ops=len(rows), **sum(counts, Counter()))
+        totals = sum(counts, Counter(ops=len(rows)))
+        head = HEAD.format(versions=library_versions(), runtimes=runtime_rows(), **totals)
         PAGE.write_text(head + "\n".join(rows) + "\n")
     return bool(surprises)
 

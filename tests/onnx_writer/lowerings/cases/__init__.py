@@ -2,9 +2,11 @@
 
 import functools
 import importlib
+from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
+import paddle
 from cases._refusals import refusal
 
 
@@ -42,7 +44,17 @@ class Case:
         self.refused = refusal(self.name)
 
 
+def newer(path):
+    """A function of Paddle that older releases lack, so it is looked up only when called."""
+    return lambda *operands: attrgetter(path)(paddle)(*operands)
+
+
 @functools.cache
 def all_cases():
-    families = sorted(path.stem for path in Path(__file__).parent.glob("[!_]*.py"))
-    return [case for name in families for case in importlib.import_module(f"cases.{name}").CASES]
+    """Each name ends with the family, which makes it unique."""
+    found = []
+    for family in sorted(path.stem for path in Path(__file__).parent.glob("[!_]*.py")):
+        for case in importlib.import_module(f"cases.{family}").CASES:
+            case.name += f" [{family}]"
+            found.append(case)
+    return found

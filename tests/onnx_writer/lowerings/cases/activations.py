@@ -3,7 +3,7 @@ from functools import partial
 import numpy as np
 import paddle
 import paddle.nn.functional as F
-from cases import Case, Tensor
+from cases import Case, Tensor, newer
 from paddle import _C_ops
 
 EDGES = [0, 1e-6, 0.5, 1, 2, 3, 6, 15, 25, 100, 1e4, 1e30]
@@ -84,6 +84,6 @@ CASES += [
     ),
     Case("maxout", "channels", lambda x: F.maxout(x, 3), IMAGE),
     Case("maxout", "last axis", lambda x: F.maxout(x, 2, -1), IMAGE),
-    Case("swiglu", "one operand", F.swiglu, Tensor((3, 0), 6)),
-    Case("swiglu", "two operands, float64", F.swiglu, DOUBLES, DOUBLES),
+    Case("swiglu", "one operand", newer("nn.functional.swiglu"), Tensor((3, 0), 6)),
+    Case("swiglu", "two operands, float64", newer("nn.functional.swiglu"), DOUBLES, DOUBLES),
 ]

@@ -1,5 +1,5 @@
 import paddle
-from cases import Case
+from cases import Case, newer
 from cases._inputs import (
     BYTES,
     DOUBLES,
@@ -67,7 +67,7 @@ CASES = [
     Case("elementwise_pow", "int32", paddle.pow, INTS, DIVISORS),
     Case("elementwise_pow", "int64", paddle.pow, given([3, 0, -1, 7]), given([39, -1, -3, 2])),
     *(
-        Case(op, what, getattr(_C_ops, op), *inputs)
+        Case(op, what, newer(f"_C_ops.{op}"), *inputs)
         for op in ("floor_divide", "remainder", "trunc_divide", "divide")
         for what, inputs in DIVISIONS.items()
     ),

@@ -1,7 +1,6 @@
 import paddle
-from cases import Case, Tensor
+from cases import Case, Tensor, newer
 from cases._inputs import DOUBLES, EDGES, INF, INTS, NAN, NO_ROWS, ROWS, SCALAR, among, between
-from paddle import _C_ops
 
 TRANSCENDENTAL = (
     "exp",
@@ -30,20 +29,20 @@ PRECISE = {
 
 CASES = [
     *(
-        Case(op, what, getattr(_C_ops, op), x)
+        Case(op, what, newer(f"_C_ops.{op}"), x)
         for op in (*TRANSCENDENTAL, *WHOLE, "erf", "conj", "angle")
         for what, x in INPUTS.items()
         # Paddle's vectorised root of infinity is NaN.
         if (op, what) != ("sqrt", "edges")
     ),
     *(
-        Case(op, what, getattr(_C_ops, op), x, tolerance=1e-13)
+        Case(op, what, newer(f"_C_ops.{op}"), x, tolerance=1e-13)
         for op in (*TRANSCENDENTAL, "erf")
         for what, x in PRECISE.items()
     ),
     *(Case(op, "int32", getattr(paddle, op), INTS) for op in TRANSCENDENTAL),
     *(
-        Case(op, "int64", getattr(_C_ops, op), between(-(2**31), 2**31, 30, dtype="int64"))
+        Case(op, "int64", newer(f"_C_ops.{op}"), between(-(2**31), 2**31, 30, dtype="int64"))
         for op in WHOLE
     ),
     Case("nextafter", "broadcast", paddle.nextafter, ROWS, Tensor(6), tolerance=0),

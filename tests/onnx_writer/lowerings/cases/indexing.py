@@ -47,6 +47,7 @@ CASES = [
         Tensor(4, 6),
         opset=16,
     ),
+    Case("scatter", "one row from both ends", paddle.scatter, Tensor(3, 2), REPEATED, Tensor(4, 2)),
     Case("scatter", "0-d index", paddle.scatter, ROWS, given(1, "int32"), Tensor(6)),
     Case("scatter", "column of indices", paddle.scatter, VECTOR, given([[1], [3]]), Tensor(2)),
     Case("scatter", "spare updates", paddle.scatter, ROWS, NONE, Tensor(3, 6)),

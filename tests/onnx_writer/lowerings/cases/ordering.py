@@ -100,5 +100,6 @@ CASES = [
     Case("searchsorted", "rows", lambda x, y: paddle.searchsorted(x.sort(), y), ROWS, TIES),
     Case("searchsorted", "unsorted", paddle.searchsorted, VECTOR, NO_ROWS),
     Case("searchsorted", "empty", paddle.searchsorted, Tensor((0, 1)), ROWS),
+    Case("median", "no rows", partial(paddle.median, axis=1), NO_ROWS),
     Case("topk", "int32", values(paddle.topk, 2), INTS),
 ]

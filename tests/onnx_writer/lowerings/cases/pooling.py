@@ -133,6 +133,13 @@ CASES += [
     Case("unpool", "default size", unpool(F.max_pool2d, F.max_unpool2d), Tensor((2, 0), 3, 6, 8)),
     Case("unpool", "given size", unpool(F.max_pool2d, F.max_unpool2d, output_size=[7, 12]), FIXED),
     Case("unpool", "computed size", unpool_to_shape, IMAGE),
+    Case(
+        "unpool",
+        "overlapping windows",
+        lambda x, i: F.max_unpool2d(x, i, 3, 2),
+        Tensor((2, 1), 3, 3, 4),
+        Tensor((2, 1), 3, 3, 4, dtype="int32", values=lambda rng, shape: rng.integers(0, 9, shape)),
+    ),
     Case("unpool3d", "default", unpool(F.max_pool3d, F.max_unpool3d), Tensor((2, 1), 2, 4, 6, 2)),
 ]
 

@@ -97,6 +97,7 @@ CASES = [
         Tensor(3),
     ),
     Case("einsum", "no rows", partial(paddle.einsum, "ij,jk->ik"), NO_ROWS, MATRIX),
+    Case("einsum", "empty sum", partial(paddle.einsum, "...ij,ik"), NO_ROWS, NO_ROWS),
     Case("einsum", "0-d", partial(paddle.einsum, ",ij->ij"), SCALAR, ROWS),
     Case(
         "einsum", "float64", partial(paddle.einsum, "ij,kj->ik"), DOUBLES, DOUBLES, tolerance=1e-13

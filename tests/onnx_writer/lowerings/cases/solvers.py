@@ -1,8 +1,7 @@
 from functools import partial
 
 import numpy as np
-import paddle
-from cases import Case, Tensor
+from cases import Case, Tensor, newer
 from cases._inputs import given
 from paddle import linalg
 
@@ -74,6 +73,6 @@ CASES = [
         )
         for upper in (False, True)
     ),
-    Case("slogdet_v2", "batch", paddle.compat.slogdet, BATCH),
+    Case("slogdet_v2", "batch", newer("compat.slogdet"), BATCH),
     Case("solve", "vectors or a matrix", linalg.solve, BATCH, Tensor((2, 4), 4)),
 ]
