@@ -74,6 +74,16 @@ def precise_cosine(x):
     return paddle.cos(x.astype("float64"))
 
 
+@static({"x": [0]}, x=np.tanh(noise(4, 6)))
+def within_one(x):
+    return paddle.acos(x)
+
+
+@static({"ids": [0]}, ids=np.arange(4))
+def small_vocabulary(ids):
+    return F.embedding(ids, weight(9, 4))
+
+
 @static({"x": [0]}, x=noise(4, 40))
 def best_few(x):
     return paddle.topk(x @ weight(40, 40), 9)[1]

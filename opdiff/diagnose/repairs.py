@@ -116,7 +116,7 @@ def fix_fields(diagnosis: Diagnosis, converted: Converted, written: list[Path]) 
     ]
     limits = [
         schema.Limit(**_identity(prober.graph.ops[op]), case=miss.case, problem=miss.problem)
-        for op, miss in (plan.limits if converted.file else {}).items()
+        for op, miss in (plan.limits if converted.file else ())
     ]
     options = prober.options.model_copy(update={"fp16": diagnosis.request.fix.fp16})
     fix = schema.Fix(

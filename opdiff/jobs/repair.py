@@ -87,7 +87,7 @@ class Adapt(Conversion, frozen=True):
     declared types, and ``opset`` is one to convert the export to.
     """
 
-    KIND = "adapt"
+    KIND, GROUP = "adapt", "converter"
 
     export: ExportCut
     decomposed: bool = False

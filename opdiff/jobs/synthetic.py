@@ -1,6 +1,6 @@
 """The job that tries an export on the synthetic cases of a signature."""
 
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -10,16 +10,20 @@ from opdiff.jobs.own_build import own_build
 from opdiff.synthetic.signature import OpSignature
 from opdiff.targets import Target
 
+MissKind = Literal["results", "stops", "ties"]
+
 
 class Miss(msgspec.Struct, frozen=True):
     """A case, in words, on which an export does not give Paddle's results.
 
-    With ``only_ties``, it differs only in which of several equal values it picks.
+    It gives other ``results``, or the runtime ``stops``, or it only picks another of several equal
+    values. With ``empty``, some operand has no elements.
     """
 
     case: str
     problem: str
-    only_ties: bool = False
+    kind: MissKind = "results"
+    empty: bool = False
 
     def __str__(self) -> str:
         return f"On {self.case}: {self.problem}"
@@ -30,6 +34,12 @@ class CasesTried(Result, frozen=True):
 
     passed: int
     misses: tuple[Miss, ...] = ()
+
+    @property
+    def distinct(self) -> list[Miss]:
+        """The first miss of each kind, so that a mild one hides no other. The worst comes first."""
+        first = {(m.kind == "ties", m.empty, m.kind): m for m in reversed(self.misses)}
+        return [first[kind] for kind in sorted(first)]
 
 
 NOT_TRIED = CasesTried(0)

@@ -55,11 +55,10 @@ class FilePlan:
     failed_samples: Mapping[int, Miss] = field(default_factory=dict)
 
     @property
-    def limits(self) -> dict[int, Miss]:
-        """For each op that fails a sample or synthetic cases, the first one. Ties come last."""
-        missing = {op: a for op, a in sorted(self.chosen.items()) if a.cases.misses}
-        found = {op: (a.misses or a.cases.misses)[0] for op, a in missing.items()}
-        return dict(sorted({**found, **self.failed_samples}.items()))
+    def limits(self) -> list[tuple[int, Miss]]:
+        """Each op with the sample that it fails, and with each kind of case that it fails."""
+        found = [(op, miss) for op, a in self.chosen.items() for miss in a.cases.distinct]
+        return sorted([*self.failed_samples.items(), *found], key=lambda limit: limit[0])
 
     def repairs(self, graph: Graph) -> dict[int, str]:
         """For each op that is not written as paddle2onnx exports it, what it is written by."""
@@ -113,7 +112,7 @@ def _metadata(prober: Prober, plan: FilePlan) -> dict[str, str]:
     ]
     limits = [
         {"id": k, "op": graph.ops[k].name, "case": miss.case, "problem": miss.problem}
-        for k, miss in plan.limits.items()
+        for k, miss in plan.limits
     ]
     return {
         "opdiff.version": __version__,

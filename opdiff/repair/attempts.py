@@ -49,7 +49,7 @@ class Attempt:
     @property
     def misses(self) -> list[Miss]:
         """The synthetic cases that it gets wrong, by more than the order of equal values."""
-        return [miss for miss in self.cases.misses if not miss.only_ties]
+        return [miss for miss in self.cases.misses if miss.kind != "ties"]
 
     @property
     def usable(self) -> bool:
@@ -93,8 +93,10 @@ def choose(
     def rank(a: Attempt) -> tuple[int, ...]:
         repairs = a.candidate is not PLAIN
         is_as_good = a.inexact and (a.error or 0) < WORTH_A_REPAIR * least
-        right = enough if is_as_good else max(a.grade, enough), len(a.misses)
-        return *right, not a.suits(targets), a.trial.export.opset, repairs, a.grade, a.cost
+        # One that got no synthetic case has no misses, and is not the better for it.
+        right = enough if is_as_good else max(a.grade, enough), a.cases == NOT_TRIED, len(a.misses)
+        accepted = not a.suits(targets), a.trial.export.opset
+        return *right, *accepted, repairs, a.grade, len(a.cases.misses), a.cost
 
     return min((attempt for attempt in attempts if attempt.usable), key=rank, default=None)
 

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -94,14 +94,15 @@ def loosened_tolerance(fix: Fix) -> list[str]:
 
 
 def limits(fix: Fix) -> list[str]:
-    """One sentence for each type of op that has a limit."""
-    groups = defaultdict(list)
+    """Ops of one type share a sentence for their first limits, another for their second."""
+    groups, earlier = defaultdict(list), Counter[int]()
     for limit in fix.limits:
-        groups[limit.op].append(limit)
+        groups[limit.op, earlier[limit.id]].append(limit)
+        earlier[limit.id] += 1
     return [
         f"{name} (op{'s' * bool(own[1:])} {text.some([each.id for each in own])}) differs from "
         f"Paddle on {own[0].case}. {own[0].problem}"
-        for name, own in groups.items()
+        for (name, _), own in groups.items()
     ]
 
 

@@ -106,12 +106,15 @@ def load_in_paddle(folder):
         str(folder / "inference"), executor
     )
     types = [_op_types(value.get_defining_op(), {}) for value in fetches]
+    dtypes = [paddle.base.data_feeder.convert_dtype(value.dtype) for value in fetches]
 
     def run(arrays):
         feeds = {name: arrays[name].copy() for name in names}
-        return [
-            np.array(t) for t in executor.run(program, feeds, fetches, return_numpy=False)
-        ], types
+        results = executor.run(program, feeds, fetches, return_numpy=False)
+        outputs = [np.array(result) for result in results]
+        # No file can follow Paddle where that breaks the dtype that it has declared.
+        assert [array.dtype.name for array in outputs] == dtypes
+        return outputs, types
 
     return run
 

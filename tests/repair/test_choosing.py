@@ -67,10 +67,10 @@ def test_the_choice_is_right_then_accepted_then_cheap_in_any_order(folder):
 
 
 def test_synthetic_cases_count_before_cost_and_exactness(folder):
-    wrong, ties = Miss("zeros", "It differs."), Miss("equal values", "", only_ties=True)
+    wrong, ties = Miss("zeros", "It differs."), Miss("equal values", "", "ties")
     cheap, costly = (
         attempt(folder, Grade.RIGHT, nodes=1),
-        attempt(folder, Grade.APPROXIMATE, nodes=9),
+        replace(attempt(folder, Grade.APPROXIMATE, nodes=9), cases=CasesTried(6)),
     )
     missing = replace(cheap, cases=CasesTried(5, (wrong,)))
     assert choose([missing, costly], [CPU]) is costly
@@ -89,6 +89,18 @@ def test_a_repair_that_hardly_lowers_the_error_is_not_made(folder, word, after, 
 
     both = [tried(PLAIN, word, 2.04e-5), tried(Candidate("other", plain), "passed", after)]
     assert choose(both, [CPU], exact=word == "rounding") is both[repaired]
+
+
+def test_an_attempt_without_cases_does_not_beat_one_that_misses_a_few(folder):
+    untried = attempt(folder, Grade.RIGHT, nodes=1)
+    tried = replace(untried, cases=CasesTried(30, (Miss("zeros", "It differs."),)))
+    assert choose([untried, tried], [CPU]) is tried
+
+
+def test_a_mild_miss_hides_no_other_kind():
+    empty, ties = Miss("no rows", "", "stops", empty=True), Miss("equal values", "", "ties")
+    large, larger = Miss("large ids", ""), Miss("larger ids", "")
+    assert CasesTried(9, (ties, empty, large, larger)).distinct == [large, empty, ties]
 
 
 def test_what_is_wrong_or_unknown_is_never_chosen(folder):

@@ -77,6 +77,13 @@ def test_the_order_of_ties_is_a_limit_and_no_reason_for_a_repair(fix, later):
     assert "exactly equal values" in report.fix.limits[0].problem
 
 
+@pytest.mark.parametrize("name", ["within_one", "small_vocabulary"])
+def test_an_op_that_paddle_runs_on_few_values_still_gets_cases(fix, later, monkeypatch, name):
+    monkeypatch.setattr(search, "try_synthetic", counting(search.try_synthetic, ran := []))
+    report, _ = fix(later / name)
+    assert (report.exit_code, report.fix.limits, ran[0][1]) == (0, [], 1)
+
+
 def test_a_check_names_the_case_that_an_op_fails(check, later):
     assert check(later / "large_ids").warnings == []
     report = check(later / "large_ids", vary_shapes=True)

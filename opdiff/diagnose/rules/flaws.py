@@ -57,7 +57,7 @@ def warn_of_misread_attributes(prober: Prober, findings: Findings) -> None:
     ]
     for first, cases in _on_synthetic_cases(prober, findings, misread).items():
         harm = "These inputs show no harm, but other inputs, or another export, may."
-        harm = f"It is right on these inputs. {cases.misses[0]}" if cases.misses else harm
+        harm = f"It is right on these inputs. {cases.distinct[0]}" if cases.misses else harm
         text = f"The converter misreads the float64 attributes of this type of op. {harm}"
         findings.warn(first, "misread", text)
 
@@ -78,7 +78,7 @@ def warn_of_synthetic_cases(prober: Prober, findings: Findings) -> None:
     ops = [op for op in findings.having("passed") if not prober.graph.ops[op].blocks]
     for op, cases in _on_synthetic_cases(prober, findings, ops).items():
         if cases.misses:
-            findings.warn(op, "synthetic", f"It is right on these inputs. {cases.misses[0]}")
+            findings.warn(op, "synthetic", f"It is right on these inputs. {cases.distinct[0]}")
 
 
 @rule

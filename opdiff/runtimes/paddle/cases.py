@@ -9,7 +9,7 @@ import numpy as np
 
 from opdiff.jobs.export import FILLERS
 from opdiff.jobs.failure import FailedError
-from opdiff.jobs.synthetic import CasesTried, Miss, TryCases
+from opdiff.jobs.synthetic import CasesTried, Miss, MissKind, TryCases
 from opdiff.judge import rules
 from opdiff.judge.measure import Difference, is_float, magnitude, measure
 from opdiff.program.graph import Graph, parse_graph
@@ -60,7 +60,10 @@ class _Paddle(Interpreter):
         # declared as if nothing were empty.
         empty = any(not array.size for array in arrays.values())
         for leaf, array in ((leaf, value.tensor) for leaf, value in found.items()):
-            if not (empty or fits(self.graph.types[leaf].shape, array.shape)):
+            declared = self.graph.types[leaf]
+            if not (empty or fits(declared.shape, array.shape)):
+                return None
+            if is_float(array) != ("float" in declared.dtype):
                 return None
             if self.random or (is_float(array) and not np.isfinite(array).all()):
                 return None
@@ -121,25 +124,30 @@ class _Comparer:
         )
         sizing &= not any(term.sizes for each in signature.operands for term in each.shape)
         domains = DOMAINS[:2] if self.domain is DOMAINS[0] else (DOMAINS[0], self.domain)
-        for case in plan.cases_from(signature, start):
-            if sizing and case.integers in plan.LARGE_INTEGERS:
-                continue
+        skipped = set(plan.LARGE_INTEGERS if sizing else ())
+        for case in (c for c in plan.cases_from(signature, start) if c.integers not in skipped):
             if found := self.in_paddle(case, domains):
-                if case.integers != start.integers:
-                    sizing |= [array.shape for array in found[1].values()] != shapes
+                resized = [array.shape for array in found[1].values()] != shapes
+                if resized and case.integers != start.integers:
+                    skipped.update(plan.LARGE_INTEGERS)
                 yield case, *found
+            elif case.integers in plan.LARGE_INTEGERS:
+                # These are indices, then. Paddle may crash on larger ones.
+                skipped.update(plan.LARGE_INTEGERS[plan.LARGE_INTEGERS.index(case.integers) :])
+            elif self.position in self.deaths and case.integers != start.integers:
+                skipped.update((case.integers, *plan.LARGE_INTEGERS))
 
-    def problem(self, arrays: Arrays, expected: Arrays) -> tuple[str, bool] | None:
-        """What is wrong with the export on these operands, and whether only ties differ."""
+    def problem(self, arrays: Arrays, expected: Arrays) -> tuple[str, MissKind] | None:
+        """What is wrong with the export on these operands."""
         if self.position + 1 in self.deaths:
-            return self.deaths[self.position + 1], False
+            return self.deaths[self.position + 1], "stops"
         self.workspace.report_op(self.position + 1)
         try:
             got = dict(zip(expected, self.runner.run(list(expected), arrays), strict=True))
         except FailedError as error:
             if error.failure.is_undecided:
                 raise
-            return f"{self.job.target.runtime} stops with an error: {error}", False
+            return f"{self.job.target.runtime} stops with an error: {error}", "stops"
         if all(_is_close(expected[name], got[name], self.job.tolerance) for name in expected):
             return None
         self.workspace.report_op(self.position)
@@ -149,9 +157,9 @@ class _Comparer:
         if not (worst := rules.worst(found[name] for name in wrong)):
             return None
         if worst.cosmetic and worst.issue == "values":
-            return "Of exactly equal values, it picks another than Paddle does.", True
+            return "Of exactly equal values, it picks another than Paddle does.", "ties"
         text = rules.describe(worst)
-        return f"{text[0].upper()}{text[1:]}.", False
+        return f"{text[0].upper()}{text[1:]}.", "results"
 
     def _is_rounding(
         self, found: Difference, arrays: Arrays, name: str, expected: Arrays, got: Arrays
@@ -192,5 +200,6 @@ def try_cases(workspace: Workspace, job: TryCases) -> CasesTried:
             if (problem := comparer.problem(arrays, expected)) is None:
                 passed += 1
             elif comparer.is_repeatable(arrays, expected):
-                misses.append(Miss(describe(job.signature, case, arrays), *problem))
+                empty = any(not array.size for array in arrays.values())
+                misses.append(Miss(describe(job.signature, case, arrays), *problem, empty))
     return CasesTried(passed, tuple(misses))
