@@ -64,6 +64,8 @@ These limits remain:
 - **paddle2onnx's own exports** are kept where they pass, unless they need a kernel that 1.22 lacks,
   such as `Cos` in float64. Those count as not right below. On 1.22, an exported `TopK` puts NaN
   elsewhere than Paddle does, and `TopK` and `Einsum` can crash on an empty tensor.
+- **Empty tensors.** ONNX Runtime 1.22 stops on some products of no rows: a matrix with a vector,
+  and `deformable_conv`. A recurrent layer on a sequence of no steps can crash either release.
 - **Integer `matmul`.** Paddle computes it in float32, and its order of additions varies. Results
   over 2^24 may differ in their last bits, which `fix` reports as a limit of the file.
 
