@@ -23,6 +23,8 @@ from opdiff.targets import CPU, Target
 
 # The modules of onnx_writer/passes, in the order in which they are applied.
 PASSES = ("int8", "float16", "clean", "seeds")
+# These jobs share children, since each child must import that library first.
+_WITH_ONNX_IR = "onnx-ir"
 
 
 class _FragmentJob(Job[Export], frozen=True):
@@ -105,7 +107,7 @@ class Adapt(Conversion, frozen=True):
 class ToFloat16(_FragmentJob, frozen=True):
     """A fragment in float16. A ``simulated`` one stays in float32, and rounds every value."""
 
-    KIND = "to float16"
+    KIND, GROUP = "to float16", _WITH_ONNX_IR
 
     export: str
     holds_weights: bool
@@ -172,6 +174,7 @@ class Stitch(Job[Stitched], frozen=True):
     """
 
     KIND, RESULT, COUNTED_AS = "stitch", Stitched, "export"
+    GROUP = _WITH_ONNX_IR
 
     program: str
     weights_file: str | None

@@ -2,7 +2,8 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
 
 from msgspec import structs
 
@@ -14,6 +15,7 @@ from opdiff.probe.probes import Probe
 from opdiff.probe.trial import Outcome
 from opdiff.program.trace import Ref
 from opdiff.program.weights import Array
+from opdiff.synthetic.families import family, width
 from opdiff.synthetic.signature import signature_of
 
 # Of an op's steps, this many are enough to see which sizes belong together.
@@ -67,12 +69,9 @@ def _job(prober: Prober, probe: Probe, outcomes: Sequence[Outcome]) -> TryCases 
     )
 
 
-def try_synthetic(
-    prober: Prober, tried: Sequence[tuple[Probe, Sequence[Outcome]]]
-) -> list[CasesTried]:
-    """How each probe's export fares on synthetic cases. Its recorded outcomes stand beside it."""
-    pending = {k: job for k, each in enumerate(tried) if (job := _job(prober, *each))}
-    found = [NOT_TRIED] * len(tried)
+def _run(prober: Prober, pending: dict[int, TryCases]) -> dict[int, CasesTried]:
+    """Run each job again, without the case, for as long as its process dies of one."""
+    found = dict.fromkeys(pending, NOT_TRIED)
     while pending:
         jobs, pending = pending, {}
         results = prober.engine.run(list(jobs.values()), "trying synthetic cases")
@@ -85,3 +84,24 @@ def try_synthetic(
                 death = at, f"{prober.target.runtime} crashes. {result.message}"
                 pending[number] = structs.replace(job, deaths=(*job.deaths, death))
     return found
+
+
+def try_synthetic(
+    prober: Prober, tried: Sequence[tuple[Probe, Sequence[Outcome]]]
+) -> list[CasesTried]:
+    """How each probe's export fares on synthetic cases. Its recorded outcomes stand beside it.
+
+    Of a family whose exports are alike, the narrowest is tried first. If it passes, so do the rest.
+    """
+    jobs = {k: job for k, each in enumerate(tried) if (job := _job(prober, *each))}
+    families = defaultdict[Hashable, list[int]](list)
+    for number, job in jobs.items():
+        export = next(o.trial.export for o in tried[number][1] if o.trial)
+        families[family(job.signature), export.uses, export.nodes].append(number)
+    groups = {min(own, key=lambda k: width(jobs[k].signature)): own for own in families.values()}
+    found = _run(prober, {first: jobs[first] for first in groups})
+    for first, own in groups.items():
+        if found[first].passed and not found[first].misses:
+            found |= dict.fromkeys(own, found[first])
+    found |= _run(prober, {k: job for k, job in jobs.items() if k not in found})
+    return [found.get(number, NOT_TRIED) for number in range(len(tried))]

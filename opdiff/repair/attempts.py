@@ -1,5 +1,6 @@
 """Grade a candidate's outcomes on an op, and choose among the attempts. All of this is pure."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
@@ -59,7 +60,7 @@ class Attempt:
     def inexact(self) -> bool:
         return self.grade in (Grade.APPROXIMATE, Grade.BORDERLINE)
 
-    @property
+    @functools.cached_property
     def trial(self) -> Trial:
         """One trial of a usable attempt. Its export is the fragment."""
         trial = worst_of(self.outcomes).trial

@@ -3,8 +3,10 @@
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
+from small_programs import one_op, tensor
 
 from opdiff.synthetic import plan
+from opdiff.synthetic.families import family
 from opdiff.synthetic.operands import Operands
 from opdiff.synthetic.signature import OperandForm, OpSignature, Size, Term, relate
 
@@ -85,3 +87,14 @@ def test_the_work_is_bounded_but_every_op_gets_a_case(width):
     first, *rest = plan.cases_from(signature, plan.starting_points(signature)[0])
     assert first.floats is plan.Floats.MIXED
     assert sum(plan.cost(signature, case) for case in rest) <= plan.BUDGET
+
+
+def test_ops_that_differ_only_in_width_are_one_family():
+    def of(name, width, **attributes):
+        operand = OperandForm("x0", "float32", (ROWS, Term(width)), "data")
+        text = one_op(name, tensor(-1, width), **attributes)
+        return family(OpSignature(text, (operand,), SIZES[:1]))
+
+    assert of("elu", 64, alpha=1.0) == of("elu", 512, alpha=1.0)
+    others = [of("elu", 64, alpha=0.5), of("celu", 64, alpha=1.0), of("elu", 1, alpha=1.0)]
+    assert len({of("elu", 64, alpha=1.0), of("elu", 8, alpha=1.0), *others}) == 5
