@@ -4,7 +4,6 @@ from typing import Literal
 
 from opdiff.jobs.infer_onnx import ReplayJob
 from opdiff.jobs.job import Result
-from opdiff.program.model import Json
 
 # Made-up values for an operand: evenly spread, or a few large ones in each row and many near zero.
 Filling = Literal["even", "peaked"]
@@ -32,6 +31,3 @@ class CompareDraws(ReplayJob[DrawsCompared], frozen=True):
 
     tolerance: float
     made_up: tuple[str, int, Filling] | None = None
-
-    def own_key_parts(self) -> Json:
-        return {"tolerance": self.tolerance, "made_up": self.made_up and self.made_up[::2]}

@@ -4,8 +4,6 @@ import msgspec
 
 from opdiff.jobs.infer_onnx import OnnxJob
 from opdiff.jobs.job import Result
-from opdiff.jobs.own_build import own_build
-from opdiff.program.model import Json
 
 
 class Fill(msgspec.Struct, frozen=True):
@@ -34,15 +32,11 @@ class FillsTried(Result, frozen=True):
 class TryFills(OnnxJob[FillsTried], frozen=True):
     """The ``varied`` feeds are filled. ``rounding`` is the export with float16 simulated."""
 
-    KIND, RESULT = "try fills", FillsTried
+    KIND, RESULT, OWN_CODE = "try fills", FillsTried, True
 
     rounding: str | None
     varied: tuple[str, ...]
     fills: tuple[Fill, ...]
-
-    def own_key_parts(self) -> Json:
-        fills = msgspec.to_builtins(self.fills)
-        return {"opdiff": own_build(), "case": [self.rounding, self.varied, fills]}
 
     @property
     def objects(self) -> tuple[str, ...]:

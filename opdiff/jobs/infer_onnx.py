@@ -47,12 +47,6 @@ class OnnxJob(Job[R], frozen=True):
 
     onnx: OnnxRun
 
-    def key_parts(self) -> tuple[Any, ...]:
-        return *super().key_parts(), self.own_key_parts()
-
-    def own_key_parts(self) -> Json:
-        return {}
-
     @property
     def values(self) -> tuple[str, ...]:
         return (*self.onnx.feeds.values(), *self.onnx.expect.values())
@@ -77,8 +71,8 @@ class ReplayJob(OnnxJob[R], frozen=True):
 
     paddle: PaddleRun
 
-    def own_key_parts(self) -> Json:
-        return {"operands": sorted(self.paddle.values)}
+    def key_parts(self) -> tuple[Any, ...]:
+        return *super().key_parts(), sorted(self.paddle.values)
 
     @property
     def values(self) -> tuple[str, ...]:

@@ -9,6 +9,7 @@ import msgspec
 
 from opdiff.jobs.builds import build, target_key
 from opdiff.jobs.failure import Failure
+from opdiff.jobs.own_build import own_build
 from opdiff.program.model import Json
 from opdiff.store.keys import digest
 from opdiff.store.store import Store
@@ -25,10 +26,13 @@ class Result(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def _key_part(part: Any) -> object:
-    """What stands in a job's key for a target, a part with a key of its own, or another struct."""
+    """What stands in a job's key for a target, a part with a key of its own, or another object."""
     if isinstance(part, Target):
         return target_key(part)
-    return part.key if hasattr(part, "key") else msgspec.structs.asdict(part)
+    if hasattr(part, "key"):
+        return part.key
+    is_struct = isinstance(part, msgspec.Struct)
+    return msgspec.structs.asdict(part) if is_struct else msgspec.to_builtins(part)
 
 
 _KEY_ENCODER = json.JSONEncoder(default=_key_part, sort_keys=True, check_circular=False)
@@ -50,6 +54,7 @@ class Job(msgspec.Struct, Generic[R], frozen=True, kw_only=True, eq=False, dict=
     REVISION: ClassVar[int] = 1
     UNKEYED: ClassVar[tuple[str, ...]] = ()
     LIBRARIES: ClassVar[tuple[str, ...]] = ()
+    OWN_CODE: ClassVar[bool] = False  # Whether the key covers opdiff's own source too.
     RESULT: ClassVar[type]
     AREA: ClassVar[Literal["records", "private"] | None] = "records"
     COUNTED_AS: ClassVar[Counted | None] = None
@@ -65,7 +70,7 @@ class Job(msgspec.Struct, Generic[R], frozen=True, kw_only=True, eq=False, dict=
         """All that the result depends on."""
         left_out = (*Job.__struct_fields__, *self.UNKEYED)
         fields = [getattr(self, name) for name in self.__struct_fields__ if name not in left_out]
-        return *fields, *map(build, self.LIBRARIES)
+        return *fields, *map(build, self.LIBRARIES), *([own_build()] if self.OWN_CODE else ())
 
     @functools.cached_property
     def key(self) -> str:

@@ -4,21 +4,16 @@ A fragment is an ONNX graph for one op's cut. opdiff's own code shapes these res
 cover its build.
 """
 
-from typing import Any
-
 import msgspec
 
-from opdiff.jobs.builds import build
 from opdiff.jobs.export import Conversion, Export, ExportCut
 from opdiff.jobs.infer_onnx import OnnxJob
 from opdiff.jobs.infer_paddle import Differences
 from opdiff.jobs.job import Job, Result
 from opdiff.jobs.load import Weight
-from opdiff.jobs.own_build import own_build
 from opdiff.judge.measure import Difference
 from opdiff.program.cut import Port
-from opdiff.program.model import Json, Type
-from opdiff.store.keys import digest
+from opdiff.program.model import Type
 from opdiff.targets import CPU, Target
 
 # The modules of onnx_writer/passes, in the order in which they are applied.
@@ -28,13 +23,7 @@ _WITH_ONNX_IR = "onnx-ir"
 
 
 class _FragmentJob(Job[Export], frozen=True):
-    RESULT, COUNTED_AS = Export, "export"
-
-    def key_parts(self) -> tuple[Any, ...]:
-        return own_build(), build("onnx"), self.own_key_parts()
-
-    def own_key_parts(self) -> Json:
-        raise NotImplementedError
+    RESULT, COUNTED_AS, LIBRARIES, OWN_CODE = Export, "export", ("onnx",), True
 
 
 class Lower(_FragmentJob, frozen=True):
@@ -52,15 +41,6 @@ class Lower(_FragmentJob, frozen=True):
     targets: tuple[Target, ...] = (CPU,)
     index: int = 0
 
-    def own_key_parts(self) -> Json:
-        return {
-            "text": digest(self.text.encode()),
-            "constants": self.constants,
-            "opset": self.opset,
-            "targets": sorted({target.provider for target in self.targets}),
-            "index": self.index,
-        }
-
     @property
     def values(self) -> tuple[str, ...]:
         return tuple(self.constants.values())
@@ -73,9 +53,6 @@ class Fold(_FragmentJob, frozen=True):
 
     outputs: dict[str, str]
     opset: int
-
-    def own_key_parts(self) -> Json:
-        return {"outputs": self.outputs, "opset": self.opset}
 
     @property
     def values(self) -> tuple[str, ...]:
@@ -90,14 +67,12 @@ class Adapt(Conversion, frozen=True):
     """
 
     KIND, GROUP = "adapt", "converter"
+    OWN_CODE = True
 
     export: ExportCut
     decomposed: bool = False
     conformed: bool = False
     opset: int | None = None
-
-    def key_parts(self) -> tuple[Any, ...]:
-        return own_build(), self.export.key, self.decomposed, self.conformed, self.opset
 
     @property
     def values(self) -> tuple[str, ...]:
@@ -112,9 +87,6 @@ class ToFloat16(_FragmentJob, frozen=True):
     export: str
     holds_weights: bool
     simulated: bool
-
-    def own_key_parts(self) -> Json:
-        return {"export": self.export, "simulated": self.simulated}
 
     @property
     def objects(self) -> tuple[str, ...]:
@@ -174,7 +146,8 @@ class Stitch(Job[Stitched], frozen=True):
     """
 
     KIND, RESULT, COUNTED_AS = "stitch", Stitched, "export"
-    GROUP = _WITH_ONNX_IR
+    UNKEYED, LIBRARIES, OWN_CODE, GROUP = ("weights_file",), ("onnx",), True, _WITH_ONNX_IR
+    whole = True
 
     program: str
     weights_file: str | None
@@ -189,22 +162,6 @@ class Stitch(Job[Stitched], frozen=True):
     ranked: bool
     passes: tuple[str, ...] = PASSES
 
-    def key_parts(self) -> tuple[Any, ...]:
-        weights = {name: weight.key for name, weight in self.weights.items()}
-        parts = self.fragments, self.types, self.outputs, self.metadata, self.quantisers
-        plan = msgspec.to_builtins(parts)
-        return (
-            own_build(),
-            build("onnx"),
-            self.program,
-            weights,
-            plan,
-            self.opset,
-            self.inline_bytes,
-            self.ranked,
-            sorted(self.passes),
-        )
-
     @property
     def values(self) -> tuple[str, ...]:
         return tuple(key for q in self.quantisers for key in (q.scale, q.weight) if key)
@@ -212,10 +169,6 @@ class Stitch(Job[Stitched], frozen=True):
     @property
     def objects(self) -> tuple[str, ...]:
         return (self.program, *dict.fromkeys(fragment.export for fragment in self.fragments))
-
-    @property
-    def whole(self) -> bool:
-        return True
 
 
 class Renamed(Result, frozen=True):
@@ -227,20 +180,14 @@ class RenameData(Job[Renamed], frozen=True):
     """Have a stored model look for its external data under another file name."""
 
     KIND, RESULT, AREA = "rename data", Renamed, None
+    whole = True
 
     export: tuple[str, str]
     name: str
 
-    def key_parts(self) -> tuple[Any, ...]:
-        return self.export, self.name
-
     @property
     def objects(self) -> tuple[str, ...]:
         return self.export[:1]
-
-    @property
-    def whole(self) -> bool:
-        return True
 
 
 class Shares(Result, frozen=True):
@@ -256,24 +203,18 @@ class CountDiffering(OnnxJob[Shares], frozen=True):
     An output's ``slack`` is taken off each element's difference first.
     """
 
-    KIND, RESULT = "count differing", Shares
+    KIND, RESULT, OWN_CODE = "count differing", Shares, True
 
     tolerance: float
     slack: dict[str, float]
-
-    def own_key_parts(self) -> Json:
-        return {"opdiff": own_build(), "tolerance": self.tolerance, "slack": self.slack}
 
 
 class MeasureWithSlack(OnnxJob[Differences], frozen=True):
     """Compare a run with Paddle's values, with an output's ``slack`` taken off each difference."""
 
-    KIND, RESULT = "measure with slack", Differences
+    KIND, RESULT, OWN_CODE = "measure with slack", Differences, True
 
     slack: dict[str, float]
-
-    def own_key_parts(self) -> Json:
-        return {"opdiff": own_build(), "slack": self.slack}
 
 
 class Steps(Result, frozen=True):
@@ -287,12 +228,9 @@ class Steps(Result, frozen=True):
 class CountSteps(OnnxJob[Steps], frozen=True):
     """Run a file with Paddle's value, given by its key, passed on from each quantiser."""
 
-    KIND, RESULT = "count steps", Steps
+    KIND, RESULT, OWN_CODE = "count steps", Steps, True
 
     levels: tuple[tuple[Levels, str], ...]
-
-    def own_key_parts(self) -> Json:
-        return {"opdiff": own_build(), "levels": msgspec.to_builtins(self.levels)}
 
     @property
     def values(self) -> tuple[str, ...]:

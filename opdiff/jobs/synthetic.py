@@ -4,9 +4,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from opdiff.jobs.builds import build, target_key
 from opdiff.jobs.job import Job, Result
-from opdiff.jobs.own_build import own_build
 from opdiff.synthetic.signature import OpSignature
 from opdiff.targets import Target
 
@@ -53,6 +51,7 @@ class TryCases(Job[CasesTried], frozen=True):
     """
 
     KIND, RESULT, COUNTED_AS, GROUP = "try cases", CasesTried, "probe", "synthetic"
+    UNKEYED, LIBRARIES, OWN_CODE = ("signature",), ("paddle",), True
 
     signature: OpSignature
     export: str
@@ -61,8 +60,7 @@ class TryCases(Job[CasesTried], frozen=True):
     deaths: tuple[tuple[int, str], ...] = ()
 
     def key_parts(self) -> tuple[Any, ...]:
-        builds = own_build(), build("paddle"), target_key(self.target)
-        return msgspec.to_builtins(self.signature), self.export, builds, self.tolerance, self.deaths
+        return *super().key_parts(), msgspec.to_builtins(self.signature)
 
     @property
     def values(self) -> tuple[str, ...]:

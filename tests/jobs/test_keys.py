@@ -20,18 +20,18 @@ RELEASED = {
     "trace": "a796d59e6c38ad52d6246d04ec35e4017ba00fa3",
     "symbolic": "08d5944424ddd71d8b5dc00e0b906df039a30d93",
     "native": "8a2ec38dfc420bc28616aaa0dbbb241321dba26d",
-    "measure": "fbe12be7433b8bcafecd8fb2a0f242ebb32c3a3d",
-    "tap": "94407f8cbbec354bb3c23fbd2f325d27703892ce",
-    "referee": "ef460d3d159e3af7272075c3847c970a4baec1ae",
-    "alter": "caad93a463d62ce667168bb9a2b8136faec4e153",
-    "repeat": "6be4f806f19176039f7b96f58b4c8be3f24768c4",
-    "align": "d4064db9793c4e68f3280be65470cc8a2cc8afa7",
+    "measure": "fcc1ac0b780027dd8d16d250fcbb1f84a3d0237f",
+    "tap": "d597190f4fa8a05ba140e3b04a386314be882337",
+    "referee": "7a906fe334f02f1d023d756acb6195510c73e37c",
+    "alter": "176071588e9b5f67984ee752dba2a4053fb99332",
+    "repeat": "696b5ce676edcee7e2ec8b2f3ca66b00fa9e2c17",
+    "align": "0af53bb98c8ee737fffb0ab89b92c4c74b6470da",
     "gpu": "a54f79be4fd4bd34bdaef755586328affa469617",
     "export files": "53c98e20578def2bfa38f44608f4a3ae7c8b29b4",
     "overflows": "453976197736325e0e2de103c54bd50f68056ea6",
     "join": "de7c80ae4e7891d6c52e542cfcd4d95898e43c33",
     "outputs": "2317be3c2f2438816f9e26ef9ee84aa6545361f1",
-    "compare draws": "63d3fd2e8f29c65dd1955b94118e7040f73b7649",
+    "compare draws": "9e9389f624c51d565e7e73b16e34c0d582675d16",
     "run ops": "3b893c36241eb74d5386f2a1291f6aca8a1893bb",
 }
 
@@ -76,8 +76,7 @@ def examples(file):
 
 def stored_kinds(base=Job):
     """The jobs of a repair are keyed by opdiff's own build, so no release finds another's."""
-    own_keyed = repair.__name__, "opdiff.jobs.synthetic", "opdiff.jobs.fills"
-    lasting = hasattr(base, "KIND") and base.AREA and base.__module__ not in own_keyed
+    lasting = hasattr(base, "KIND") and base.AREA and not base.OWN_CODE
     own = {base.KIND} if lasting else set()
     return own.union(*map(stored_kinds, base.__subclasses__()))
 
@@ -133,7 +132,7 @@ def test_a_revision_of_the_trace_changes_the_keys_of_its_values(monkeypatch):
 def test_an_edit_of_opdiff_changes_the_key_of_what_it_writes(edited, tmp_path, monkeypatch):
     root = shutil.copytree(own_build._ROOT, tmp_path / "opdiff")
     monkeypatch.setattr(own_build, "_ROOT", root)
-    monkeypatch.setattr(repair, "own_build", own_build.own_build.__wrapped__)
+    monkeypatch.setattr("opdiff.jobs.job.own_build", own_build.own_build.__wrapped__)
     before = repair.Fold({}, 17).key
     assert repair.Fold({}, 17).key == before
     (root / edited).write_text((root / edited).read_text() + "# edited")
