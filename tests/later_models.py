@@ -84,6 +84,12 @@ def small_vocabulary(ids):
     return F.embedding(ids, weight(9, 4))
 
 
+@static({"boxes": [0]}, boxes=np.float32([[-1, 5, 22, 23], [4, 9, 20, 31]]), x=noise(1, 2, 8, 8))
+def pooled_boxes(boxes, x):
+    count = paddle.shape(boxes)[:1].astype("int32")
+    return paddle.vision.ops.roi_align(x, boxes, count, 2)
+
+
 @static({"x": [0]}, x=noise(4, 40))
 def best_few(x):
     return paddle.topk(x @ weight(40, 40), 9)[1]

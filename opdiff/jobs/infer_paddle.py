@@ -62,15 +62,17 @@ class RecordTrace(RunSample[TraceRecord], frozen=True):
     Without ``reuse``, values that the store holds are computed anyway.
     ``forced`` are blocks, by op and branch, to run once on the side where they are not taken.
     ``computed_by`` is part of the key of every value that the run computes.
+    With ``memory``, the run fails if it needs more than so many bytes.
     """
 
     KIND, RESULT = "trace", TraceRecord
-    UNKEYED = ("weights_file", "reuse", "computed_by")
+    UNKEYED = ("weights_file", "reuse", "computed_by", "memory")
 
     iterations: int
     stop: Stop | None = None
     reuse: bool = True
     forced: tuple[tuple[int, int], ...] = ()
+    memory: int | None = None
     computed_by: str = msgspec.field(
         default_factory=lambda: key(RecordTrace.REVISION, build("paddle"))
     )

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
@@ -22,6 +23,9 @@ from opdiff.program.images.steps import Preparation
 from opdiff.program.inputs import Sample
 from opdiff.program.trace import Stop, Trace, TraceRecord
 from opdiff.store.keys import array_key
+
+# A made-up sample may take this much memory, and more for each element that the first one had.
+_VARIANT_BYTES, _BYTES_PER_ELEMENT = 2**29, 128
 
 
 def record(
@@ -89,12 +93,19 @@ def _add_other_sizes(engine: Engine, recording: Recording, iterations: int) -> R
     return replace(recording, notes=(*recording.notes, *notes))
 
 
+def _memory_for_variant(recording: Recording) -> int:
+    """Paddle may take all memory on a made-up sample, as `roi_align` does on inverted boxes."""
+    elements = sum(math.prod(ref.shape) for ref in recording.traces[0].refs)
+    return _VARIANT_BYTES + _BYTES_PER_ELEMENT * elements + 4 * recording.model.weight_bytes
+
+
 def add_sample(
     engine: Engine, recording: Recording, sample: Sample, iterations: int
 ) -> Recording | Refusal:
     """The recording with one more sample, or where Paddle refuses that."""
     model, doubts = recording.model, recording.doubts
-    trace = trace_sample(engine, model, sample, len(recording.samples), iterations)
+    memory = _memory_for_variant(recording) if sample.variant and recording.traces else None
+    trace = trace_sample(engine, model, sample, len(recording.samples), iterations, memory)
     if stop := trace.stopped:
         refusal = Refusal(model.graph.ops[stop.op], stop.message, trace)
         if sample.optional or not stop.paddles_fault:
@@ -112,10 +123,13 @@ def supply_inputs(engine: Engine, sample: Sample) -> dict[str, str]:
     return keys
 
 
-def _job(engine: Engine, model: Model, sample: Sample, iterations: int) -> RecordTrace:
+def _job(
+    engine: Engine, model: Model, sample: Sample, iterations: int, memory: int | None = None
+) -> RecordTrace:
     keys = supply_inputs(engine, sample)
     return RecordTrace(
         model.program, model.weights_file, model.weights, keys, iterations, reuse=not engine.redo,
+        memory=memory,
         fresh=sample.doubtful,  # Paddle may write out of bounds on it, and spoil its process.
     )  # fmt: skip
 
@@ -127,9 +141,14 @@ def _trace(engine: Engine, job: RecordTrace, result: TraceRecord, number: int) -
 
 
 def trace_sample(
-    engine: Engine, model: Model, sample: Sample, number: int, iterations: int
+    engine: Engine,
+    model: Model,
+    sample: Sample,
+    number: int,
+    iterations: int,
+    memory: int | None = None,
 ) -> Trace:
-    job = _job(engine, model, sample, iterations)
+    job = _job(engine, model, sample, iterations, memory)
     while isinstance(result := engine.one(job, "running Paddle"), Failure):
         # The process died. Record what comes before the op that it died in.
         if result.at is None or (job.stop and result.at >= job.stop.op):
@@ -139,12 +158,16 @@ def trace_sample(
     return _trace(engine, job, result, number)
 
 
-def trace_ahead(engine: Engine, model: Model, samples: Iterable[Sample], iterations: int) -> None:
+def trace_ahead(
+    engine: Engine, recording: Recording, samples: Iterable[Sample], iterations: int
+) -> None:
     """Run samples side by side, so that `add_sample` finds them done, and reports what failed."""
+    model, memory = recording.model, _memory_for_variant(recording)
     # Each process holds the weights, so a large model takes its samples in turn.
     if model.weight_bytes <= MAX_CONVERTED_WEIGHT_BYTES:
         with contextlib.suppress(OpdiffError):
-            engine.run([_job(engine, model, s, iterations) for s in samples], "running Paddle")
+            jobs = [_job(engine, model, sample, iterations, memory) for sample in samples]
+            engine.run(jobs, "running Paddle")
 
 
 def explore(

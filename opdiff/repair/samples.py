@@ -104,7 +104,7 @@ def widen(prober: Prober, without: Collection[Variant] = (), droppable: bool = T
     )
     small = variations.very_small(first, sizes)
     likely = [*at(larger[:1]), *(odd or at(smaller[:1])), *droppable_at(small[:1], Values.PADDED)]
-    trace_ahead(prober.engine, recording.model, likely if sizes else [], iterations)
+    trace_ahead(prober.engine, recording, likely if sizes else [], iterations)
     add_one(at(larger))
     add_one(itertools.chain(odd, at(smaller)))
     for stuck in sizes:

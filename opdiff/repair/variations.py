@@ -26,7 +26,8 @@ def _signed(sign: int, array: Array) -> Array:
     """Floats that are all positive may be scales or sizes, and stay so."""
     if array.dtype.kind == "b":
         return np.full_like(array, sign > 0)
-    return np.abs(array) * sign if array.dtype.kind == "f" and (array < 0).any() else array
+    has_both = array.dtype.kind == "f" and (array < 0).any() and not _holds_boxes(array)
+    return np.abs(array) * sign if has_both else array
 
 
 def _times(factor: float, array: Array) -> Array:
@@ -168,8 +169,16 @@ def _is_discrete(array: Array) -> bool:
     return array.dtype.kind in "biu" or bool(array.any() and np.isin(array, (0, 1)).all())
 
 
+def _holds_boxes(array: Array) -> bool:
+    """Their corners must stay in order, or Paddle's `roi_align` may never end."""
+    is_table = array.dtype.kind == "f" and array.ndim > 1 and array.shape[-1] == 4
+    return is_table and bool(array.any() and (array[..., 2:] > array[..., :2]).all())
+
+
 def _changed(array: Array, rng: np.random.Generator) -> Array:
     """Integers and masks are only moved about, which keeps them valid."""
+    if _holds_boxes(array):
+        return np.flip(array, -2) * rng.uniform(0.8, 1, (*array.shape[:-1], 1)).astype(np.float32)
     moved = np.flip(array, -1) if array.ndim else array
     if _is_discrete(array):
         return moved

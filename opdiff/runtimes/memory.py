@@ -1,8 +1,11 @@
-"""Make reads of uninitialised memory repeatable, and visible."""
+"""Make reads of uninitialised memory repeatable and visible, and limit new memory."""
 
 import contextlib
 import ctypes
+import resource
 from collections.abc import Iterator
+
+import psutil
 
 _M_PERTURB = -6
 
@@ -16,3 +19,16 @@ def filling_memory(filler: int) -> Iterator[None]:
         yield
     finally:
         set_option(_M_PERTURB, 0)
+
+
+@contextlib.contextmanager
+def limiting_memory(more: int) -> Iterator[None]:
+    """Have allocations fail once this process has grown by so many bytes."""
+    held, before = psutil.Process().memory_info(), resource.getrlimit(resource.RLIMIT_DATA)
+    own = [limit for limit in before if limit != resource.RLIM_INFINITY]
+    soft = min([getattr(held, "data", held.vms) + more, *own])
+    resource.setrlimit(resource.RLIMIT_DATA, (soft, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, before)

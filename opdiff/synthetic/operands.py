@@ -52,6 +52,12 @@ def _floats(rng: np.random.Generator, style: Floats, count: int, own: Sequence[f
     return np.zeros(count) if style is Floats.ZEROS else values
 
 
+def _boxes(values: Array) -> Array:
+    """Small boxes with their corners in order. On others, `roi_align` may never end."""
+    corner, size = np.clip(values[:, :2], -2, 16), np.minimum(np.abs(values[:, 2:]) + 1, 16)
+    return np.concatenate([corner, corner + size], axis=1)
+
+
 def _integers(
     rng: np.random.Generator, style: Integers, each: OperandForm, count: int, shortest: int
 ) -> Array:
@@ -74,6 +80,7 @@ class Operands:
         self, signature: OpSignature, thresholds: Sequence[float], stored: Callable[[str], Array]
     ) -> None:
         self.signature, self.thresholds = signature, thresholds
+        self._pools_boxes = '"pooled_height"' in signature.text
         self._fixed = {each.name: stored(each.key) for each in signature.operands if each.key}
         for number, each in enumerate(signature.operands):
             if each.kind == "weights":
@@ -103,6 +110,8 @@ class Operands:
                 if case.floats is Floats.ZERO_ROWS and "int" not in each.dtype and array.size > 1:
                     # As a mask does, this leaves -0.0 in place of a negative value.
                     array.reshape(-1, shape[-1])[::2] *= array.dtype.type(0)
+                if self._pools_boxes and shape[1:] == [4] and "float" in each.dtype:
+                    drawn[each.name] = _boxes(array)
         return drawn
 
     def _values(

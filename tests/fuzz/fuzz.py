@@ -87,7 +87,7 @@ def fix(engine, folder):
 
     Gives the reasons why there is no file, if there is none.
     """
-    options, file = Options(opset=17), folder / "model.onnx"
+    options, file = Options(opset=17, timeout=10), folder / "model.onnx"
     intake = stages.load(engine, Request(folder, options, folder / "inputs.npz", output=file))
     recording, cuts = stages.infer_paddle(engine, intake), stages.index(engine, intake).by_op
     prober = Prober(engine, recording, cuts, Recipe(options.opset), intake.target, options)

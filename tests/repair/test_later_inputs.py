@@ -5,7 +5,7 @@ import sys
 
 import onnx
 import pytest
-from helpers import ROOT, chain, run
+from helpers import ROOT, chain, opdiff, run
 
 from opdiff.repair import search
 from opdiff.repair.candidates import PLAIN
@@ -82,6 +82,14 @@ def test_an_op_that_paddle_runs_on_few_values_still_gets_cases(fix, later, monke
     monkeypatch.setattr(search, "try_synthetic", counting(search.try_synthetic, ran := []))
     report, _ = fix(later / name)
     assert (report.exit_code, report.fix.limits, ran[0][1]) == (0, [], 1)
+
+
+def test_made_up_operands_cannot_take_all_memory(later, tmp_path):
+    """Paddle's `roi_align` takes gigabytes on boxes that are inverted or large."""
+    folder = later / "pooled_boxes"
+    words = ["--inputs", folder / "inputs.npz", "--output", tmp_path / "model.onnx"]
+    done = opdiff("fix", folder, *words, "--memory-budget", "2GB", cwd=tmp_path)
+    assert (done.returncode, "budget" in done.stdout + done.stderr) == (0, False), done.stdout
 
 
 def test_a_check_names_the_case_that_an_op_fails(check, later):

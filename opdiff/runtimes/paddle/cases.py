@@ -1,8 +1,10 @@
 """Run Paddle and an export on the synthetic cases of a signature, and compare them."""
 
+import contextlib
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -15,7 +17,7 @@ from opdiff.judge.measure import Difference, is_float, magnitude, measure
 from opdiff.program.graph import Graph, parse_graph
 from opdiff.program.model import PLUMBING, Op, fits
 from opdiff.program.weights import Array
-from opdiff.runtimes.memory import filling_memory
+from opdiff.runtimes.memory import filling_memory, limiting_memory
 from opdiff.runtimes.onnx import runs
 from opdiff.runtimes.paddle.interpreter import Interpreter, KeyedValue
 from opdiff.runtimes.paddle.kernels import PaddleError
@@ -29,6 +31,13 @@ Arrays = dict[str, Array]
 _LARGEST_THRESHOLD = 1e4
 # A sum may be off by this share of the tolerance times its largest term: a few units of rounding.
 _SHARE_OF_OPERANDS = 0.01
+# A case may take this much memory, and this multiple of its operands' size besides.
+_BYTES, _BYTES_PER_BYTE = 2**28, 64
+
+
+def _memory_for(arrays: Mapping[str, Array]) -> contextlib.AbstractContextManager[None]:
+    """Values can decide what an op needs: `roi_align` takes gigabytes for a box of 10,000."""
+    return limiting_memory(_BYTES + _BYTES_PER_BYTE * sum(a.nbytes for a in arrays.values()))
 
 
 class _Paddle(Interpreter):
@@ -53,7 +62,8 @@ class _Paddle(Interpreter):
         """None where Paddle refuses the operands, or its results are random or not finite."""
         sources = {k: partial(KeyedValue, "", arrays[name]) for name, k in self.given.items()}
         try:
-            found = self.run(self.ops, sources, self.fetched.values())
+            with _memory_for(arrays):
+                found = self.run(self.ops, sources, self.fetched.values())
         except (PaddleError, MemoryError):
             return None
         # A result that breaks its declared type could not go on through the model. But sizes are
@@ -77,6 +87,11 @@ def _is_close(expected: Array, got: Array, tolerance: float) -> bool:
     if expected.dtype.kind != "f":
         return np.array_equal(expected, got)
     return bool((np.abs(expected - got) <= tolerance * np.maximum(np.abs(expected), 1)).all())
+
+
+def _grows(operands: Arrays, results: Arrays) -> bool:
+    """Whether a result is larger than every operand. That of a filter never is."""
+    return max(a.size for a in results.values()) > max(a.size for a in operands.values())
 
 
 def _thresholds(graph: Graph) -> list[float]:
@@ -117,18 +132,17 @@ class _Comparer:
                 break
         else:
             return
-        # Where integers decide the size of a result, huge ones would fill the memory.
+        # Where integers decide the size of a result, large ones would fill the memory.
         shapes = [array.shape for array in first[1].values()]
-        sizing = any(
-            -1 in self.graph.types[op.operands[0]].shape for op in self.graph.program.outputs
-        )
-        sizing &= not any(term.sizes for each in signature.operands for term in each.shape)
-        domains = DOMAINS[:2] if self.domain is DOMAINS[0] else (DOMAINS[0], self.domain)
+        dynamic = any(-1 in self.graph.types[leaf].shape for leaf in self.paddle.fetched.values())
+        static = not any(term.sizes for each in signature.operands for term in each.shape)
+        sizing = dynamic and (static or (start.integers is plan.Integers.SMALL and _grows(*first)))
         skipped = set(plan.LARGE_INTEGERS if sizing else ())
+        domains = DOMAINS[:2] if self.domain is DOMAINS[0] else (DOMAINS[0], self.domain)
         for case in (c for c in plan.cases_from(signature, start) if c.integers not in skipped):
             if found := self.in_paddle(case, domains):
                 resized = [array.shape for array in found[1].values()] != shapes
-                if resized and case.integers != start.integers:
+                if resized and case.integers != start.integers and _grows(*found):
                     skipped.update(plan.LARGE_INTEGERS)
                 yield case, *found
             elif case.integers in plan.LARGE_INTEGERS:
@@ -143,9 +157,12 @@ class _Comparer:
             return self.deaths[self.position + 1], "stops"
         self.workspace.report_op(self.position + 1)
         try:
-            got = dict(zip(expected, self.runner.run(list(expected), arrays), strict=True))
+            with contextlib.nullcontext() if self.job.gpu else _memory_for(arrays):
+                got = dict(zip(expected, self.runner.run(list(expected), arrays), strict=True))
         except FailedError as error:
             if error.failure.is_undecided:
+                # The job is tried again without this case.
+                error.failure = replace(error.failure, at=self.position)
                 raise
             return f"{self.job.target.runtime} stops with an error: {error}", "stops"
         if all(_is_close(expected[name], got[name], self.job.tolerance) for name in expected):

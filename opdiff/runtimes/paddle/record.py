@@ -19,6 +19,7 @@ from opdiff.program.graph import Graph
 from opdiff.program.model import FETCH, INPUTS, Block, Json, Op
 from opdiff.program.trace import ARRAY, RefRow, StepNotes, StepRow, Stop, TraceRecord
 from opdiff.program.weights import unsaved_buffer
+from opdiff.runtimes.memory import limiting_memory
 from opdiff.runtimes.paddle.interpreter import Interpreter, KeyedValue, Values
 from opdiff.runtimes.paddle.kernels import PaddleError, load_program, program_text
 from opdiff.runtimes.workspace import Workspace
@@ -169,7 +170,8 @@ def trace(workspace: Workspace, job: RecordTrace) -> TraceRecord:
     }
     ops = [op for op in graph.program.body.ops if not stop or op.id < stop.op]
     try:
-        recorder.run([op for op in ops if not op.is_weight], sources, [])
+        with limiting_memory(job.memory) if job.memory else contextlib.nullcontext():
+            recorder.run([op for op in ops if not op.is_weight], sources, [])
     except PaddleError as error:
         stop = Stop(error.op, str(error), error.paddles_fault)
     return TraceRecord(
