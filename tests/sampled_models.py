@@ -93,5 +93,15 @@ def mask_with_temperature(x, mask):
     return (hidden(x) + mask) / 0.05
 
 
+@static({"x": [0, 1]}, x=noise(4, 6))
+def other_dtype_when_empty(x):
+    return paddle.histogram(x[:, 1:], 7, -2, 2)
+
+
+@static({"x": [2, 3]}, x=noise(2, 1, 4, 4), y=noise(3))
+def other_rank_when_empty(x, y):
+    return [paddle.cummax(paddle.linalg.svdvals(x), 1)[0], y * 2]
+
+
 if __name__ == "__main__":
     main(*sys.argv[1:])

@@ -132,7 +132,7 @@ def _with_fewer_samples(state: _State, refused: Converted) -> _State | None:
     start = _State(state.given, state.fix, state.given, invalid=state.invalid)
     if failed and all(each.sample.droppable for each in failed):
         return _sampled(replace(start, dropped=(*state.dropped, *failed)))
-    if failed and not state.types:
+    if failed and not (state.types or retype.true_types(state.given.recording, pinned=False)):
         return None
     why = refused.conclusion.message
     return _sampled(replace(start, dropped=state.dropped, why_no_droppable=why))
@@ -219,7 +219,7 @@ def _rejected(state: _State, choices: dict[int, Choice], proof: Proof) -> _State
 def _accepted(state: _State, choices: dict[int, Choice], proof: Proof) -> _State | Converted:
     """The outputs agree. That proves the file, unless some of it was never put to the test."""
     prober, plan = state.prober, proof.plan
-    if doubts := list(_doubts(prober, plan)):
+    if doubts := list(dict.fromkeys(_doubts(prober, plan))):
         return _result(state, choices, Conclusion("inconclusive", " ".join(doubts)), proof)
     notes = [proof.conclusion.message, *_caveats(prober, plan), *_left_out(state)]
     if state.fix.fp16:

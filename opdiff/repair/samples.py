@@ -61,6 +61,12 @@ def _is_finite(prober: Prober, trace: Trace) -> bool:
     return all(np.isfinite(array).all() for array in arrays if is_float(array))
 
 
+def _empties_a_value(recording: Recording) -> bool:
+    """Whether a value is empty on the last sample, and was not on the first."""
+    first, last = recording.traces[0].first, recording.traces[-1].first
+    return any(0 in ref.shape and 0 not in first.get(k, ref).shape for k, ref in last.items())
+
+
 def widen(prober: Prober, without: Collection[Variant] = (), droppable: bool = True) -> Recording:
     """Every model gets a larger sample, a smaller one, and some that are ``droppable``.
 
@@ -81,7 +87,15 @@ def widen(prober: Prober, without: Collection[Variant] = (), droppable: bool = T
                 raise
             except OpdiffError:
                 continue  # It takes too much memory, or a loop never ends on it.
-            if isinstance(added, Recording) and (
+            if not isinstance(added, Recording):
+                continue
+            if sample.doubtful and not sample.droppable and _empties_a_value(added):
+                # Paddle gives arbitrary results for some empty operands, as for their minimum.
+                if not droppable:
+                    continue
+                sample = replace(sample, droppable=True)
+                added = replace(added, samples=(*recording.samples, sample))
+            if (
                 not sample.droppable
                 or _is_finite(prober, added.traces[-1])
                 or not _is_finite(prober, added.traces[0])

@@ -15,7 +15,7 @@ from programs import run_step
 
 RELATIVE, ABSOLUTE = 1e-3, 1e-4
 ROUNDING, NOISY_RUNS = 1e-6, 4
-TIMEOUT_S, MEMORY_BYTES = 60, 3 * 2**30
+TIMEOUT_S, CPU_S, MEMORY_BYTES = 120, 8, 3 * 2**30
 M_PERTURB = -6
 REFUSED, NOT_FINITE, NOT_REPEATABLE = "Paddle refuses", "not finite", "not repeatable"
 ILL_CONDITIONED, AGREES, DIFFERS = "ill-conditioned", "agrees", "differs"
@@ -37,6 +37,7 @@ class Judgement(NamedTuple):
 
 def _serve(start, items, connection):
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
+    resource.setrlimit(resource.RLIMIT_CPU, (CPU_S, CPU_S))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     for stream in (1, 2):
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)

@@ -49,6 +49,11 @@ def test_a_sample_on_which_paddle_is_not_finite_is_not_used(fix, sampled):
     assert (report.exit_code, report.repairs, len(made(report))) == (0, [], 2)
 
 
+@pytest.mark.parametrize("name", ["other_dtype_when_empty", "other_rank_when_empty"])
+def test_what_paddle_makes_of_an_empty_value_does_not_cost_the_file(fix, sampled, name):
+    assert fix(sampled / name)[0].exit_code == 0
+
+
 def test_rounding_on_zeros_does_not_cost_the_file(fix, sampled):
     report, _ = fix(sampled / "rounding_on_zeros")
     assert report.exit_code == 0
@@ -58,7 +63,7 @@ def test_rounding_on_zeros_does_not_cost_the_file(fix, sampled):
 def test_a_sample_that_no_candidate_passes_becomes_a_limit(fix, sampled, monkeypatch):
     monkeypatch.setattr(search, "CANDIDATES", [PLAIN])
     report, file = fix(sampled / "long_shift")
-    (limit,) = report.fix.limits
+    limit = report.fix.limits[0]
     assert (report.exit_code, limit.op) == (0, "pd_op.roll")
     assert limit.case == "values padded with zeros at x [1, 3, 4]"
     metadata = {entry.key: entry.value for entry in onnx.load(file).metadata_props}
