@@ -66,7 +66,8 @@ def first_chunk(x, past):
 
 @static(later={"x": noise(4, 6) * 0}, x=noise(4, 6))
 def masked_angle(x):
-    return paddle.atan2(paddle.exp(x), x)
+    least = paddle.cummin(x, 1)[0]
+    return [paddle.atan2(paddle.exp(x), x), paddle.atan2(least, least)]
 
 
 @static(x=noise(4, 6))

@@ -49,9 +49,13 @@ def test_a_sample_on_which_paddle_is_not_finite_is_not_used(fix, sampled):
     assert (report.exit_code, report.repairs, len(made(report))) == (0, [], 2)
 
 
-@pytest.mark.parametrize("name", ["other_dtype_when_empty", "other_rank_when_empty"])
-def test_what_paddle_makes_of_an_empty_value_does_not_cost_the_file(fix, sampled, name):
-    assert fix(sampled / name)[0].exit_code == 0
+def test_a_rank_that_only_an_empty_value_has_does_not_cost_the_file(fix, sampled):
+    assert fix(sampled / "other_rank_when_empty")[0].exit_code == 0
+
+
+def test_a_value_that_a_small_sample_empties_does_not_cost_the_file(fix, sampled, monkeypatch):
+    monkeypatch.setattr(samples, "SAMPLED_STEPS", 700)
+    assert fix(sampled / "other_dtype_when_empty")[0].exit_code == 0
 
 
 def test_rounding_on_zeros_does_not_cost_the_file(fix, sampled):

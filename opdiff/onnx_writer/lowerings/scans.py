@@ -111,7 +111,9 @@ def _running_extreme(
         return [b.Where(wins, later, earlier), b.Where(wins, later_at, earlier_at)]
 
     def scan(rows: Value) -> list[Value]:
-        return running(b, [rows, b.Expand(b.arange(b.size(rows, -1)), b.Shape(rows))], choose)
+        _, at = running(b, [rows, b.Expand(b.arange(b.size(rows, -1)), b.Shape(rows))], choose)
+        # ONNX Runtime's Where turns -0.0 into 0.0.
+        return [b.GatherElements(rows, at, axis=-1), at]
 
     values, indices = _along(b, x, axis, False, scan)
     return values, indices.to(dtype)
