@@ -18,6 +18,11 @@ def resize_to_fixed_size(x):
     return F.interpolate(x, size=[64, 64], mode="nearest")
 
 
+@static({"x": [0, 2, 3]}, later={"x": noise(1, 2, 3, 9)}, x=noise(1, 2, 16, 16))
+def halved_to_one_row(x):
+    return F.interpolate(x, scale_factor=0.5, mode="bilinear")
+
+
 @static({"x": [0, 1]}, later={"x": np.where(noise(3, 9) > 0, noise(3, 9), -1e4)}, x=noise(2, 9))
 def masked_log_softmax(x):
     return F.log_softmax(x)

@@ -13,6 +13,7 @@ from opdiff.report import facts
 
 REPAIRED = {
     "resize_to_fixed_size": "nearest_interp",
+    "halved_to_one_row": "bilinear_interp",
     "masked_log_softmax": "log_softmax",
     "misread_slope": "leaky_relu",
     "large_ids": "floor_divide",
@@ -43,6 +44,11 @@ def test_the_file_is_right_on_later_inputs(fix, later):
         pairs += [later / name, file]
     judged = run(sys.executable, ROOT / "tests" / "independent.py", *pairs)
     assert (judged.returncode, judged.stdout) == (0, ""), judged.stderr[-2000:]
+
+
+def test_a_repaired_resize_stays_one_fast_node(fix, later):
+    kinds = [node.op_type for node in onnx.load(fix(later / "halved_to_one_row")[1]).graph.node]
+    assert (kinds.count("Resize"), "Mul" in kinds) == (1, False)
 
 
 def test_a_healthy_network_gets_no_repair_and_no_limit(fix, check, later):

@@ -1,8 +1,9 @@
 """Resizing images and volumes.
 
 ONNX's Resize divides by the scale where Paddle multiplies by its float32 inverse, which moves
-weights and picks other neighbours. It serves only where both are exact. Elsewhere each axis is
-gathered at the positions that Paddle computes.
+weights and picks other neighbours. So it is only the first try for a bilinear resize, and serves
+the others where both are exact. Elsewhere each axis is gathered at the positions that Paddle
+computes.
 """
 
 import functools
@@ -152,6 +153,32 @@ def _resize(b: Builder, x: Value, factors: Sequence[float], nearest: bool, centr
         nearest_mode="floor",
         coordinate_transformation_mode="half_pixel" if centred else "asymmetric",
     )
+
+
+@lowers("bilinear_interp")
+def bilinear_by_resize(
+    b: Builder,
+    x: Value,
+    out_size: Value | None,
+    size_list: list[Value] | None,
+    scale_operand: Value | None,
+    *,
+    data_format: str,
+    out_h: int,
+    out_w: int,
+    scale: list[float],
+    align_corners: bool,
+    align_mode: int,
+) -> Value:
+    """Much faster than gathering. In this mode, as in Paddle, a result of one row reads row 0."""
+    if align_corners or align_mode or scale_operand or x.dtype != "float32":
+        raise DeclinedError("Resize serves only float32 with centred pixels.")
+    x, restore = channels_first(b, x, data_format)
+    mode = {"mode": "linear", "coordinate_transformation_mode": "pytorch_half_pixel"}
+    if scale and not (size_list or out_size):
+        return restore(b.Resize(x, None, [1.0, 1.0, *scale], **mode))
+    new = b.sizes(*size_list) if size_list else out_size or b.sizes(out_h, out_w)
+    return restore(b.Resize(x, None, None, b.sizes(b.Slice(b.Shape(x), [0], [2]), new), **mode))
 
 
 _METHODS = "nearest", "linear", "bilinear", "bicubic", "trilinear"

@@ -37,9 +37,12 @@ class ReferenceRunner:
     def run(self, outputs: Sequence[str], feeds: Mapping[str, Feed]) -> list[Any]:
         from onnx.reference import ReferenceEvaluator
 
+        from opdiff.runtimes.runners.reference_resize import Resize
+
+        quick: list[Any] = [Resize]
         try:
             with np.errstate(all="ignore"):
-                evaluator = ReferenceEvaluator(_with_current_ops(self._model))
+                evaluator = ReferenceEvaluator(_with_current_ops(self._model), new_ops=quick)
                 results = evaluator.run(list(outputs), dict(feeds))
             return [np.asarray(result) for result in results]
         except Exception as error:
