@@ -89,7 +89,7 @@ def widen(prober: Prober, without: Collection[Variant] = (), droppable: bool = T
                 continue  # It takes too much memory, or a loop never ends on it.
             if not isinstance(added, Recording):
                 continue
-            if sample.doubtful and not sample.droppable and _empties_a_value(added):
+            if not sample.droppable and _empties_a_value(added):
                 # Paddle gives arbitrary results for some empty operands, as for their minimum.
                 if not droppable:
                     continue

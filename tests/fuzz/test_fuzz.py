@@ -11,8 +11,8 @@ import os, sys
 from pathlib import Path
 import fuzz, judge, onnx
 
-seed, folder = 21, Path(sys.argv[1])
-sys.argv = ["", str(seed), "22", "--keep", str(folder)]
+seed, folder = 11, Path(sys.argv[1])
+sys.argv = ["", str(seed), "14", "23", "--keep", str(folder)]
 assert not fuzz.main()
 
 program, model = fuzz.build(seed, folder / "copy"), onnx.load(folder / str(seed) / "model.onnx")
@@ -29,6 +29,6 @@ print(judge.in_child(lambda: lambda n: n or os.abort(), [1, 0, 2]))
 def test_a_few_seeds_are_right_and_a_planted_fault_is_found(tmp_path):
     done = run(sys.executable, "-c", SCRIPT, tmp_path, cwd=HERE)
     assert done.returncode == 0, done.stdout + done.stderr[-2000:]
-    assert "programs: {'right': 2}" in done.stdout
+    assert "programs: {'right': 3}" in done.stdout
     assert "planted: wrong with no word" in done.stdout
     assert "[1, Failed(message='The process crashed or hung.'), 2]" in done.stdout
