@@ -7,7 +7,7 @@ import msgspec
 from opdiff.jobs.builds import build
 from opdiff.jobs.job import Job, LocalJob, R, Result
 from opdiff.jobs.load import Weight
-from opdiff.judge.measure import Difference, overflows_float16
+from opdiff.judge.measure import Difference, is_finite, overflows_float16
 from opdiff.program.trace import Ref, RefRow, Stop, TraceRecord
 from opdiff.store.keys import key
 from opdiff.store.store import Store
@@ -165,6 +165,25 @@ class FindOverflows(LocalJob[Overflows], frozen=True):
 
     def compute(self, store: Store) -> Overflows:
         return Overflows([k for k in self.keys if overflows_float16(store.get_value(k)[0])])
+
+
+class Finite(Result, frozen=True):
+    finite: bool
+
+
+class AreFinite(LocalJob[Finite], frozen=True):
+    """Whether these values of Paddle's hold neither NaN nor infinity."""
+
+    KIND, RESULT, OWN_CODE = "are finite", Finite, True
+
+    keys: tuple[str, ...]
+
+    @property
+    def values(self) -> tuple[str, ...]:
+        return self.keys
+
+    def compute(self, store: Store) -> Finite:
+        return Finite(all(is_finite(store.get_value(key)[0]) for key in self.keys))
 
 
 class DemoModels(Result, frozen=True):

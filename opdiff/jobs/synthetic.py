@@ -1,14 +1,35 @@
-"""The job that tries an export on the synthetic cases of a signature."""
+"""The jobs that complete a signature, and that try an export on its synthetic cases."""
 
 from typing import Any, Literal
 
 import msgspec
 
-from opdiff.jobs.job import Job, Result
-from opdiff.synthetic.signature import OpSignature
+from opdiff.jobs.job import Job, LocalJob, Result
+from opdiff.store.store import Store
+from opdiff.synthetic.signature import OpSignature, Role, SmallIntegers
 from opdiff.targets import Target
 
 MissKind = Literal["results", "stops", "ties"]
+
+
+class Roles(Result, frozen=True):
+    roles: dict[str, Role]
+
+
+class FindRoles(LocalJob[Roles], frozen=True):
+    """As a job, it spares a run of Paddle where the store has records but no values."""
+
+    KIND, RESULT, OWN_CODE = "find roles", Roles, True
+
+    integers: SmallIntegers
+
+    @property
+    def values(self) -> tuple[str, ...]:
+        operands = self.integers.sizes | self.integers.others
+        return tuple(key for keys in operands.values() for key in keys)
+
+    def compute(self, store: Store) -> Roles:
+        return Roles(self.integers.roles(lambda key: store.get_value(key)[0]))
 
 
 class Miss(msgspec.Struct, frozen=True):

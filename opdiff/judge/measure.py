@@ -69,6 +69,10 @@ def is_float(array: Array) -> bool:
     return array.dtype.kind in "fc" or is_bfloat16(array)
 
 
+def is_finite(array: Array) -> bool:
+    return not is_float(array) or bool(np.isfinite(array).all())
+
+
 def _flat(array: Array) -> Array:
     flat = np.ascontiguousarray(array).reshape(-1)
     if flat.dtype.kind == "c":

@@ -8,15 +8,13 @@ from collections.abc import Hashable, Sequence
 from msgspec import structs
 
 from opdiff.jobs.failure import Failure
-from opdiff.jobs.synthetic import NOT_TRIED, CasesTried, TryCases
+from opdiff.jobs.synthetic import NOT_TRIED, CasesTried, FindRoles, TryCases
 from opdiff.judge.rules import WHOLE_FACTOR
 from opdiff.probe.prober import Prober
 from opdiff.probe.probes import Probe
 from opdiff.probe.trial import Outcome
-from opdiff.program.trace import Ref
-from opdiff.program.weights import Array
 from opdiff.synthetic.families import family, width
-from opdiff.synthetic.signature import signature_of
+from opdiff.synthetic.signature import Role, SmallIntegers, signature_of
 
 # Of an op's steps, this many are enough to see which sizes belong together.
 _STEPS = 24
@@ -25,9 +23,10 @@ _DEATHS = 8
 _TIME_LIMIT_S = 20
 
 
-def _read(prober: Prober, ref: Ref) -> Array:
-    prober.engine.provide("values", [ref.key])
-    return prober.engine.store.get_value(ref.key)[0]
+def _find_roles(prober: Prober, integers: SmallIntegers) -> dict[str, Role]:
+    found = prober.engine.one(FindRoles(integers), "reading sizes")
+    assert not isinstance(found, Failure)
+    return found.roles
 
 
 def _job(prober: Prober, probe: Probe, outcomes: Sequence[Outcome]) -> TryCases | None:
@@ -58,7 +57,7 @@ def _job(prober: Prober, probe: Probe, outcomes: Sequence[Outcome]) -> TryCases 
     signature = signature_of(
         graph, alone, [operands for _, operands in steps],
         fixed={*probe.known, *(port.leaf for port in alone.weights)}, ranges=recording.ranges,
-        content_axes=content_axes, read=functools.partial(_read, prober),
+        content_axes=content_axes, find_roles=functools.partial(_find_roles, prober),
     )  # fmt: skip
     if all(operand.kind in ("stored", "weights") for operand in signature.operands):
         return None

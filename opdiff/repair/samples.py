@@ -5,10 +5,8 @@ import math
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
-import numpy as np
-
 from opdiff.errors import OpdiffError, StoreError
-from opdiff.judge.measure import is_float
+from opdiff.jobs.infer_paddle import AreFinite, Finite
 from opdiff.limits import SAMPLED_ELEMENTS, SAMPLED_STEPS
 from opdiff.probe.prober import Prober
 from opdiff.probe.recorder import add_sample, explore, trace_ahead
@@ -56,9 +54,7 @@ def _is_finite(prober: Prober, trace: Trace) -> bool:
     """Whether Paddle's outputs are."""
     fetches = (step for op in prober.graph.program.outputs for step in trace.by_op.get(op.id, ()))
     keys = [ref.key for step in fetches for ref in step.reads.values() if ref.dtype != ARRAY]
-    prober.engine.provide("values", keys)
-    arrays = (prober.engine.store.get_value(key)[0] for key in keys)
-    return all(np.isfinite(array).all() for array in arrays if is_float(array))
+    return prober.engine.one(AreFinite(tuple(keys)), "reading outputs") == Finite(finite=True)
 
 
 def _empties_a_value(recording: Recording) -> bool:

@@ -108,27 +108,46 @@ def relate(found: Collection[Series]) -> tuple[list[Series], dict[Series, Term]]
     return free, terms
 
 
-class _Role(NamedTuple):
+class Role(NamedTuple):
+    """What an operand is for. ``numbers`` are those that its form will be made from."""
+
     kind: Kind
     numbers: tuple[Series, ...] = ()
     leader: str = ""
 
 
+class SmallIntegers(msgspec.Struct, frozen=True):
+    """The operands whose roles depend on their values, each with its key at every step.
+
+    ``sizes`` follow from shapes, and the ``others`` do not. ``axes`` are all the dynamic ones.
+    """
+
+    sizes: dict[str, list[str]]
+    others: dict[str, list[str]]
+    axes: dict[str, list[Series]]
+
+    def roles(self, read: Callable[[str], Array]) -> dict[str, Role]:
+        values = {name: list(map(read, keys)) for name, keys in self.others.items()}
+        return {name: _integer_role(name, values, self.axes) for name in values} | {
+            name: Role("sizes", tuple(zip(*(read(k).ravel().tolist() for k in keys), strict=True)))
+            for name, keys in self.sizes.items()
+        }
+
+
 def _integer_role(
-    name: str, values: Mapping[str, list[Array]], axes: Mapping[str, Mapping[int, Series]]
-) -> _Role:
-    """The role of a small operand of integers, from the values of all such operands."""
+    name: str, values: Mapping[str, list[Array]], axes: Mapping[str, list[Series]]
+) -> Role:
     own, total = values[name], tuple(int(array.sum()) for array in values[name])
-    others = {series for k, each in axes.items() if k != name for series in each.values()}
+    others = {series for k, each in axes.items() if k != name for series in each}
     if own[0].ndim == 1 and total in others and len(set(total)) > 1:
-        return _Role("counts", (total,))
+        return Role("counts", (total,))
     for leader in itertools.takewhile(name.__ne__, values):
         pairs = list(zip(own, values[leader], strict=True))
         if all(a.shape == b.shape for a, b in pairs) and len(set(total)) > 1:
             gaps = {gap for a, b in pairs for gap in (a - b).ravel().tolist()}
             if len(gaps) == 1:
-                return _Role("follows", (tuple(gaps),), leader)
-    return _Role("data")
+                return Role("follows", (tuple(gaps),), leader)
+    return Role("data")
 
 
 def signature_of(
@@ -138,7 +157,7 @@ def signature_of(
     fixed: Collection[int],
     ranges: Mapping[int, Range],
     content_axes: Collection[Series],
-    read: Callable[[Ref], Array],
+    find_roles: Callable[[SmallIntegers], dict[str, Role]],
 ) -> OpSignature:
     """``steps`` are the cut's recorded operands, the smallest first.
 
@@ -147,22 +166,22 @@ def signature_of(
     """
     ports = (*alone.inputs, *alone.weights)
     axes = {port.name: _dynamic_axes(graph, port, steps) for port in ports}
-    roles, integers = dict[str, _Role](), dict[str, list[Array]]()
+    roles, integers = dict[str, Role](), SmallIntegers({}, {}, {})
     for name, leaf, _ in ports:
         dtype, refs = graph.types[leaf].dtype, [step[name] for step in steps]
         small = all(math.prod(ref.shape) <= _SMALL for ref in refs)
         from_shapes = graph.definer.get(leaf) in graph.from_shapes
         if graph.is_constant(leaf) or graph.is_static_size(leaf):
             drawn = "float" in dtype and not from_shapes and leaf not in fixed
-            roles[name], axes[name] = _Role("weights" if drawn else "stored"), {}
-        elif from_shapes and small and not axes[name]:
-            numbers = zip(*(read(ref).ravel().tolist() for ref in refs), strict=True)
-            roles[name] = _Role("sizes", tuple(numbers)) if "int" in dtype else _Role("stored")
+            roles[name], axes[name] = Role("weights" if drawn else "stored"), {}
         elif "int" in dtype and small:
-            integers[name] = list(map(read, refs))
+            own = integers.sizes if from_shapes and not axes[name] else integers.others
+            own[name] = [ref.key for ref in refs]
         else:
-            roles[name] = _Role("data")
-    roles |= {name: _integer_role(name, integers, axes) for name in integers}
+            roles[name] = Role("stored" if from_shapes and small and not axes[name] else "data")
+        integers.axes[name] = list(axes[name].values())
+    if integers.sizes or integers.others:
+        roles |= find_roles(integers)
 
     changing = (
         series for role in roles.values() for series in role.numbers if len(set(series)) > 1

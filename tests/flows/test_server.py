@@ -253,8 +253,8 @@ shell.run(command)
 
 
 def test_a_lost_server_is_left_quietly(tmp_path, prefect_api):
-    copy_session_database(tmp_path / "opdiff/history.db")
-    env = {"PREFECT_HOME": str(tmp_path), "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false"}
+    copy_session_database((home := tmp_path / "home") / "opdiff/history.db")
+    env = {"PREFECT_HOME": str(home), "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false"}
     # Retrying all that is queued would take far longer.
     done = python(LOSE_THE_SERVER, env=env, cwd=tmp_path, timeout=240)
     assert (done.stdout, done.stderr) == ("finished\n", "")

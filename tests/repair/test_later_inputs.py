@@ -1,6 +1,7 @@
 """A proved file stays right on inputs that `fix` was never given."""
 
 import json
+import shutil
 import sys
 
 import onnx
@@ -121,6 +122,13 @@ def test_models_share_the_cases_of_equal_ops(fix, tmp_path, monkeypatch):
     monkeypatch.setattr(search, "try_synthetic", counting(search.try_synthetic, ran := []))
     fix(chain(tmp_path / "b", ["dense", "tanh"], seeds={0: 5}), store=tmp_path / "s")
     assert ran == [(0, 2)] + [(0, 0)] * (len(ran) - 1)
+
+
+def test_a_second_fix_needs_no_stored_tensor(fix, later, tmp_path):
+    fix(later / "last_position", store=tmp_path)
+    shutil.rmtree(tmp_path / "values")
+    counts = fix(later / "last_position", store=tmp_path)[0].counts
+    assert (counts.paddle_ops_run, counts.probes_run) == (0, 0)
 
 
 def counting(function, ran):
