@@ -12,10 +12,12 @@ from opdiff.probe.recording import Recording
 from opdiff.program.model import INPUTS, Json
 from opdiff.report.schema import Rerun
 from opdiff.store.keys import key
+from opdiff.targets import TARGETS
 
 _SHORT = 12
 _OF_EXPORTS = ("paddle2onnx", "paddle", "onnx", "opset", "optimize", "fp16")
-_OF_PROBES = ("onnxruntime", "openvino", "paddle", "provider", "device", "tf32")
+_RUNTIMES = dict.fromkeys(target.library for target in TARGETS.values() if target.offered)
+_OF_PROBES = (*_RUNTIMES, "paddle", "provider", "device", "tf32")
 
 
 class _Cause(NamedTuple):

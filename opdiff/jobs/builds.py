@@ -18,10 +18,14 @@ from typing import NamedTuple
 from opdiff.errors import OpdiffError
 from opdiff.store import evidence
 from opdiff.store.keys import digest, key
-from opdiff.targets import Target
+from opdiff.targets import TARGETS, Target
 
 REQUIRED = ("paddle", "paddle2onnx", "onnxruntime", "onnx")
-_EXTRAS = {"openvino": "Install opdiff with its extra `openvino`."}
+_EXTRAS = {
+    target.library: f"Install opdiff with its extra `{target.provider}`."
+    for target in TARGETS.values()
+    if target.library not in REQUIRED
+}
 _NATIVE = re.compile(r"\.(so(\.\d+)*|dylib|pyd),")
 _VERSION = re.compile(r"""^(?:__version__|full_version|version)\s*=\s*["']([^"']+)""", re.M)
 
