@@ -10,7 +10,7 @@ from opdiff.probe.synthetic import try_synthetic
 from opdiff.probe.trial import Outcome, worst_of
 from opdiff.program.arrays import touches_array
 from opdiff.program.graph import Graph
-from opdiff.program.inputs import Variant
+from opdiff.program.inputs import Sample, Variant
 from opdiff.program.model import Op
 from opdiff.repair.attempts import Attempt, Grade, choose, grade
 from opdiff.repair.candidates import CANDIDATES, PLAIN, Candidate, plain
@@ -114,16 +114,18 @@ def invalid_samples(prober: Prober, choices: Mapping[int, Choice]) -> dict[Varia
     Paddle accepts some invalid shapes without an error, such as an image smaller than a kernel.
     """
     samples, runtime = prober.recording.samples, prober.target.runtime
+
+    def sample_of(outcome: Outcome) -> Sample:
+        return samples[outcome.trial.sample if outcome.trial else 0]
+
     found: dict[Variant, str] = {}
     for choice in (choice for choice in choices.values() if choice.chosen is None):
-        for attempt in choice.attempts:
-            bad = [outcome for outcome in attempt.outcomes if outcome.bad]
-            refused = [(samples[o.trial.sample], o) for o in bad if o.trial and o.failure]
-            if bad and len(refused) == len(bad) and all(sample.doubtful for sample, _ in refused):
-                found |= {
-                    s.variant: f"{runtime} stops with an error on {s.source}: {o.problem}"
-                    for s, o in refused
-                    if s.variant
-                }
-                break
+        failing = ([o for o in attempt.outcomes if o.bad] for attempt in choice.attempts)
+        # What fails on a droppable sample becomes a limit instead.
+        others = ([o for o in bad if not sample_of(o).droppable] for bad in failing if bad)
+        refused = (bad for bad in others if all(o.failure and sample_of(o).doubtful for o in bad))
+        for outcome in min(refused, key=len, default=[]):
+            if variant := (sample := sample_of(outcome)).variant:
+                note = f"{runtime} stops with an error on {sample.source}: {outcome.problem}"
+                found[variant] = note
     return found

@@ -229,11 +229,14 @@ def variation(sample: Sample, sizes: Sizes, values: Values = Values.MOVED) -> Sa
     moves = {(sample.arrays[name].shape[axis], size) for (name, axis), size in sizes.items()}
     shrunk = {old: new for old, new in sorted(moves) if 0 < new < old}
     rows = {len(a): sizes.get((name, 0), len(a)) for name, a in sample.arrays.items() if a.ndim > 1}
+    too_few_rows = False
     for name, array in sample.arrays.items():
         shape = tuple(sizes.get((name, axis), size) for axis, size in enumerate(array.shape))
         changed = _changed(_resized(array, shape), rng)
         if _counts_rows(array, rows):
-            changed = _shared_out(changed, rows[int(array.sum())])
+            changed = _shared_out(changed, total := rows[int(array.sum())])
+            # Paddle's kernels can miscount where there are fewer rows than images.
+            too_few_rows |= 0 < total < changed.size
         else:
             changed = _within(changed, shrunk)
         if values == Values.PADDED:
@@ -246,7 +249,8 @@ def variation(sample: Sample, sizes: Sizes, values: Values = Values.MOVED) -> Sa
     doubtful = any(new < old for old, new in moves) or len(moves) > len(dict(moves)) or flags
     return Sample(
         f"{values.value} at {shapes}", arrays, optional=True, extreme=values != Values.MOVED,
-        doubtful=doubtful, variant=Variant(values, tuple(a.shape for a in arrays.values())),
+        doubtful=doubtful, droppable=too_few_rows,
+        variant=Variant(values, tuple(a.shape for a in arrays.values())),
     )  # fmt: skip
 
 

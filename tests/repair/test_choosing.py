@@ -9,6 +9,7 @@ from msgspec import structs
 from scripted import ids, script
 
 from opdiff.jobs.synthetic import CasesTried, Miss
+from opdiff.program.inputs import Sample
 from opdiff.repair import search
 from opdiff.repair.attempts import Attempt, Grade, choose, grade
 from opdiff.repair.candidates import PLAIN, Candidate, plain
@@ -101,6 +102,20 @@ def test_a_mild_miss_hides_no_other_kind():
     empty, ties = Miss("no rows", "", "stops", empty=True), Miss("equal values", "", "ties")
     large, larger = Miss("large ids", ""), Miss("larger ids", "")
     assert CasesTried(9, (ties, empty, large, larger)).distinct == [large, empty, ties]
+
+
+@pytest.mark.parametrize(("droppable", "dropped"), [(False, {"b"}), (True, set())])
+def test_only_the_samples_that_the_best_candidate_refuses_are_invalid(folder, droppable, dropped):
+    prober, (refusal,) = script(folder)[0], outcomes(folder, "refused")
+    samples = (
+        Sample("given", {}),
+        Sample("a", {}, doubtful=True, variant="a"),
+        Sample("b", {}, doubtful=True, droppable=droppable, variant="b"),
+    )
+    prober = replace(prober, recording=replace(prober.recording, samples=samples))
+    a, b = (replace(refusal, trial=replace(refusal.trial, sample=k)) for k in (1, 2))
+    attempts = [Attempt(1, PLAIN, own, Grade.WRONG, "") for own in ([a, b], [b])]
+    assert search.invalid_samples(prober, {1: search.Choice(attempts)}).keys() == dropped
 
 
 def test_what_is_wrong_or_unknown_is_never_chosen(folder):

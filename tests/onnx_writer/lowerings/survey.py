@@ -81,7 +81,8 @@ the counts do not say how often a real model meets one. An op that is not listed
 `fix` goes by its probes, and not by this table.
 
 `./run ops` makes this page from the tables in `tests/onnx_writer/lowerings/cases/`. It has each
-file proved at one size, then runs it against Paddle on other values at another.
+file proved at one size, then runs it against Paddle on other values at another. paddle2onnx counts
+as right where `fix` made no repair, so an export that fails a synthetic case counts as wrong.
 
 | Op | Cases | Right with paddle2onnx | Right with `fix` | Mended by | Refused because |
 |---|---|---|---|---|---|
