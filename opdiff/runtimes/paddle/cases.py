@@ -13,7 +13,7 @@ from opdiff.jobs.export import FILLERS
 from opdiff.jobs.failure import FailedError
 from opdiff.jobs.synthetic import CasesTried, Miss, MissKind, TryCases
 from opdiff.judge import rules
-from opdiff.judge.measure import Difference, is_float, magnitude, measure
+from opdiff.judge.measure import Difference, is_finite, is_float, magnitude, measure
 from opdiff.program.graph import Graph, parse_graph
 from opdiff.program.model import PLUMBING, Op, fits
 from opdiff.program.weights import Array
@@ -75,7 +75,7 @@ class _Paddle(Interpreter):
                 return None
             if is_float(array) != ("float" in declared.dtype):
                 return None
-            if self.random or (is_float(array) and not np.isfinite(array).all()):
+            if self.random or not is_finite(array):
                 return None
         return {name: found[leaf].tensor for name, leaf in self.fetched.items()}
 
