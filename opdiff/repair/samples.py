@@ -75,7 +75,9 @@ def widen(prober: Prober, without: Collection[Variant] = (), droppable: bool = T
 
     def add_one(candidates: Iterable[Sample]) -> None:
         nonlocal recording
-        for sample in (sample for sample in candidates if sample.variant not in tried):
+        for sample in candidates:
+            if sample.variant in tried or (sample.droppable and not droppable):
+                continue
             tried.add(sample.variant)
             try:
                 added = add_sample(prober.engine, recording, sample, iterations)

@@ -1,11 +1,12 @@
 """The samples that even a large model gets, and what happens when one of them fails."""
 
 import json
+from dataclasses import replace
 
 import onnx
 import pytest
 
-from opdiff.repair import convert, samples, search
+from opdiff.repair import convert, samples, search, variations
 from opdiff.repair.candidates import PLAIN
 
 
@@ -82,3 +83,16 @@ def test_samples_that_do_harm_without_failing_are_all_left_out(fix, sampled, mon
     report, _ = fix(sampled / "convolution")
     assert (report.exit_code, made(report)[1:]) == (0, ["other values at x [1, 3, 64, 64]"])
     assert report.fix.notes[0].endswith("leaves them out. It is in doubt.")
+
+
+def test_a_sample_that_is_droppable_from_the_start_is_left_out_too(fix, sampled, monkeypatch):
+    rounds, variation = [], variations.variation
+
+    def doubts(prober, plan):
+        rounds.append(any(s.droppable for s in prober.recording.samples))
+        assert len(rounds) < 3, "the conversion goes round in circles"
+        return ["It is in doubt."] * rounds[-1]
+
+    monkeypatch.setattr(convert, "_doubts", doubts)
+    monkeypatch.setattr(variations, "variation", lambda *a: replace(variation(*a), droppable=True))
+    assert (fix(sampled / "convolution")[0].exit_code, rounds) == (0, [True, False])
