@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from opdiff.errors import OpdiffError
-from opdiff.targets import CPU, PROVIDERS
+from opdiff.targets import CPU, DEPLOYED, PROVIDERS
 from opdiff.urls import without_credentials
 
 M = TypeVar("M", bound=BaseModel)
@@ -16,6 +16,7 @@ OPSETS = range(7, 24)
 FIX_OPSET, LOWEST_FIX_OPSET = 17, 13
 # `fix` sets these itself.
 CHECK_ONLY = ("optimize", "vary_shapes", "strategy", "ops", "repeat", "remedies")
+_DEPLOYED = tuple(DEPLOYED)
 _UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
 
 
@@ -85,6 +86,7 @@ Shape = Annotated[tuple[Annotated[int, Field(ge=0)], ...], BeforeValidator(parse
 Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Opset = Annotated[int, Field(ge=OPSETS[0], le=OPSETS[-1])]
 Provider = Annotated[Literal[PROVIDERS], BeforeValidator(_lower)]  # type: ignore[valid-type]
+TargetName = Annotated[Literal[_DEPLOYED], BeforeValidator(_lower)]  # type: ignore[valid-type]
 Strategy = Literal["all", "bisect", "linear", "traverse"]
 Optimizer = Annotated[Literal["none", "polygraphy", "onnxoptimizer"], BeforeValidator(_lower)]
 
@@ -127,6 +129,7 @@ class FixOptions(BaseModel):
     model_config = Options.model_config
 
     fp16: bool = False
+    targets: Annotated[tuple[TargetName, ...], BeforeValidator(_split)] = ()
     end_before: Annotated[tuple[str, ...], BeforeValidator(_split)] = ()
     pin: dict[
         str, Annotated[tuple[Annotated[int, Field(ge=-1)], ...], BeforeValidator(parse_pin)]

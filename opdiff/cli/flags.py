@@ -8,7 +8,7 @@ from typing import Annotated, Any, TypeVar
 from typer import Argument, Option
 
 from opdiff import defaults
-from opdiff.targets import PROVIDERS
+from opdiff.targets import DEPLOYED, PROVIDERS
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
@@ -52,6 +52,7 @@ CHECK = {
 FIX = {
     "opset": _flag(int, "The opset, from 13 up; raised where needed.  [default: 17]"),
     "fp16": _flag(bool, "Use float16 for each op that can stand it.", "--fp16"),
+    "targets": _flag(list[str], f"Suit this target: {', '.join(DEPLOYED)}.", "--for"),
     "end_before": _flag(list[str], "End the model before these ops, given by id or type."),
     "pin": _flag(list[str], "NAME=1,3,640,640 makes an input's axes static; -1 does not."),
 }

@@ -141,5 +141,5 @@ def target_key(target: Target) -> dict[str, object]:
         "device": target.device,
         "tf32": target.tf32,
         "optimise": target.rewrite_graph,
-        "build": build(target.library),
+        "build": build(target.library) if target.runner else None,
     }

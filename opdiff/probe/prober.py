@@ -29,7 +29,7 @@ from opdiff.targets import Target
 class Prober:
     """Tries ops, or the whole model, under a recipe on a target. It draws no conclusions.
 
-    ``index`` holds each op's plain cut.
+    ``index`` holds each op's plain cut. ``deployed`` are the targets named by `--for`.
     """
 
     engine: Engine
@@ -38,6 +38,7 @@ class Prober:
     recipe: Recipe
     target: Target
     options: Options
+    deployed: tuple[Target, ...] = ()
 
     @property
     def graph(self) -> Graph:
@@ -46,7 +47,7 @@ class Prober:
     @property
     def targets(self) -> tuple[Target, ...]:
         """All that a file must suit."""
-        return (self.target,)
+        return tuple(dict.fromkeys([self.target, *self.deployed]))
 
     @property
     def samples(self) -> range:

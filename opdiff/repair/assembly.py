@@ -136,7 +136,7 @@ def stitch(prober: Prober, plan: FilePlan) -> Whole | Failure:
         metadata=_metadata(prober, plan),
         inline_bytes=prober.recipe.inline_bytes,
         quantisers=plan.quantisers,
-        ranked=prober.target.needs_ranks,
+        ranked=any(target.needs_ranks for target in prober.targets),
         passes=plan.passes,
     )
     stitched = prober.engine.one(job, "stitching")

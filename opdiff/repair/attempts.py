@@ -81,12 +81,15 @@ class Attempt:
 
 
 def choose(
-    attempts: Sequence[Attempt], targets: Sequence[Target], exact: bool = False
+    attempts: Sequence[Attempt],
+    targets: Sequence[Target],
+    exact: bool = False,
+    deployed: Sequence[Target] = (),
 ) -> Attempt | None:
     """The attempt to use: right, then accepted by the targets, then cheap, then tried first.
 
     Unless it must be ``exact``, an approximate one counts as right. So does an inexact one whose
-    error no other attempt lowers enough.
+    error no other attempt lowers enough. What the ``deployed`` targets accept comes first.
     """
     enough = Grade.RIGHT if exact else Grade.APPROXIMATE
     least = min((a.error or 0 for a in attempts if a.grade <= Grade.BORDERLINE), default=0)
@@ -97,7 +100,8 @@ def choose(
         # One that got no synthetic case has no misses, and is not the better for it.
         right = enough if is_as_good else max(a.grade, enough), a.cases == NOT_TRIED, len(a.misses)
         accepted = not a.suits(targets), a.trial.export.opset
-        return *right, *accepted, repairs, a.grade, len(a.cases.misses), a.cost
+        cheap = repairs, a.grade, len(a.cases.misses), a.cost
+        return not a.suits(deployed), *right, *accepted, *cheap
 
     return min((attempt for attempt in attempts if attempt.usable), key=rank, default=None)
 

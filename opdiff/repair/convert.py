@@ -36,6 +36,7 @@ from opdiff.repair.proof import (
     prove,
 )
 from opdiff.repair.search import Choice, invalid_samples, needing_fragments, search
+from opdiff.targets import DEPLOYED
 
 # ONNX's Identity takes a sequence from this opset on.
 _SEQUENCE_OPSET = 14
@@ -106,7 +107,8 @@ def strict(prober: Prober) -> Prober:
 
 def convert(prober: Prober, fix: FixOptions) -> Converted:
     """Make a file of the prober's recording, for its target, and prove it."""
-    given, recording = strict(prober), prober.recording
+    deployed = tuple(DEPLOYED[name] for name in sorted(set(fix.targets)))
+    given, recording = replace(strict(prober), deployed=deployed), prober.recording
     graph = given.graph.with_types(retype.true_types(recording, pinned=False))
     if found := list(obstacles(graph)):
         message = f"Nothing can stand for {named(given, (op.id for op, _ in found))}."

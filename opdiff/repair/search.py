@@ -88,7 +88,8 @@ def search(
         for attempt in _attempts(prober, candidate, list(filter(None, offered)), barred):
             choice = choices[attempt.op]
             choice.attempts.append(attempt)
-            choice.chosen = choose(choice.attempts, prober.targets, attempt.op in exact)
+            is_exact = attempt.op in exact
+            choice.chosen = choose(choice.attempts, prober.targets, is_exact, prober.deployed)
     return choices | _borrowed(prober, choices)
 
 

@@ -1,4 +1,4 @@
-"""The table of targets: where an ONNX file can run, and what each of those accepts."""
+"""What opdiff knows of one place where an ONNX file can run."""
 
 import platform
 from collections.abc import Iterable
@@ -20,8 +20,10 @@ class Target:
 
     provider: str  # Its name in options, reports and keys.
     runtime: str  # Its name for people.
-    library: str  # The Python package that runs graphs.
-    runner: str  # Its class in runtimes/runners, as "module.Class".
+    library: str = ""  # The Python package that runs graphs.
+    runner: str = (
+        ""  # Its class in runtimes/runners, as "module.Class". Without one, it is a table.
+    )
     offered: bool = True  # Whether users may ask for it.
     gpu: bool = False
     opsets: tuple[int, int] = (7, 23)  # The lowest and the highest.
@@ -29,6 +31,7 @@ class Target:
     lacks: frozenset[str] = frozenset()
     quirks: tuple[Quirk, ...] = ()
     needs_ranks: bool = False  # It runs only graphs in which every value's rank is known.
+    needs_static_inputs: bool = False
     always_rewrites: bool = False  # It optimises a graph whatever `rewrite_graph` says.
 
     device: str = platform.machine()
@@ -37,41 +40,12 @@ class Target:
 
     def accepts(self, opset: int, uses: Iterable[str]) -> bool:
         """Whether the table allows a graph of this opset that uses these op types and dtypes."""
+        return self.opsets[0] <= opset <= self.opsets[1] and not self.lacking(uses)
+
+    def lacking(self, uses: Iterable[str]) -> list[str]:
+        """The entries of ``lacks`` that apply to a graph which uses these."""
         used = set(uses)
-        lacking = any(used.issuperset(entry.split()) for entry in self.lacks)
-        return self.opsets[0] <= opset <= self.opsets[1] and not lacking
+        return sorted(entry for entry in self.lacks if used.issuperset(entry.split()))
 
     def on(self, device: str, tf32: bool = False) -> Self:
         return replace(self, device=device, tf32=tf32)
-
-
-# It covers every release from 1.22 on, since a file may be deployed on another than proved it.
-CPU = Target(
-    provider="cpu",
-    runtime="ONNX Runtime",
-    library="onnxruntime",
-    runner="onnx_runtime.OnnxRuntimeRunner",
-    lacks=frozenset({"Cos float64", "Trilu int32"}),
-    quirks=("int64_compared_by_low_bits", "integers_reduced_as_doubles", "crashes_on_no_rows"),
-)
-CUDA = replace(CPU, provider="cuda", gpu=True)
-OPENVINO = Target(
-    provider="openvino",
-    runtime="OpenVINO",
-    library="openvino",
-    runner="open_vino.OpenVinoRunner",
-    quirks=("unstable_sort",),
-    needs_ranks=True,
-    always_rewrites=True,
-)
-# ONNX's own evaluator. It tells a wrong export from a runtime that runs a right one wrongly.
-REFERENCE = Target(
-    provider="reference",
-    runtime="onnx.reference",
-    library="onnx",
-    runner="reference.ReferenceRunner",
-    offered=False,
-    device="numpy",
-)
-TARGETS = {target.provider: target for target in (CPU, CUDA, OPENVINO, REFERENCE)}
-PROVIDERS = tuple(name for name, target in TARGETS.items() if target.offered)

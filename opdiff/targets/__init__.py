@@ -1,0 +1,40 @@
+"""The table of targets: where an ONNX file can run, and what each of those accepts."""
+
+from dataclasses import replace
+
+from opdiff.targets.target import Quirk as Quirk
+from opdiff.targets.target import Target as Target
+from opdiff.targets.vendors import RKNN, TENSORRT
+
+# It covers every release from 1.22 on, since a file may be deployed on another than proved it.
+CPU = Target(
+    provider="cpu",
+    runtime="ONNX Runtime",
+    library="onnxruntime",
+    runner="onnx_runtime.OnnxRuntimeRunner",
+    lacks=frozenset({"Cos float64", "Trilu int32"}),
+    quirks=("int64_compared_by_low_bits", "integers_reduced_as_doubles", "crashes_on_no_rows"),
+)
+CUDA = replace(CPU, provider="cuda", gpu=True)
+OPENVINO = Target(
+    provider="openvino",
+    runtime="OpenVINO",
+    library="openvino",
+    runner="open_vino.OpenVinoRunner",
+    quirks=("unstable_sort",),
+    needs_ranks=True,
+    always_rewrites=True,
+)
+# ONNX's own evaluator. It tells a wrong export from a runtime that runs a right one wrongly.
+REFERENCE = Target(
+    provider="reference",
+    runtime="onnx.reference",
+    library="onnx",
+    runner="reference.ReferenceRunner",
+    offered=False,
+    device="numpy",
+)
+TARGETS = {target.provider: target for target in (CPU, CUDA, OPENVINO, REFERENCE)}
+PROVIDERS = tuple(name for name, target in TARGETS.items() if target.offered)
+# What `--for` may name.
+DEPLOYED = {"onnxruntime": CPU} | {t.provider: t for t in (OPENVINO, TENSORRT, RKNN)}
