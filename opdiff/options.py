@@ -128,6 +128,7 @@ class FixOptions(BaseModel):
 
     model_config = Options.model_config
 
+    diagnosis: bool = True
     fp16: bool = False
     targets: Annotated[tuple[TargetName, ...], BeforeValidator(_split)] = ()
     end_before: Annotated[tuple[str, ...], BeforeValidator(_split)] = ()

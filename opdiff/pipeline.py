@@ -3,14 +3,13 @@
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from opdiff import unchanged
 from opdiff.diagnose import repairs
-from opdiff.diagnose.diagnosis import Diagnosis
 from opdiff.diagnose.request import Request
-from opdiff.diagnose.stages import PLAIN_STAGES, Stages, diagnose
+from opdiff.diagnose.stages import PLAIN_STAGES, Stages, run_stages
 from opdiff.diagnose.work import report_of
 from opdiff.engine.engine import Engine
 from opdiff.errors import OpdiffError
@@ -19,25 +18,17 @@ from opdiff.jobs.failure import Failure
 from opdiff.jobs.repair import RenameData
 from opdiff.output import finish, require_destinations
 from opdiff.probe.exports import save_exports
-from opdiff.repair.convert import Converted
 from opdiff.report.files import data_file, prepare_out, write_model
 from opdiff.report.schema import Report
 from opdiff.store.cap import capped
 
-RepairStage = Callable[[Engine, Diagnosis], Converted]
 
-
-def check_model(
-    engine: Engine,
-    request: Request,
-    stages: Stages = PLAIN_STAGES,
-    repair: RepairStage = repairs.repair,
-) -> Report:
+def check_model(engine: Engine, request: Request, stages: Stages = PLAIN_STAGES) -> Report:
     """Check a model. Mend it if the request has an output, and write reports if it has a folder."""
     require_destinations(request)
     since = time.monotonic()
     with capped(engine.store), _logging(engine, request.out):
-        report, written = engine.retrying(lambda: _check(engine, request, stages, repair))
+        report, written = engine.retrying(lambda: _check(engine, request, stages))
     report.timeouts = engine.timeouts
     if engine.repeatable:
         unchanged.remember(engine.store, request, report, engine.records, written)
@@ -60,15 +51,12 @@ def deliver(engine: Engine, file: Export, output: Path) -> dict[Path, str]:
     return written
 
 
-def _check(
-    engine: Engine, request: Request, stages: Stages, repair: RepairStage
-) -> tuple[Report, dict[Path, str]]:
+def _check(engine: Engine, request: Request, stages: Stages) -> tuple[Report, dict[Path, str]]:
     written = {}
-    diagnosis = diagnose(engine, request, stages)
+    diagnosis, converted = run_stages(engine, request, stages)
     if request.keep_exports:
         save_exports(engine, diagnosis.exports(), request.keep_exports)
-    if request.output:
-        converted = repair(engine, diagnosis)
+    if request.output and converted:
         file = converted.file
         written = deliver(engine, file.export, request.output) if file else {}
         fields = repairs.fix_fields(diagnosis, converted, list(written))

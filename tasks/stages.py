@@ -10,7 +10,7 @@ from prefect.client.schemas.objects import State
 from prefect.states import Completed
 from prefect.utilities.annotations import opaque, quote
 
-from opdiff.diagnose import repairs, stages
+from opdiff.diagnose import stages
 from opdiff.diagnose.request import Request
 from opdiff.engine.engine import Engine
 from opdiff.pipeline import check_model
@@ -42,8 +42,8 @@ _STAGES = {
     "infer_paddle": _task("infer-paddle", stages.infer_paddle),
     "infer_onnx": _task("infer-onnx", stages.infer_onnx),
     "compare": _task("compare", stages.compare),
+    "repair": _task("repair", stages.repair),
 }
-_REPAIR = _task("repair", repairs.repair)
 
 
 def check_in_tasks(engine: Engine, request: Request, count_task_run: Callable[[], None]) -> Report:
@@ -62,7 +62,7 @@ def check_in_tasks(engine: Engine, request: Request, count_task_run: Callable[[]
 
     tasks = stages.Stages(**{name: functools.partial(call, t) for name, t in _STAGES.items()})
     try:
-        return check_model(engine, request, tasks, functools.partial(call, _REPAIR))
+        return check_model(engine, request, tasks)
     except KeyboardInterrupt:
         # Prefect waits for running tasks, and they wait for the children.
         engine.host.close()

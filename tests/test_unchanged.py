@@ -90,7 +90,7 @@ def test_a_sample_that_is_added_during_a_run_is_seen(look, tmp_path, monkeypatch
     (folder := tmp_path / "inputs/inner").mkdir(parents=True)
     np.save(folder / "a.npy", np.ones((1, 8), "float32"))
     os.utime(folder, (1, 1))
-    diagnose, added = pipeline.diagnose, folder / "b.npy"
+    diagnose, added = pipeline.run_stages, folder / "b.npy"
 
     def with_another_sample(*given):
         np.save(added, np.ones((2, 8), "float32"))
@@ -100,7 +100,7 @@ def test_a_sample_that_is_added_during_a_run_is_seen(look, tmp_path, monkeypatch
         return diagnosis
 
     with monkeypatch.context() as patch:
-        patch.setattr(pipeline, "diagnose", with_another_sample)
+        patch.setattr(pipeline, "run_stages", with_another_sample)
         assert len(look(inputs=folder.parent)[0].inputs) == 2
     added.unlink(missing_ok=True)
     assert len(look(inputs=folder.parent)[0].inputs) == 1

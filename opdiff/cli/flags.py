@@ -55,6 +55,7 @@ FIX = {
     "targets": _flag(list[str], f"Suit this target: {', '.join(DEPLOYED)}.", "--for"),
     "end_before": _flag(list[str], "End the model before these ops, given by id or type."),
     "pin": _flag(list[str], "NAME=1,3,640,640 makes an input's axes static; -1 does not."),
+    "diagnosis": _flag(bool, "Also check paddle2onnx's own export.  [default: diagnosis]"),
 }
 BOTH = {
     "inputs": _flag(

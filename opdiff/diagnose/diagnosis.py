@@ -75,6 +75,8 @@ class Diagnosis:
         return doubts + ([f"The export did not finish. {failure.message}"] if failure else [])
 
     def verdict(self) -> tuple[schema.Verdict, str]:
+        if self.first.export is None:
+            return "inconclusive", "paddle2onnx's export was not checked."
         if fault := self.fault():
             return fault
         ends = self.first.ends

@@ -22,12 +22,13 @@ from opdiff.report.schema import Matching
 class FirstPass:
     """``tried`` holds each op's outcomes, and ``ends`` those of the whole model on each sample.
 
+    There is no ``export`` if the diagnosis is left out, and then nothing is measured.
     There is no ``whole`` if the model does not export, or Paddle could not finish it.
     ``screened`` has the outputs on every sample, where only some are probed.
     """
 
     prober: Prober
-    export: Export | Failure
+    export: Export | Failure | None
     strategy: Strategy = "all"
     chosen: list[int] = field(default_factory=list)
     whole: Whole | None = None
@@ -44,9 +45,11 @@ def _start_ends(prober: Prober, whole: Whole) -> Callable[[], list[Outcome]]:
     return prober.start([whole.ends(sample, ()) for sample in prober.samples], "running the model")
 
 
-def measure_export(prober: Prober, export: Export | Failure, chosen: list[int]) -> FirstPass:
+def measure_export(prober: Prober, export: Export | Failure | None, chosen: list[int]) -> FirstPass:
     """Run the converter's export untouched and tapped, while each op is probed alone."""
     strategy, graph = prober.options.strategy, prober.graph
+    if export is None:
+        return FirstPass(prober, None)
     if isinstance(export, Failure) or not prober.recording.complete:
         note = f"The model cannot run whole, so probes stood in for the {strategy} search."
         chosen = strategies.upstream_of(graph, chosen) if strategy == "traverse" else chosen

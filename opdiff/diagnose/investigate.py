@@ -60,6 +60,8 @@ def investigate(request: Request, first: FirstPass, notes: tuple[str, ...]) -> D
 def _judge_ops(first: FirstPass, findings: Findings) -> Whole | None:
     """Judge each op alone. Gives the whole export, or a stand-in for one that failed."""
     prober = first.prober
+    if first.export is None:
+        return None
     if first.strategy == "all":
         declarations.judge_ops(prober, findings, first.tried)
         control.settle_blocks(prober, findings)

@@ -9,23 +9,17 @@ from opdiff.diagnose import assemble
 from opdiff.diagnose.diagnosis import Diagnosis
 from opdiff.diagnose.effects import effects_of
 from opdiff.diagnose.request import Request
-from opdiff.engine.engine import Engine
 from opdiff.jobs.export import Recipe
 from opdiff.options import FIX_OPSET, LOWEST_FIX_OPSET
 from opdiff.program.model import Json, Op
 from opdiff.repair import retype
 from opdiff.repair.assembly import BY_INT8, FilePlan, loosened_tolerance, proving_runtime
 from opdiff.repair.attempts import Grade
-from opdiff.repair.convert import Converted, convert, obstacles, strict
+from opdiff.repair.convert import Converted, obstacles, strict
 from opdiff.repair.search import Choice, needing_fragments, search
 from opdiff.report import schema
 
 _BY_STITCHING = "stitching"
-
-
-def repair(engine: Engine, diagnosis: Diagnosis) -> Converted:
-    """The stage of `fix`. Of a check it needs only the recording, and no finding."""
-    return convert(diagnosis.first.prober, diagnosis.request.fix)
 
 
 def _identity(op: Op) -> Json:

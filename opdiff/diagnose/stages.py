@@ -1,13 +1,14 @@
-"""The six stages of a check, and their order.
+"""The six stages of a check, the one that `fix` adds, and their order.
 
-The first five make a fixed first pass, and `compare` does the adaptive rest. A Prefect flow runs
-the same order with each stage wrapped in a task.
+The first five make a fixed first pass, and `compare` does the adaptive rest. `repair` needs nothing
+of those last two, and runs beside them. A Prefect flow wraps each stage in a task.
 """
 
 import contextvars
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from opdiff.diagnose import strategies
 from opdiff.diagnose.diagnosis import Diagnosis
@@ -37,7 +38,11 @@ from opdiff.program.arrays import touches_array
 from opdiff.program.cut import Cut
 from opdiff.program.given import Given, read_given
 from opdiff.program.inputs import Sample
+from opdiff.repair.convert import Converted, convert
 from opdiff.targets import TARGETS, Target
+
+A = TypeVar("A")
+B = TypeVar("B")
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,10 +72,13 @@ class Cuts:
 
 @dataclass(frozen=True, eq=False)
 class Exported:
-    """The whole export, with the recipe and the options that it turned out to need."""
+    """The whole export, with the recipe and the options that it turned out to need.
+
+    There is no export if `fix` was told to leave the diagnosis out.
+    """
 
     cuts: Cuts
-    export: Export | Failure
+    export: Export | Failure | None
     recipe: Recipe
     options: Options
     notes: tuple[str, ...] = ()
@@ -128,6 +136,8 @@ def export(engine: Engine, cuts: Cuts) -> Exported:
     intake = cuts.intake
     options, graph = intake.request.options, intake.model.graph
     recipe = Recipe(options.opset, options.optimize, options.fp16)
+    if not intake.request.fix.diagnosis:
+        return Exported(cuts, None, recipe, options)
     if intake.request.onnx:
         given = open_file(engine, intake.model, intake.request.onnx)
         exported = Exported(cuts, given, replace(recipe, opset=given.opset), options)
@@ -172,28 +182,34 @@ def infer_paddle(engine: Engine, intake: Intake) -> Recording:
     if len(given.samples) > len(intake.samples) and recording.complete:
         answers = screening.run_paddle(engine, intake.model, given.samples)
         recording = replace(recording, answers=answers, probed=(0,))
-    if intake.request.onnx:
+    if intake.request.onnx or not intake.request.fix.diagnosis:
         return recording
     shapes = engine.one(InferShapes(intake.model.program), "inferring shapes")
     texts = () if isinstance(shapes, Failure) else tuple(shapes.texts)
     return replace(recording, symbolic_shapes=texts)
 
 
-def infer_onnx(engine: Engine, recording: Recording, exported: Exported) -> FirstPass:
-    """Run the whole export, and each op alone on Paddle's operands."""
+def _prober(
+    engine: Engine, recording: Recording, exported: Exported
+) -> tuple[Prober, list[screening.Comparison]]:
+    """Of many samples, it has those on which the export is worst. Their comparison comes too."""
     cuts, intake = exported.cuts, exported.cuts.intake
     prober = Prober(engine, recording, cuts.by_op, exported.recipe, intake.target, exported.options)
     export, screened = exported.export, []
-    if recording.answers:
-        if isinstance(export, Export):
-            whole = (
-                match_file(prober, export)[0] if intake.request.onnx else as_whole(prober, export)
-            )
-            screened = screening.compare_all(prober, whole)
-        count = _probed(intake.given, intake.request.options)
-        prober = screening.with_samples(
-            prober, screening.samples_to_probe(recording, screened, count)
-        )
+    if not recording.answers:
+        return prober, []
+    if isinstance(export, Export):
+        whole = match_file(prober, export)[0] if intake.request.onnx else as_whole(prober, export)
+        screened = screening.compare_all(prober, whole)
+    count = _probed(intake.given, intake.request.options)
+    chosen = screening.samples_to_probe(recording, screened, count)
+    return screening.with_samples(prober, chosen), screened
+
+
+def infer_onnx(engine: Engine, recording: Recording, exported: Exported) -> FirstPass:
+    """Run the whole export, and each op alone on Paddle's operands."""
+    intake, export = exported.cuts.intake, exported.export
+    prober, screened = _prober(engine, recording, exported)
     if intake.request.onnx and isinstance(export, Export):
         first = measure_file(prober, export)
     else:
@@ -210,6 +226,12 @@ def compare(engine: Engine, exported: Exported, first: FirstPass) -> Diagnosis:
     return diagnosis
 
 
+def repair(engine: Engine, recording: Recording, exported: Exported) -> Converted:
+    """Make a file of the model, and prove it."""
+    prober, _ = _prober(engine, recording, exported)
+    return convert(prober, exported.cuts.intake.request.fix)
+
+
 @dataclass(frozen=True)
 class Stages:
     load: Callable[[Engine, Request], Intake] = load
@@ -218,24 +240,35 @@ class Stages:
     infer_paddle: Callable[[Engine, Intake], Recording] = infer_paddle
     infer_onnx: Callable[[Engine, Recording, Exported], FirstPass] = infer_onnx
     compare: Callable[[Engine, Exported, FirstPass], Diagnosis] = compare
+    repair: Callable[[Engine, Recording, Exported], Converted] = repair
 
 
 PLAIN_STAGES = Stages()
 
 
-def diagnose(engine: Engine, request: Request, stages: Stages = PLAIN_STAGES) -> Diagnosis:
-    """Exporting goes on in a thread of its own while Paddle runs."""
-    intake = stages.load(engine, request)
+def _side_by_side(here: Callable[[], A], beside: Callable[[], B]) -> tuple[A, B]:
+    """The second runs in a thread of its own. Only an interrupt does not wait for it."""
     pool = ThreadPoolExecutor(1)
-    exporting = pool.submit(
-        contextvars.copy_context().run,
-        lambda: stages.export(engine, stages.index(engine, intake)),
-    )
+    running = pool.submit(contextvars.copy_context().run, beside)
     pool.shutdown(wait=False)
     try:
-        recording = stages.infer_paddle(engine, intake)
+        result = here()
     except Exception:
-        wait([exporting])
+        wait([running])
         raise
-    exported = exporting.result()
-    return stages.compare(engine, exported, stages.infer_onnx(engine, recording, exported))
+    return result, running.result()
+
+
+def run_stages(
+    engine: Engine, request: Request, stages: Stages = PLAIN_STAGES
+) -> tuple[Diagnosis, Converted | None]:
+    """The model is converted only if the request has an output."""
+    intake = stages.load(engine, request)
+    recording, exported = _side_by_side(
+        lambda: stages.infer_paddle(engine, intake),
+        lambda: stages.export(engine, stages.index(engine, intake)),
+    )
+    return _side_by_side(
+        lambda: stages.compare(engine, exported, stages.infer_onnx(engine, recording, exported)),
+        lambda: stages.repair(engine, recording, exported) if request.output else None,
+    )

@@ -35,7 +35,7 @@ from opdiff.repair.proof import (
     named,
     prove,
 )
-from opdiff.repair.search import Choice, invalid_samples, needing_fragments, search
+from opdiff.repair.search import Choice, Question, invalid_samples, needing_fragments, search
 from opdiff.targets import DEPLOYED
 
 # ONNX's Identity takes a sequence from this opset on.
@@ -82,6 +82,7 @@ class _State:
     # The last file that was found too approximate, with the choices behind it.
     approximate: tuple[dict[int, Choice], Proof] | None = None
     passes: tuple[str, ...] = PASSES
+    answered: dict[Question, Choice] = field(default_factory=dict)  # The searches fill it.
     retries: int = MAX_REPAIR_ROUNDS  # How many more files may turn out wrong.
 
 
@@ -157,7 +158,8 @@ def _sampled(state: _State) -> _State:
 
 def _round(state: _State) -> _State | Converted:
     prober = state.prober
-    choices = search(prober, needing_fragments(prober.graph), state.barred, state.exact)
+    ops = needing_fragments(prober.graph)
+    choices = search(prober, ops, state.barred, state.exact, state.answered)
     chosen = {op: choice.chosen for op, choice in choices.items() if choice.chosen}
     opsets = {op: attempt.trial.export.opset for op, attempt in chosen.items()}
     if (opset := max(opsets.values(), default=0)) > prober.recipe.opset:
@@ -176,8 +178,8 @@ def _round(state: _State) -> _State | Converted:
     with_margin = functools.partial(margin.judge_with_margin, len(chosen), inexact)
     in_int8 = None if state.fix.fp16 else quantised.prove_in_int8(prober, plan)
     proof = in_int8 or prove(prober, plan, with_margin if inexact else judge_exactly)
-    if ops := proof.conclusion.too_approximate:
-        return replace(state, exact=state.exact.union(ops), approximate=(choices, proof))
+    if rough := proof.conclusion.too_approximate:
+        return replace(state, exact=state.exact.union(rough), approximate=(choices, proof))
     if proof.holds and state.approximate and not in_int8:
         earlier_choices, earlier = state.approximate
         if plainer := margin.without_needless_repairs(prober, earlier, proof):

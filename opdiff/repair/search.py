@@ -24,6 +24,10 @@ class Choice:
     chosen: Attempt | None = None
 
 
+# All that an op's search depends on: the prober, the op, its barred candidates, and exactness.
+Question = tuple[Prober, int, frozenset[Candidate], bool]
+
+
 def is_wired(graph: Graph, op: Op) -> bool:
     """Whether stitching writes an op itself, so that it needs no fragment."""
     return bool(op.blocks) or touches_array(graph, op) or op.name == "pd_op.assign_out_"
@@ -73,12 +77,18 @@ def search(
     ops: Iterable[int],
     barred: Collection[tuple[int, Candidate]] = (),
     exact: Collection[int] = (),
+    answered: dict[Question, Choice] | None = None,
 ) -> dict[int, Choice]:
     """``barred`` pairs ops with candidates not to use. For ops in ``exact``, approximate won't do.
 
-    An op that never ran takes the choice of an equal op that did, if there is one.
+    An op that never ran takes the choice of an equal op that did, if there is one. An op is not
+    searched again if ``answered`` has its choice, and the new choices are added there.
     """
-    choices = {op: Choice() for op in ops}
+    answered = {} if answered is None else answered
+    questions = {
+        op: (prober, op, frozenset(c for k, c in barred if k == op), op in exact) for op in ops
+    }
+    choices = {op: Choice() for op, question in questions.items() if question not in answered}
     for candidate in CANDIDATES:
         offered = (
             candidate.offer(prober, op, _worst_outcomes(choice))
@@ -90,6 +100,8 @@ def search(
             choice.attempts.append(attempt)
             is_exact = attempt.op in exact
             choice.chosen = choose(choice.attempts, prober.targets, is_exact, prober.deployed)
+    answered |= {questions[op]: choice for op, choice in choices.items()}
+    choices = {op: answered[question] for op, question in questions.items()}
     return choices | _borrowed(prober, choices)
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from opdiff.diagnose.request import Request
-from opdiff.diagnose.stages import diagnose
+from opdiff.diagnose.stages import run_stages
 from opdiff.diagnose.work import report_of
 from opdiff.engine.engine import Engine
 from opdiff.engine.host import Host
@@ -60,7 +60,7 @@ def _package(
     """Check the saved model, and complete the folder. Says whether its script finds the fault."""
     request = Request(folder / "model.json", options, [dict(np.load(folder / "inputs.npz"))])
     try:
-        report = engine.retrying(lambda: report_of(diagnose(engine, request)))
+        report = engine.retrying(lambda: report_of(run_stages(engine, request)[0]))
     except OpdiffError:
         return False
     twin = next((c for c in report.culprits if (c.op, c.kind) == (culprit.op, culprit.kind)), None)

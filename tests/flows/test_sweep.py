@@ -261,7 +261,7 @@ def test_a_sweep_writes_proved_files_and_shares_them(zoo, prefect_api, build):
     assert (done.returncode, model["verdict"], model["fix"]) == (0, "mismatch", "proved")
     assert read_json(zoo / "out/bad/report.json")["fix"]["opset"] == 17
     (run_, tasks), written = subflows(prefect_api, first)["bad"], zoo / "out/bad/model.onnx"
-    assert (run_["state_name"], edges(tasks)) == ("Mended", {**DAG, "repair": {"compare"}})
+    assert (run_["state_name"], edges(tasks)) == ("Mended", {**DAG, "repair": DAG["infer-onnx"]})
 
     _, second = sweep(zoo, prefect_api, out="elsewhere", store="new")
     assert (second["counts"]["exports_run"], second["counts"]["probes_run"]) == (0, 0)

@@ -53,6 +53,15 @@ def test_the_file_is_tidy_and_the_same_from_any_store(fix, hard, tmp_path):
     ]
 
 
+def test_the_file_is_the_same_without_the_diagnosis(fix, hard):
+    (full, file), (short, same) = (fix(hard / "twin_weights", diagnosis=d) for d in (True, False))
+    assert file.read_bytes() == same.read_bytes()
+    assert (full.verdict, len(full.culprits)) == ("mismatch", 1)
+    assert (short.verdict, short.culprits, short.exit_code) == ("inconclusive", [], 0)
+    assert short.repairs == full.repairs
+    assert short.counts.model_exports_run < full.counts.model_exports_run
+
+
 @pytest.mark.parametrize(
     ("options", "loosened"),
     [

@@ -39,7 +39,7 @@ def test_a_right_export_passes_and_a_wrong_one_does_not(provider, host, tmp_path
             if "No usable GPU was found" not in str(error):
                 raise
             pytest.skip("there is no GPU")
-        prober = stages.diagnose(engine, request).first.prober
+        prober = stages.run_stages(engine, request)[0].first.prober
         (right,), (wrong,) = prober.try_probes([Probe(k, target=target) for k in (1, 2)])
     assert (right.status, wrong.status) == ("passed", "mismatch")
 
