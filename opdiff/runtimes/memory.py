@@ -2,12 +2,15 @@
 
 import contextlib
 import ctypes
+import functools
+import os
 import resource
 from collections.abc import Iterator
 
 import psutil
 
 _M_PERTURB = -6
+_process = functools.cache(psutil.Process)
 
 
 @contextlib.contextmanager
@@ -24,7 +27,7 @@ def filling_memory(filler: int) -> Iterator[None]:
 @contextlib.contextmanager
 def limiting_memory(more: int) -> Iterator[None]:
     """Have allocations fail once this process has grown by so many bytes."""
-    held, before = psutil.Process().memory_info(), resource.getrlimit(resource.RLIMIT_DATA)
+    held, before = _process(os.getpid()).memory_info(), resource.getrlimit(resource.RLIMIT_DATA)
     own = [limit for limit in before if limit != resource.RLIM_INFINITY]
     soft = min([getattr(held, "data", held.vms) + more, *own])
     resource.setrlimit(resource.RLIMIT_DATA, (soft, before[1]))

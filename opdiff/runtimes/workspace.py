@@ -28,8 +28,10 @@ class Workspace:
         self.store = Store(root)
 
     def file(self, name: str) -> Path:
+        """A path with no file at it. ext4 writes an overwritten file to the disk at once."""
         self.scratch.mkdir(parents=True, exist_ok=True)
-        return self.scratch / name
+        (path := self.scratch / name).unlink(missing_ok=True)
+        return path
 
     def cached(self, key: Hashable, make: Callable[[], T], size: Callable[[T], int]) -> T:
         """Keep recently used things, within a fixed number of bytes beyond the latest."""

@@ -5,6 +5,7 @@ file is wrong and its report does not say so. docs/benchmarks.md describes the m
 """
 
 import argparse
+import gc
 import json
 import os
 import re
@@ -129,6 +130,7 @@ def main():
     parser.add_argument("--keep", type=Path, help="a folder for the models, files and store")
     given, programs, inputs = parser.parse_args(), Counter(), Counter()
     paddle.disable_signal_handler()
+    gc.freeze()  # Else a collection in a forked child copies all that was imported.
     with tempfile.TemporaryDirectory() as scratch, Host(1) as host:
         root = given.keep or Path(scratch)
         for seed in given.seeds or range(given.first, given.first + given.count):

@@ -79,7 +79,7 @@ def difference(expected, got):
     if not expected.size:
         return None
     close = expected == got
-    if expected.dtype.kind == "f":
+    if expected.dtype.kind == "f" and not close.all():
         slack = ABSOLUTE * max(1, np.median(np.abs(expected)))
         close = np.isclose(got, expected, RELATIVE, slack)
     if close.all():

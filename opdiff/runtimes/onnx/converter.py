@@ -98,7 +98,6 @@ def _convert(
 ) -> tuple[bytes, bool | None]:
     """The export, and whether the optimiser's result was kept, if there is an optimiser."""
     saved, plain = workspace.file("model.onnx"), recipe.optimizer == "none"
-    saved.unlink(missing_ok=True)
     if recipe.optimizer == "polygraphy":
         # paddle2onnx tells Polygraphy to run pip, unless its settings were read beforehand.
         importlib.import_module("polygraphy.config")
