@@ -21,7 +21,7 @@ def publish_culprits(name: str, report: Report) -> None:
     ]
     description = text.markdown(f"{name}: {report.summary} {facts.coverage(report)}")
     create_table_artifact(table, key=artifact_key("culprits", name), description=description)
-    get_run_logger().info("%s %s", report.summary, facts.work(report))
+    get_run_logger().info("%s %s", report.summary, facts.work(report.counts))
 
 
 def artifact_key(kind: str, name: str) -> str:

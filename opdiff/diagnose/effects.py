@@ -37,7 +37,8 @@ def _message(name: str, compared: Sequence[Comparison]) -> str:
         largest = None
     # Boxes in other rows differ by as much as they lie apart.
     if largest is not None and not (summed and are_boxes and (summed.moved or summed.changed)):
-        parts.append(f"values differ by at most {largest:.1e}" if largest else "values are equal")
+        differ = f"values differ by at most {largest:.1e} absolute"
+        parts.append(differ if largest else "values are equal")
     return "; ".join(filter(None, parts)) or rules.describe(found[0])
 
 
@@ -68,10 +69,11 @@ def effects(
         stopped = f"; it could not be run on {count(failed, 'sample')}" if failed else ""
         worst = [
             SampleEffect(
-                source=c.source, message=_message(name, [c]), map=c.maps.get(name, "").split()
+                source=c.source, message=_message(name, [c]), map=c.maps.get(name, "").split(),
+                largest=None if c.differences[name].issue else c.differences[name].absolute,
             )
             for c in differing[:_WORST_LISTED]
-        ]
+        ]  # fmt: skip
         found.append(
             Effect(
                 output=name, kind=summed.kind, message=_message(name, run) + stopped,

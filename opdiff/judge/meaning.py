@@ -139,7 +139,7 @@ def sentence(found: Meaning) -> str:
         order = f", {found.moved:,} of them in another row" if found.moved else ""
         return f"{same} boxes match{order}; {found.changed:,} missing, {found.extra:,} extra"
     return {
-        "classes": f"the top class agrees on {same} samples",
+        "classes": f"the top class agrees on {same} rows",
         "steps": f"the top class agrees at {same} positions",
         "pixels": f"the top class changed at {changed} pixels",
         "mask": f"{changed} pixels crossed 0.5",

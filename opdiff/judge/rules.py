@@ -74,4 +74,4 @@ def describe(difference: Difference) -> str:
         return "NaN or infinity stands in other places than in Paddle"
     if d.issue == "values":
         return "a tie is broken otherwise" if d.cosmetic else f"the {d.dtype} values differ"
-    return f"the values differ by {d.error:.1e} (at most {d.absolute:.1e} absolute)"
+    return f"the values differ by up to {d.error:.1e} relative and {d.absolute:.1e} absolute"

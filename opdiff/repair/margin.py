@@ -67,7 +67,8 @@ def _accepted_note(prober: Prober, ops: Collection[int], ends: list[Outcome]) ->
     largest = max((difference.absolute for difference in found), default=0)
     return (
         f"A slight error is accepted in {named(prober, ops)}. No repair was made, since it adds "
-        f"no more than rounding to the outputs, which differ by at most {largest:.1e} absolute."
+        f"no more than rounding to the outputs, which differ by at most {largest:.1e} absolute on "
+        "all samples of the proof."
     )
 
 

@@ -6,8 +6,20 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from opdiff.report import text
-from opdiff.report.schema import Axis, Culprit, Effect, Fix, Repair, Report, Rerun, Screening
+from opdiff.report import groups, text
+from opdiff.report.schema import (
+    Axis,
+    Counts,
+    Culprit,
+    Effect,
+    Fix,
+    Limit,
+    Repair,
+    Report,
+    Rerun,
+    Screening,
+    Unmended,
+)
 
 COMPONENTS = {
     "paddle_shape": "Paddle's declared shape",
@@ -51,6 +63,20 @@ def culprit_facts(culprit: Culprit) -> Iterator[tuple[str, str]]:
     return ((label, value) for label, value in lines if value)
 
 
+def group_facts(culprits: Sequence[Culprit]) -> Iterator[tuple[str, str]]:
+    """The facts of the first of some equal culprits, and what sets the others apart."""
+    first, *others = culprits
+    if others:
+        apart = [
+            k
+            for k in first.attributes
+            if any(c.attributes.get(k) != first.attributes[k] for c in others)
+        ]
+        differ = f"; others have another {text.some(apart)}" if apart else ""
+        yield "shown", f"op {first.id}, of {len(culprits)} with this fault{differ}"
+    yield from culprit_facts(first)
+
+
 def headline(report: Report) -> tuple[str, str]:
     """The verdict and its summary or, after `fix`, what became of the file."""
     if (fix := report.fix) is None:
@@ -61,10 +87,20 @@ def headline(report: Report) -> tuple[str, str]:
     return fix.status, f"Wrote {' and '.join(fix.files)}: {repaired}."
 
 
-def errors(repair: Repair) -> str:
-    """An op that did not run, or gave another shape, had no error to measure."""
-    before = f" {text.error(repair.error_before)}, now" if repair.error_before else " now"
-    return "" if repair.error_after is None else f", error{before} {text.error(repair.error_after)}"
+def errors(repairs: Sequence[Repair]) -> tuple[str, str]:
+    """The largest relative error before these repairs, and after. Either may be empty.
+
+    An op that did not run, or gave another shape, had no error to measure.
+    """
+    before = [repair.error_before for repair in repairs if repair.error_before]
+    after = [repair.error_after for repair in repairs if repair.error_after is not None]
+    return text.error(max(before)) if before else "", text.error(max(after)) if after else ""
+
+
+def tried(op: Unmended) -> list[tuple[str, str]]:
+    """The candidates that failed in one way, and that way."""
+    alike = groups.grouped(op.tried, lambda each: each.problem)
+    return [("; ".join(each.by for each in own), own[0].problem) for own in alike]
 
 
 def proof(fix: Fix) -> str:
@@ -73,15 +109,20 @@ def proof(fix: Fix) -> str:
         return ""
     run = [fix.samples[output.sample] for output in fix.outputs]
     samples = {repr(sample.arrays): sample for sample in run}.values()
-    sizes = {repr([array.shape for array in sample.arrays.values()]) for sample in samples}
+    shapes = {repr([array.shape for array in sample.arrays.values()]) for sample in samples}
     errors = [output.error or 0 for output in fix.outputs if output.agrees]
-    tried = f"{text.count(len(samples), 'sample')} of {text.count(len(sizes), 'size')}"
     where = f" in {fix.runtime}" if fix.runtime else ""
-    lead = f"It passes ONNX's checker, and was run{where} against Paddle on {tried}."
-    agree = f"The outputs agree within {text.error(max(errors, default=0))}"
+    tried = f"{text.count(len(samples), 'sample')} in {text.count(len(shapes), 'input shape')}"
+    lead = (
+        f"It passes ONNX's checker, and was run{where} against Paddle on the inputs and variations "
+        f"of them: {tried}."
+    )
+    largest = f"their largest relative error is {text.error(max(errors, default=0))}"
     if len(errors) == len(fix.outputs):
-        return f"{lead} {agree}."
-    return f"{lead} {agree}, except as noted." if errors else lead
+        return f"{lead} The outputs agree on all; {largest}."
+    if errors:
+        return f"{lead} The outputs agree except as noted; elsewhere {largest}."
+    return f"{lead} The outputs differ only as noted." if fix.notes else lead
 
 
 def loosened_tolerance(fix: Fix) -> list[str]:
@@ -95,19 +136,18 @@ def loosened_tolerance(fix: Fix) -> list[str]:
 
 def limits(fix: Fix) -> list[str]:
     """Ops of one type share a sentence for their first limits, another for their second."""
-    groups, earlier = defaultdict(list), Counter[int]()
+    alike, earlier = defaultdict[tuple[str, int], list[Limit]](list), Counter[int]()
     for limit in fix.limits:
-        groups[limit.op, earlier[limit.id]].append(limit)
+        alike[limit.op, earlier[limit.id]].append(limit)
         earlier[limit.id] += 1
     return [
-        f"{name} (op{'s' * bool(own[1:])} {text.some([each.id for each in own])}) differs from "
-        f"Paddle on {own[0].case}. {own[0].problem}"
-        for (name, _), own in groups.items()
+        f"{name} ({groups.ids(own)}) differs from Paddle on {own[0].case}. {own[0].problem}"
+        for (name, _), own in alike.items()
     ]
 
 
 def caveats(fix: Fix) -> list[str]:
-    stuck = f"{unvaried(fix.unvaried_axes)} Paddle refused the other sizes that were tried."
+    stuck = f"{unvaried(fix.unvaried_axes, 'The file')} Paddle refused the other sizes."
     return [stuck, *fix.notes] if fix.unvaried_axes and fix.status == "proved" else fix.notes
 
 
@@ -137,12 +177,15 @@ def outlook(report: Report) -> str:
     return f"{lead}: {report.fix_command}"
 
 
-def differing(effect: Effect) -> str:
-    """Which samples differ most, where there are several."""
+def meaning(effect: Effect) -> str:
+    """What an output's differences come to and, of several samples, which differ most."""
+    told = f"{effect.output}, on {text.count(effect.samples, 'input sample')}: {effect.message}."
     if effect.samples < 2 or not effect.worst:
-        return ""
+        return told
     worst = text.some(sample.source for sample in effect.worst)
-    return f"{effect.samples_differing:,} of {effect.samples:,} samples differ, most: {worst}."
+    return (
+        f"{told} {effect.samples_differing:,} of {effect.samples:,} samples differ, most: {worst}."
+    )
 
 
 def images(report: Report) -> str:
@@ -175,9 +218,9 @@ def coverage(report: Report) -> str:
     return ", ".join(parts + [f"{n} {what}" for what, n in apart.items() if n]) + "."
 
 
-def unvaried(axes: Sequence[Axis]) -> str:
+def unvaried(axes: Sequence[Axis], subject: str = "The export") -> str:
     listed = text.some((f"axis {a.axis} of {a.input} at {a.size}" for a in axes), 4)
-    return f"Dynamic, but tried at one size only: {listed}." if axes else ""
+    return f"{subject} was tried at one size only on these dynamic axes: {listed}." if axes else ""
 
 
 def reasons(reruns: Sequence[Rerun]) -> str:
@@ -204,10 +247,9 @@ def setting(report: Report) -> str:
     return f"{source}{', float16' * export.fp16}; ran on {providers}; inputs: {inputs}."
 
 
-def work(report: Report) -> str:
-    counts = report.counts
+def work(counts: Counts) -> str:
     ran = f"{text.count(counts.exports_run, 'export')} and {text.count(counts.probes_run, 'probe')}"
-    return f"Ran {ran}; {counts.probes_cached:,} probes came from the store."
+    return f"Ran {ran}; {text.count(counts.probes_cached, 'probe')} came from the store."
 
 
 def matching(report: Report) -> str:

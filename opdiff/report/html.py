@@ -10,12 +10,12 @@ from urllib.parse import quote
 import jinja2
 
 from opdiff.judge.scales import HISTOGRAM_EDGES, MAP_LEVELS
-from opdiff.report import facts, text
+from opdiff.report import facts, groups, text
 from opdiff.report.schema import Report
-from opdiff.report.sweep import Sweep
+from opdiff.report.sweep import Sweep, equal_faults
 
 _TEMPLATES = Path(__file__).with_name("templates")
-# Further culprits are listed without their graphs and histograms.
+# Further groups of culprits are listed without their graphs and histograms.
 _CULPRITS_IN_FULL = 30
 
 
@@ -39,14 +39,15 @@ def _environment() -> jinja2.Environment:
     environment.globals.update(
         facts=facts, text=text, asset=lambda name: (_TEMPLATES / name).read_text(encoding="utf-8")
     )
-    environment.globals["map_layers"] = _map_layers
+    environment.globals.update(groups=groups, map_layers=_map_layers, equal_faults=equal_faults)
     environment.filters["path_part"] = lambda name: quote(name, safe="", errors="replace")
     return environment
 
 
 def compile_templates() -> None:
-    for name in ("report.html", "base.html", "effects.html", "repairs.html"):
-        _environment().get_template(name)
+    for path in _TEMPLATES.glob("*.html"):
+        if path.name != "sweep.html":
+            _environment().get_template(path.name)
 
 
 def render_report(report: Report) -> str:

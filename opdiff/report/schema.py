@@ -164,11 +164,15 @@ class Output(Record):
 
 
 class SampleEffect(Record):
-    """``map`` has rows of digits that say where an image-shaped output differs; 4 is most."""
+    """``map`` has rows of digits that say where an image-shaped output differs; 4 is most.
+
+    ``largest`` is the largest absolute difference, where all differences are finite floats.
+    """
 
     source: str
     message: str
     map: list[str] = []
+    largest: float | None = None
 
 
 class Effect(Record):

@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from opdiff.report.facts import reasons
+from opdiff.report.groups import grouped, without_numbers
 from opdiff.report.record import Document, Record
 from opdiff.report.schema import EXIT_CODES, Counts, FixStatus, Report, Rerun, Verdict
 from opdiff.report.text import count
@@ -27,6 +28,12 @@ class Fault(Record):
     id: int | None = None
     message: str = ""
     accepted: str | None = None
+
+
+def equal_faults(faults: list[Fault]) -> list[list[Fault]]:
+    return grouped(
+        faults, lambda f: (f.model, f.op, f.kind, f.accepted, without_numbers(f.message))
+    )
 
 
 class OpChanges(Record):

@@ -1,13 +1,12 @@
 """The short answer for one model, and the view of one op."""
 
 import shlex
-from collections import defaultdict
 from pathlib import Path
 
 from rich.console import Console
 from rich.text import Text
 
-from opdiff.report import facts, text
+from opdiff.report import facts, groups, text
 from opdiff.report.schema import Culprit, Effect, OpResult, Report, Screening
 
 STYLES = {
@@ -33,34 +32,27 @@ def verdict(word: str, width: int = 0) -> tuple[str, str]:
     return word.replace("_", " ").upper().ljust(width), STYLES.get(word, "bold red")
 
 
-def _show_culprit(culprit: Culprit, twins: list[Culprit], brief: bool = False) -> None:
-    error = f", error {text.error(culprit.error)}" if culprit.error else ""
-    title = (f"op {culprit.id} {culprit.op}", "bold")
+def _show_group(culprits: list[Culprit], brief: bool) -> None:
+    first, title = culprits[0], (groups.title(culprits), "bold")
+    error = f", relative error {text.error(first.error)}" if first.error else ""
     if brief:
-        say(title, f" ({culprit.kind}{error}) {culprit.layer}".rstrip())
-    else:
-        say()
-        say(title, f" ({culprit.kind}{error})")
-        for label, value in facts.culprit_facts(culprit):
-            say((f"  {label:<11}", "dim"), value)
-    if twins:
-        say((f"  {'alike':<11}", "dim"), f"ops {text.some((twin.id for twin in twins), 16)}")
+        say(title, f" ({first.kind}{error}) {first.layer}".rstrip())
+        return
+    say()
+    say(title, f" ({first.kind}{error})")
+    for label, value in facts.group_facts(culprits):
+        say((f"  {label:<11}", "dim"), value)
 
 
 def show_culprits(report: Report) -> None:
-    """Culprits of one type, attributes and kind are shown once, and only the first in full.
-
-    Those without a remedy come first, as they matter most.
-    """
-    groups = defaultdict(list)
-    for culprit in sorted(report.culprits, key=lambda culprit: culprit.remedy is not None):
-        groups[culprit.op, culprit.kind, repr(culprit.attributes)].append(culprit)
-    for number, (first, *twins) in enumerate(list(groups.values())[: _IN_FULL + _IN_BRIEF]):
+    """Equal culprits are shown once, and only the first groups in full."""
+    found = groups.culprits(report)
+    for number, group in enumerate(found[: _IN_FULL + _IN_BRIEF]):
         if number == _IN_FULL:
             say()
-        _show_culprit(first, twins, brief=number >= _IN_FULL)
-    if rest := [c.id for group in list(groups.values())[_IN_FULL + _IN_BRIEF :] for c in group]:
-        say(f"More culprits: ops {text.some(rest, 20)}.")
+        _show_group(group, brief=number >= _IN_FULL)
+    if rest := [culprit for group in found[_IN_FULL + _IN_BRIEF :] for culprit in group]:
+        say(f"More culprits: {groups.ids(rest, 20)}.")
 
 
 def listed(label: str, lines: list[str], style: str = "yellow") -> None:
@@ -73,8 +65,7 @@ def listed(label: str, lines: list[str], style: str = "yellow") -> None:
 def show_effects(effects: list[Effect]) -> None:
     """The outputs that differ come first."""
     ordered = sorted(effects, key=lambda effect: not effect.samples_differing)
-    lines = [f"{e.output}: {e.message}. {facts.differing(e)}".rstrip() for e in ordered]
-    listed("output", lines, "dim")
+    listed("output", list(map(facts.meaning, ordered)), "dim")
 
 
 def show_inputs(report: Report, screening: Screening | None) -> None:
@@ -94,16 +85,10 @@ def show_report(report: Report, out: Path | None) -> None:
     if report.search and report.search.strategy == "traverse":
         say(f"Error op ids: {report.search.errors}")
         say(f"Excluded op ids: {report.search.excluded}")
-    unchecked = [op for op in report.ops if op.status == "unchecked"]
-    alike = defaultdict(list)
-    for warning in sorted(report.warnings, key=lambda warning: warning.kind != "converter"):
-        alike[warning.op, warning.message].append(warning.id)
-    lines = [
-        f"op{'s' * bool(ids[1:])} {text.some(ids)} {op}: {said}"
-        for (op, said), ids in alike.items()
-    ]
-    listed("warning", lines)
-    listed("unchecked", [f"op {op.id} {op.op}: {op.reason}" for op in unchecked])
+    listed("warning", [f"{groups.title(own)}: {own[0].message}" for own in groups.warnings(report)])
+    unchecked = (op for op in report.ops if op.status == "unchecked")
+    alike = groups.grouped(unchecked, lambda op: (op.op, op.reason))
+    listed("unchecked", [f"{groups.title(own)}: {own[0].reason}" for own in alike])
     unstable = [
         f"op {u.id} {u.op}: {_VARIES[u.side]}{' (it is random)' * u.random}"
         for u in report.instability
@@ -118,7 +103,7 @@ def show_report(report: Report, out: Path | None) -> None:
     say(" ".join(filter(None, [facts.coverage(report), facts.matching(report)])))
     say((facts.setting(report), "dim"))
     reasons = f" Why: {facts.reasons(report.reruns)}." if report.reruns else ""
-    say((facts.work(report) + reasons, "dim"))
+    say((facts.work(report.counts) + reasons, "dim"))
     if out:
         why = report.culprits and shlex.join(
             ["opdiff", "why", str(out), str(report.culprits[0].id)]
@@ -130,7 +115,8 @@ def show_report(report: Report, out: Path | None) -> None:
 
 
 def _row(op: OpResult) -> str:
-    errors = f"local {text.error(op.local_error)}, accumulated {text.error(op.accumulated_error)}"
+    local, accumulated = text.error(op.local_error), text.error(op.accumulated_error)
+    errors = f"relative error: local {local}, accumulated {accumulated}"
     measured = op.local_error is not None or op.accumulated_error is not None
     state = ", ".join(filter(None, [op.status, op.role, errors * measured]))
     return f"op {op.id} {op.op} {text.some(op.results, 2)} ({state})"

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from opdiff.report import facts, text
-from opdiff.report.sweep import MODEL_FILE, Changes, Sweep
+from opdiff.report.sweep import MODEL_FILE, Changes, ModelResult, Sweep, equal_faults
 from opdiff.report.terminal import say, verdict
 from opdiff.report.zoo_files import fault_line
 
@@ -18,30 +18,35 @@ def show_changes(changes: Changes, in_detail: bool = True) -> None:
         counted = ", ".join(f"{number} {state}" for state, number in states.items() if number)
         say(f"  {line.op} ({line.kind}): {counted}, in {text.some(line.models)}")
     for label, style, faults in (("new", "red", changes.new), ("fixed", "green", changes.fixed)):
-        for fault in faults[:_FAULTS_LISTED] if in_detail else ():
-            say((f"{label:<6}", style), f"{fault.model}: {fault_line(fault)}")
-        if in_detail and faults[_FAULTS_LISTED:]:
-            say((f"{label:<6}", style), f"and {len(faults) - _FAULTS_LISTED} more")
+        found = equal_faults(faults) if in_detail else []
+        for first, *others in found[:_FAULTS_LISTED]:
+            alike = f" Also in {text.count(len(others), 'more op')} of this type." if others else ""
+            say((f"{label:<6}", style), f"{first.model}: {fault_line(first)}{alike}")
+        if rest := sum(map(len, found[_FAULTS_LISTED:])):
+            say((f"{label:<6}", style), f"and {rest} more")
+
+
+def _detail(model: ModelResult, out: Path) -> str:
+    """After a fix, the line is about the file, and paddle2onnx's export comes second."""
+    ops = text.some(dict.fromkeys(fault.op for fault in model.faults), 3)
+    if model.fix:
+        file = f"wrote {out / model.name / MODEL_FILE}" if model.fix == "proved" else "no file"
+        return f"{file}; paddle2onnx alone: {model.verdict.replace('_', ' ')}{ops and f' at {ops}'}"
+    checked = f"{text.count(model.counts.checked, 'op')} checked"
+    detail = "; ".join(filter(None, [checked, ops])) if model.conclusive else model.summary
+    return detail + " (accepted)" * bool(model.faults and not model.failing)
 
 
 def show_sweep(sweep: Sweep, out: Path) -> None:
     width = max((len(model.name) for model in sweep.models), default=0)
     for model in sweep.models:
-        ops = text.some(dict.fromkeys(fault.op for fault in model.faults), 3)
-        accepted = " (accepted)" if model.faults and not model.failing else ""
-        if model.fix:
-            proved = f"wrote {out / model.name / MODEL_FILE}"
-            accepted = f"; {proved if model.fix == 'proved' else f'the fix is {model.fix}'}"
-        checked = f"{text.count(model.counts.checked, 'op')} checked"
-        detail = model.summary if not model.conclusive else "; ".join(filter(None, [checked, ops]))
-        say(f"{model.name:<{width}}  ", verdict(model.verdict, 15), f"  {detail}{accepted}")
+        word = verdict(model.fix or model.verdict, 15)
+        say(f"{model.name:<{width}}  ", word, f"  {_detail(model, out)}")
     say()
     show_changes(sweep.changes, in_detail=False)
-    counts = sweep.counts
     reasons = facts.reasons([rerun for model in sweep.models for rerun in model.reruns])
-    ran = f"{text.count(counts.exports_run, 'export')} and {text.count(counts.probes_run, 'probe')}"
     why = f" Why: {reasons}." if reasons else ""
-    say((f"Ran {ran}; {counts.probes_cached:,} probes came from the store.{why}", "dim"))
+    say((facts.work(sweep.counts) + why, "dim"))
     say(sweep.sharing)
     if sweep.unfinished:
         say(("unfinished: ", "red"), sweep.unfinished)

@@ -33,7 +33,7 @@ def test_two_swapped_boxes_are_the_same_boxes_and_another_class_is_another_box()
 
 def test_classes_labels_and_masks():
     scores = np.float32([[0.1, 0.9, 0, 0, 0, 0], [0.6, 0.4, 0, 0, 0, 0]])
-    assert sentence(meaning(scores, scores[[0, 0]])) == "the top class agrees on 1 of 2 samples"
+    assert sentence(meaning(scores, scores[[0, 0]])) == "the top class agrees on 1 of 2 rows"
     assert meaning(scores[None], scores[None]) == Meaning("steps", 2, 0)
     labels = np.zeros((1, 20, 10), "int32")
     (other := labels.copy())[0, :3, 0] = 1

@@ -1,11 +1,14 @@
 """The HTML reports, in headless Chromium."""
 
+import re
+
 import pytest
 from helpers import chain
 from photographs import photograph
 
 from opdiff.report.changes import compare
 from opdiff.report.html import render_report
+from opdiff.report.schema import SampleEffect
 from opdiff.report.sweep import Fault, Sweep, summarise, total
 from opdiff.report.zoo_files import summary_markdown, write_sweep
 
@@ -54,6 +57,7 @@ def test_where_an_image_differs(build, check, tmp_path, visit):
     assert "labels changed" in page.inner_text("#effects")
     assert names[1] in page.inner_text("#effects figcaption >> nth=0")
     assert page.locator("#effects svg.map path >> nth=-1").bounding_box()["width"] > 0
+    assert "same  changed" in page.inner_text("#effects .wrong >> nth=-1")
     assert "as deploy.yaml says: resized to 32x64" in page.inner_text("#inputs")
 
 
@@ -112,8 +116,8 @@ def test_repairs_and_what_is_left(fix, check, build, tmp_path, visit):
     fix(folder, out=tmp_path)
     page = visit(tmp_path / "report.html")
     assert page.locator("#verdict").inner_text() == "proved"
-    op, layer, by, before, after, _ = page.locator("#repairs td").all_inner_texts()
-    assert (op, layer, by) == ("3 pd_op.gelu", HOSTILE, "opdiff's lowering")
+    op, by, before, after, _ = page.locator("#repairs td").all_inner_texts()
+    assert (op, by) == (f"pd_op.gelu\nop 3 {HOSTILE}", "opdiff's lowering")
     assert float(before) > 1e-4 > float(after)
 
     fix(build("repair_models") / "ends_in_eigenvectors", out=tmp_path)
@@ -123,3 +127,30 @@ def test_repairs_and_what_is_left(fix, check, build, tmp_path, visit):
 
     check(folder, out=tmp_path, remedies=True)
     assert "a repair for every culprit" in visit(tmp_path / "report.html").inner_text("#outlook")
+
+
+def test_equal_faults_are_told_once_and_folded_away_under_a_proved_file(fix, tmp_path, visit):
+    report, _ = fix(chain(tmp_path / "model", ["dense", "gelu~"] * 3), out=tmp_path)
+    page = visit(tmp_path / "report.html")
+    assert (len(report.culprits), page.locator(".culprit").count()) == (3, 1)
+    assert page.locator("#repairs tbody tr").count() == 1
+    assert page.locator(".badge:visible").all_inner_texts() == ["proved"]
+    assert "one size only" not in page.inner_text("main")
+    page.click("#diagnosis > summary")
+    assert "ops 3, 6, 9" in page.inner_text(".culprit h3")
+    assert "paddle2onnx's export was tried at one size only" in page.inner_text("#diagnosis")
+    assert [page.locator(f"#op-{k}").count() for k in (3, 6, 9)] == [1, 1, 1]
+
+
+def test_a_map_of_accepted_differences_has_a_scale_and_is_not_red(fix, tmp_path, visit):
+    report, _ = fix(chain(tmp_path / "model", ["tanh"]))
+    worst = SampleEffect(source="a.jpg", message="", map=["04", "20"], largest=3.8e-5)
+    report.fix.effects[0].worst = [worst]
+    (tmp_path / "report.html").write_text(render_report(report), encoding="utf-8")
+    page = visit(tmp_path / "report.html")
+    assert not page.is_visible("svg.map")
+    page.click("#file-effects summary")
+    assert page.inner_text(".scale").split() == ["0", "up", "to", "3.8e-05", "absolute"]
+    fill = page.eval_on_selector("svg.map path", "path => getComputedStyle(path).fill")
+    red, _, blue = map(int, re.findall(r"\d+", fill))
+    assert red < blue
