@@ -74,6 +74,11 @@ EXAMPLES = {
     "COLOUR": ("\x1b[1;31mBad.", "\x1b[1;31m", "[1;31m"),
     "LOG_PREFIX": ("[ERROR][Paddle2ONNX] Bad.", "[ERROR][Paddle2ONNX] ", "Bad [ERROR]"),
     "SOURCE_LOCATION": ("Bad. (at /paddle/a.cc:44)", " (at /paddle/a.cc:44)", "Bad (at axis 1)."),
+    "OPENCV_LOCATION": (
+        "OpenCV(4.14.0) /io/net.cpp:105: error: (-215:Assertion failed) !empty()",
+        "OpenCV(4.14.0) /io/net.cpp:105: error: (-215:Assertion failed)",
+        "OpenCV gives no value for an output.",
+    ),
     "OPENVINO_LOCATION": (
         "Check 'merge(a, b)' failed at src/core/eltwise.hpp:26:\nShapes are inconsistent.",
         "Check 'merge(a, b)' failed at src/core/eltwise.hpp:26:",

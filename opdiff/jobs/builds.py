@@ -26,6 +26,8 @@ _EXTRAS = {
     for target in TARGETS.values()
     if target.library not in REQUIRED
 }
+# How the names of its distributions begin, where that is not with the name of the package.
+_DISTRIBUTIONS = {"cv2": "opencv"}
 _NATIVE = re.compile(r"\.(so(\.\d+)*|dylib|pyd),")
 _VERSION = re.compile(r"""^(?:__version__|full_version|version)\s*=\s*["']([^"']+)""", re.M)
 
@@ -74,7 +76,8 @@ def _package(library: str) -> Path:
 @functools.cache
 def _owners(package: Path) -> list[_Owner]:
     found = []
-    for folder in sorted(package.parent.glob(f"{package.name}*.dist-info")):
+    prefix = _DISTRIBUTIONS.get(package.name, package.name)
+    for folder in sorted(package.parent.glob(f"{prefix}*.dist-info")):
         distribution = metadata.PathDistribution(folder)
         # Scripts, bytecode and the installer's notes differ between two installs of one wheel.
         lines = [
@@ -142,4 +145,5 @@ def target_key(target: Target) -> dict[str, object]:
         "tf32": target.tf32,
         "optimise": target.rewrite_graph,
         "build": build(target.library) if target.runner else None,
+        **({"constants": target.constant_inputs} if target.needs_constants else {}),
     }

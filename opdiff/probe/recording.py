@@ -15,6 +15,7 @@ from opdiff.program.inputs import Sample
 from opdiff.program.model import WHILE, Op
 from opdiff.program.trace import Ref, Step, Trace
 from opdiff.synthetic.ranges import Range, content_inputs, ranges
+from opdiff.targets import Target
 
 
 @dataclass(frozen=True)
@@ -126,12 +127,23 @@ class Recording:
             return trial.case.origin
         return self.replay(trial.ops, trial.outputs, trial.sample, trial.iteration)
 
+    def _target(self, trial: Trial) -> Target:
+        graph = self.graph
+        if trial.op is None and not trial.carve:
+            return trial.target
+        return trial.target.for_part(
+            port.name
+            for port in trial.inputs
+            if port.name in trial.feeds
+            if graph.is_constant(port.leaf) or graph.definer.get(port.leaf) in graph.from_shapes
+        )
+
     def onnx_run(self, trial: Trial) -> OnnxRun:
         return OnnxRun(
             export=trial.export.objects,
             feeds={name: ref.key for name, ref in trial.feeds.items()},
             expect={name: ref.key for name, ref in trial.expect.items()},
-            target=trial.target,
+            target=self._target(trial),
             loose=trial.loose,
             carve=trial.carve,
             whole=trial.op is None,

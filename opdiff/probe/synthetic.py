@@ -63,9 +63,8 @@ def _job(prober: Prober, probe: Probe, outcomes: Sequence[Outcome]) -> TryCases 
         return None
     tolerance = WHOLE_FACTOR * prober.referees.tolerance(trials[0])
     export = trials[0].export.objects[0]
-    return TryCases(
-        signature, export, prober.target, tolerance, ops=(probe.op,), time_limit=_TIME_LIMIT_S
-    )
+    target = prober.target.for_part(each.name for each in signature.operands if each.kind != "data")
+    return TryCases(signature, export, target, tolerance, ops=(probe.op,), time_limit=_TIME_LIMIT_S)
 
 
 def _run(prober: Prober, pending: dict[int, TryCases]) -> dict[int, CasesTried]:

@@ -25,6 +25,27 @@ OPENVINO = Target(
     needs_ranks=True,
     always_rewrites=True,
 )
+# What release 4.14 has no layer for. Release 5 has most of these.
+_NOT_IN_OPENCV = """
+    AffineGrid And Bernoulli BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor BlackmanWindow
+    CastLike CenterCropPad Col2Im Compress ConcatFromSequence ConvInteger DFT DeformConv Det EyeLike
+    GatherND GlobalLpPool GridSample HammingWindow HannWindow Hardmax If IsInf IsNaN Loop
+    LpNormalization LpPool MatMulInteger MaxRoiPool MeanVarianceNormalization MelWeightMatrix
+    Multinomial NegativeLogLikelihoodLoss NonMaxSuppression NonZero OneHot Or RNN RandomNormal
+    RandomUniform RandomUniformLike ReverseSequence RoiAlign STFT Scan SequenceAt SequenceConstruct
+    SequenceEmpty SequenceErase SequenceInsert SequenceLength SequenceMap Size
+    SoftmaxCrossEntropyLoss SplitToSequence Trilu Unique Xor
+"""
+OPENCV = Target(
+    provider="opencv",
+    runtime="OpenCV",
+    library="cv2",
+    runner="open_cv.OpenCvRunner",
+    lacks=frozenset(_NOT_IN_OPENCV.split()),
+    needs_constants=True,
+    takes_empty=False,
+    always_rewrites=True,
+)
 # ONNX's own evaluator. It tells a wrong export from a runtime that runs a right one wrongly.
 REFERENCE = Target(
     provider="reference",
@@ -34,7 +55,7 @@ REFERENCE = Target(
     offered=False,
     device="numpy",
 )
-TARGETS = {target.provider: target for target in (CPU, CUDA, OPENVINO, REFERENCE)}
+TARGETS = {target.provider: target for target in (CPU, CUDA, OPENVINO, OPENCV, REFERENCE)}
 PROVIDERS = tuple(name for name, target in TARGETS.items() if target.offered)
 # What `--for` may name.
-DEPLOYED = {"onnxruntime": CPU} | {t.provider: t for t in (OPENVINO, TENSORRT, RKNN)}
+DEPLOYED = {"onnxruntime": CPU} | {t.provider: t for t in (OPENVINO, OPENCV, TENSORRT, RKNN)}

@@ -16,7 +16,7 @@ Quirk = Literal[
 
 @dataclass(frozen=True, kw_only=True)
 class Target:
-    """A runtime on a kind of device. The last three fields are settings; the others are facts."""
+    """A runtime on a kind of device. The last four fields are settings; the others are facts."""
 
     provider: str  # Its name in options, reports and keys.
     runtime: str  # Its name for people.
@@ -32,11 +32,16 @@ class Target:
     quirks: tuple[Quirk, ...] = ()
     needs_ranks: bool = False  # It runs only graphs in which every value's rank is known.
     needs_static_inputs: bool = False
+    # It takes weights and sizes only as constants, so an op is run with the model's built in.
+    needs_constants: bool = False
+    takes_empty: bool = True  # It runs on tensors without elements.
     always_rewrites: bool = False  # It optimises a graph whatever `rewrite_graph` says.
 
     device: str = platform.machine()
     tf32: bool = False
     rewrite_graph: bool = True  # Lets the runtime optimise what it loads.
+    # For a part of a model, where it `needs_constants`: the inputs to build in.
+    constant_inputs: tuple[str, ...] | None = None
 
     def accepts(self, opset: int, uses: Iterable[str]) -> bool:
         """Whether the table allows a graph of this opset that uses these op types and dtypes."""
@@ -46,6 +51,10 @@ class Target:
         """The entries of ``lacks`` that apply to a graph which uses these."""
         used = set(uses)
         return sorted(entry for entry in self.lacks if used.issuperset(entry.split()))
+
+    def for_part(self, constants: Iterable[str]) -> Self:
+        """The target for a part of a model, of whose inputs these are constants in the whole."""
+        return replace(self, constant_inputs=tuple(constants)) if self.needs_constants else self
 
     def on(self, device: str, tf32: bool = False) -> Self:
         return replace(self, device=device, tf32=tf32)

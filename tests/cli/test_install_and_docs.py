@@ -90,7 +90,8 @@ def test_the_documented_install_makes_an_environment_with_the_pinned_versions(so
 
 def test_every_library_that_is_imported_is_declared():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    declared = [*project["dependencies"], *project["optional-dependencies"]["openvino"]]
+    extras = project["optional-dependencies"]
+    declared = [*project["dependencies"], *extras["openvino"], *extras["opencv"]]
     names = {canonicalize_name(Requirement(text).name) for text in declared}
     files = (path for top in ("opdiff", "flows", "tasks") for path in (ROOT / top).rglob("*.py"))
     text = "".join(path.read_text() for path in files)

@@ -65,7 +65,7 @@ def test_a_runner_keeps_its_contract(provider, tmp_path):
     (folder := tmp_path / "objects").mkdir()
     onnx.save(model, folder / "m", save_as_external_data=True, location="w", size_threshold=0)
     runner = RUNNERS[provider]((folder / "m").read_bytes(), folder, target)
-    for rows in (3, 1, 0):
+    for rows in (3, 1, 0) if target.takes_empty else (3, 1):
         x = np.ones((rows, 2), "float32")
         feeds = {"x": x, "k": np.array(3), "flags": np.array([True, False]), "unused": x}
         b, twin, m, y = runner.run(["b", "twin", "m", "y"], feeds)
@@ -74,6 +74,9 @@ def test_a_runner_keeps_its_contract(provider, tmp_path):
         assert (b.dtype, b.tolist()) == (bool, [False, True])
     with pytest.raises(FailedError):
         runner.run(["y"], feeds | {"x": np.ones((1, 3), "float32")})
+    if not target.takes_empty:
+        with pytest.raises(FailedError):
+            runner.run(["y"], feeds | {"x": x[:0]})
     unknown = onnx.parser.parse_model(GRAPH.replace("MatMul(x, w)", "NoSuchOp(x)"))
     with pytest.raises(FailedError, match="NoSuchOp"):
         RUNNERS[provider](unknown.SerializeToString(), folder, target).run(["y"], feeds)

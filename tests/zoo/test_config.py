@@ -74,7 +74,7 @@ def test_defaults_overrides_globs_and_the_matrix(tmp_path, newline, encoding):
         ("models: [{path: a}]\nmatrix: {opsets: [9]}", "Did you mean 'opset'"),
         (
             "models: [{path: a, provider: gpu}]",
-            r"models\[0\].provider.*'cpu', 'cuda' or 'openvino'",
+            r"models\[0\].provider.*'cpu', 'cuda', 'openvino' or 'opencv'",
         ),
         ("models: [{name: a}]", r"models\[0\].path: Field required"),
         ("models: [{path: a}]\nschedule: {cron: nightly}", "schedule.cron"),

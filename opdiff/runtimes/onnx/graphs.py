@@ -163,7 +163,7 @@ def sort_nodes(graph: GraphProto) -> None:
         graph.node.extend(nodes[k] for k in order)
 
 
-def _declare(name: str, value: Feed) -> ValueInfoProto:
+def declare_feed(name: str, value: Feed) -> ValueInfoProto:
     if isinstance(value, list):
         kind = helper.np_dtype_to_tensor_dtype(value[0].dtype) if value else TensorProto.FLOAT
         return helper.make_tensor_sequence_value_info(name, kind, None)
@@ -186,7 +186,7 @@ class Carver:
         self.declared = {value.name: value for value in (*model.graph.input, *model.graph.output)}
 
     def _declare(self, name: str, value: Feed) -> ValueInfoProto:
-        declared, known = _declare(name, value), self.noted.get(name) or self.declared.get(name)
+        declared, known = declare_feed(name, value), self.noted.get(name) or self.declared.get(name)
         if known and known.type.tensor_type.elem_type == TensorProto.FLOAT16:
             declared.type.tensor_type.elem_type = TensorProto.FLOAT16
         return declared
