@@ -13,7 +13,7 @@ from opdiff.urls import without_credentials
 
 M = TypeVar("M", bound=BaseModel)
 OPSETS = range(7, 24)
-FIX_OPSET, LOWEST_FIX_OPSET = 17, 13
+FIX_OPSET, LOWEST_FIX_OPSET = 17, 11
 # `fix` sets these itself.
 CHECK_ONLY = ("optimize", "vary_shapes", "strategy", "ops", "repeat", "remedies")
 _DEPLOYED = tuple(DEPLOYED)
@@ -129,6 +129,7 @@ class FixOptions(BaseModel):
     model_config = Options.model_config
 
     diagnosis: bool = True
+    raise_opset: bool = True  # `opset_settings` turns it off beside an opset that was given.
     fp16: bool = False
     targets: Annotated[tuple[TargetName, ...], BeforeValidator(_split)] = ()
     end_before: Annotated[tuple[str, ...], BeforeValidator(_split)] = ()
@@ -175,6 +176,19 @@ def make_fix_options(**settings: Any) -> FixOptions:
     return _validated(FixOptions, settings)
 
 
+def opset_settings(opset: Any, raise_opset: Any) -> dict[str, Any]:
+    """Those of `fix`, from what a user gave. An opset that was given is kept, unless they ask."""
+    may_raise = opset is None if raise_opset is None else raise_opset
+    may_raise = make_fix_options(raise_opset=may_raise).raise_opset
+    opset = FIX_OPSET if opset is None else make_options(opset=opset).opset
+    if opset < LOWEST_FIX_OPSET and not may_raise:
+        raise OpdiffError(
+            f"opset: `fix` writes no opset below {LOWEST_FIX_OPSET} (got {opset}). "
+            f"Give {LOWEST_FIX_OPSET} or a later one."
+        )
+    return {"opset": opset, "raise_opset": may_raise}
+
+
 def make_settings(given: Mapping[str, Any], fixing: bool) -> dict[str, Any]:
     """The two fields of a request that hold the options of `check`, or those of `fix`."""
     if not fixing:
@@ -182,6 +196,7 @@ def make_settings(given: Mapping[str, Any], fixing: bool) -> dict[str, Any]:
     rest = {name: value for name, value in given.items() if value is not None}
     if wrong := [name for name in CHECK_ONLY if name in rest]:
         raise OpdiffError(f"{wrong[0]}: only `check` has this option.")
+    rest |= opset_settings(rest.get("opset"), rest.get("raise_opset"))
     own = {name: rest.pop(name, None) for name in FixOptions.model_fields}
-    options = make_options(**{"opset": FIX_OPSET, "remedies": False, **rest})
+    options = make_options(**{"remedies": False, **rest})
     return {"options": options, "fix": make_fix_options(**own)}

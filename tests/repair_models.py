@@ -54,6 +54,17 @@ def needs_opset_18(x, at):
     return paddle.put_along_axis(x, at, x[:2] * 2.0, 0, reduce="amax", broadcast=False)
 
 
+@static(x=np.array([0, 2, 2, 5]))
+def needs_opset_16(x):
+    return paddle.bincount(x, minlength=8)
+
+
+@static({"x": [0, 2]}, x=noise(2, 4, 5))
+def attention_for_an_npu(x):
+    hidden = F.layer_norm(F.hardswish(x).transpose([0, 2, 1]), 4, weight(4), weight(4))
+    return F.softmax(_C_ops.einsum([hidden, hidden], "bqd,bkd->bqk")[0], axis=1) @ hidden
+
+
 @static({"x": [0]}, x=noise(2, 3, 3))
 def ends_in_eigenvectors(x):
     hidden = F.gelu(x @ weight(3, 3), approximate=True)

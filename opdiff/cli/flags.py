@@ -50,7 +50,8 @@ CHECK = {
     "remedies": _flag(bool, "Try other settings for each culprit.  [default: remedies]"),
 }
 FIX = {
-    "opset": _flag(int, "The opset, from 13 up; raised where needed.  [default: 17]"),
+    "opset": _flag(int, "The file's opset, from 11 up.  [default: 17, raised where needed]"),
+    "raise_opset": _flag(bool, "Let --opset be raised where an op needs that.", "--raise-opset"),
     "fp16": _flag(bool, "Use float16 for each op that can stand it.", "--fp16"),
     "targets": _flag(list[str], f"Suit this target: {', '.join(DEPLOYED)}.", "--for"),
     "end_before": _flag(list[str], "End the model before these ops, given by id or type."),

@@ -12,7 +12,7 @@ from opdiff.diagnose.request import Request
 from opdiff.jobs.export import Recipe
 from opdiff.options import FIX_OPSET, LOWEST_FIX_OPSET
 from opdiff.program.model import Json, Op
-from opdiff.repair import retype
+from opdiff.repair import opsets, retype
 from opdiff.repair.assembly import BY_INT8, FilePlan, loosened_tolerance, proving_runtime
 from opdiff.repair.attempts import Grade
 from opdiff.repair.convert import Converted, obstacles, strict
@@ -74,11 +74,17 @@ def _account(
     return {"repairs": repairs, "unmended": unmended}
 
 
+def _opset_to_keep(request: Request) -> int | None:
+    """A check's opset, unless `fix` cannot write it or starts there anyway."""
+    opset = request.options.opset
+    return opset if opset >= LOWEST_FIX_OPSET and opset != FIX_OPSET else None
+
+
 def _fix_command(request: Request) -> str:
     words = ["opdiff", "fix", request.as_given(request.model), "--output", "model.onnx"]
     for source in (source for source in request.sources if isinstance(source, str | Path)):
         words += ["--inputs", request.as_given(source)]
-    if (opset := request.options.opset) >= LOWEST_FIX_OPSET and opset != FIX_OPSET:
+    if opset := _opset_to_keep(request):
         words += ["--opset", str(opset)]
     if (provider := request.options.provider) != "cpu":
         words += ["--provider", provider]
@@ -92,12 +98,14 @@ def dry_run(diagnosis: Diagnosis) -> Json:
     wanted = diagnosis.culprits and request.options.remedies and not request.onnx
     if not (wanted and checked.recording.complete):
         return fields
-    asked = request.options.opset
-    recipe = Recipe(asked if asked >= LOWEST_FIX_OPSET else FIX_OPSET)
+    kept = _opset_to_keep(request)
+    recipe = Recipe(kept or FIX_OPSET)
     types = retype.true_types(checked.recording, pinned=False)
     prober = retype.retyped(replace(checked, recipe=recipe), checked.recording, types)
     ops = sorted(set(diagnosis.having("culprit")).intersection(needing_fragments(prober.graph)))
-    return fields | _account(diagnosis, search(prober, ops, exact=ops), obstacles(prober.graph))
+    choices = search(prober, ops, exact=ops)
+    choices = opsets.without_later(prober, choices, ops) if kept else choices
+    return fields | _account(diagnosis, choices, obstacles(prober.graph, kept))
 
 
 def fix_fields(diagnosis: Diagnosis, converted: Converted, written: list[Path]) -> Json:

@@ -22,7 +22,7 @@ from opdiff.program.arrays import WIRED_ARRAY_OPS, touches_array
 from opdiff.program.graph import Graph
 from opdiff.program.inputs import Variant
 from opdiff.program.model import Op, Type
-from opdiff.repair import margin, precision, quantised, retype, samples
+from opdiff.repair import margin, opsets, precision, quantised, retype, samples
 from opdiff.repair.assembly import FilePlan
 from opdiff.repair.attempts import Grade
 from opdiff.repair.candidates import Candidate
@@ -37,9 +37,6 @@ from opdiff.repair.proof import (
 )
 from opdiff.repair.search import Choice, Question, invalid_samples, needing_fragments, search
 from opdiff.targets import DEPLOYED
-
-# ONNX's Identity takes a sequence from this opset on.
-_SEQUENCE_OPSET = 14
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,8 +83,10 @@ class _State:
     retries: int = MAX_REPAIR_ROUNDS  # How many more files may turn out wrong.
 
 
-def obstacles(graph: Graph) -> Iterator[tuple[Op, str]]:
-    """The ops that stitching cannot write, and why."""
+def obstacles(graph: Graph, opset: int | None = None) -> Iterator[tuple[Op, str]]:
+    """The ops that stitching cannot write, at all or at this opset, and why."""
+    for op_id in opsets.arrays_beyond(graph, opset) if opset else ():
+        yield graph.ops[op_id], opsets.ARRAYS_NEED
     for op in graph.ops:
         if op.blocks and op.name not in ("pd_op.while", "pd_op.if"):
             yield op, "opdiff knows no control flow other than while and if."
@@ -107,11 +106,39 @@ def strict(prober: Prober) -> Prober:
 
 
 def convert(prober: Prober, fix: FixOptions) -> Converted:
-    """Make a file of the prober's recording, for its target, and prove it."""
+    """Make a file of the prober's recording, for its target, and prove it.
+
+    Where the opset must stay and ops need a later one, the refusal names the lowest that will do.
+    """
+    refused = last = _convert(prober, fix)
+    opset, needs = prober.options.opset, dict[int, int]()
+    while not (fix.raise_opset or last.file) and (more := _opsets_needed(last, opset)):
+        opset, needs = max(more.values()), needs | more
+        options = prober.options.model_copy(update={"opset": opset})
+        last = _convert(replace(prober, options=options), fix)
+    if not needs:
+        return refused
+    advice = (
+        f"The lowest opset that gives a proved file is {opset}: give --opset {opset}."
+        if last.file
+        else f"At opset {opset} no file is proved either. {last.conclusion.message}"
+    )
+    message = f"{opsets.say_needs(prober, needs)} {advice}"
+    return replace(refused, conclusion=Conclusion("unmendable", message))
+
+
+def _opsets_needed(refused: Converted, opset: int) -> dict[int, int]:
+    arrays = opsets.arrays_beyond(refused.prober.graph, opset)
+    later = opsets.later_opsets(refused.prober, refused.choices) if refused.choices else {}
+    return dict.fromkeys(arrays, opsets.SEQUENCE_OPSET) | later
+
+
+def _convert(prober: Prober, fix: FixOptions) -> Converted:
     deployed = tuple(DEPLOYED[name] for name in sorted(set(fix.targets)))
     given, recording = replace(strict(prober), deployed=deployed), prober.recording
     graph = given.graph.with_types(retype.true_types(recording, pinned=False))
-    if found := list(obstacles(graph)):
+    given = replace(given, recipe=Recipe(given.options.opset))
+    if found := list(obstacles(graph, None if fix.raise_opset else given.options.opset)):
         message = f"Nothing can stand for {named(given, (op.id for op, _ in found))}."
         return Converted(given, Conclusion("unmendable", message), obstacles=found)
     if not recording.complete:
@@ -145,8 +172,8 @@ def _sampled(state: _State) -> _State:
     """The state with its samples made anew, at the lowest opset that may do."""
     given, reason = state.given, ""
     opset, graph = given.options.opset, given.graph
-    if opset < _SEQUENCE_OPSET and any(touches_array(graph, op) for op in graph.ops):
-        opset, reason = _SEQUENCE_OPSET, f"Tensor arrays need opset {_SEQUENCE_OPSET}."
+    if opsets.arrays_beyond(graph, opset):
+        opset, reason = opsets.SEQUENCE_OPSET, opsets.ARRAYS_NEED
     elif opset < LOWEST_FIX_OPSET:
         opset, reason = LOWEST_FIX_OPSET, f"opdiff writes no opset below {LOWEST_FIX_OPSET}."
     without = [*state.invalid, *(f.sample.variant for f in state.dropped if f.sample.variant)]
@@ -160,15 +187,16 @@ def _round(state: _State) -> _State | Converted:
     prober = state.prober
     ops = needing_fragments(prober.graph)
     choices = search(prober, ops, state.barred, state.exact, state.answered)
-    chosen = {op: choice.chosen for op, choice in choices.items() if choice.chosen}
-    opsets = {op: attempt.trial.export.opset for op, attempt in chosen.items()}
-    if (opset := max(opsets.values(), default=0)) > prober.recipe.opset:
-        needy = named(prober, [max(opsets, key=opsets.__getitem__)])
+    needs = {op: c.chosen.trial.export.opset for op, c in choices.items() if c.chosen}
+    if state.fix.raise_opset and (opset := max(needs.values(), default=0)) > prober.recipe.opset:
+        needy = named(prober, [max(needs, key=needs.__getitem__)])
         reason = f"No candidate for {needy} passes below opset {opset}."
         raised = replace(prober, recipe=Recipe(opset))
         return replace(state, prober=raised, opset_reason=reason, approximate=None)
     if invalid := invalid_samples(prober, choices):
         return _sampled(replace(state, invalid=state.invalid | invalid))
+    choices = opsets.without_later(prober, choices, state.exact)
+    chosen = {op: choice.chosen for op, choice in choices.items() if choice.chosen}
     if len(chosen) < len(choices):
         return _unsolved(state, choices)
 

@@ -10,10 +10,11 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from opdiff.diagnose.request import Request, make_request
 from opdiff.errors import OpdiffError
-from opdiff.options import FIX_OPSET, FixOptions, Options, make_fix_options, make_options
+from opdiff.options import FixOptions, Options, make_fix_options, make_options, opset_settings
 from opdiff.report.sweep import MODEL_FILE, OWN_FILES, Fault
 from opdiff.store import fetch, unpack
 from opdiff.store.store import Store
@@ -138,6 +139,13 @@ def _matches(entry: Entry, base: Path) -> Iterator[tuple[str, str, str | None]]:
         yield _UNSAFE.sub("_", entry.name or shown), source, problem
 
 
+def _fix_opset(name: str, written: dict[str, Any]) -> dict[str, Any]:
+    try:
+        return opset_settings(written.get("opset"), written.get("raise_opset"))
+    except OpdiffError as error:
+        raise OpdiffError(f"{name}: {error}") from None
+
+
 def _members(config: Config, entry: Entry, base: Path, provider: str | None) -> Iterator[Member]:
     names = {*Options.model_fields, *FixOptions.model_fields}
     own = entry.model_dump(include=entry.model_fields_set & names)
@@ -145,8 +153,7 @@ def _members(config: Config, entry: Entry, base: Path, provider: str | None) -> 
     merged = {k: {**defaults[k], **v} if isinstance(v, dict) else v for k, v in own.items()}
     choices = (entry.fix, config.defaults.fix, config.fix)
     fix = next(choice for choice in choices if choice is not None) and not entry.onnx
-    if fix and "opset" not in config.defaults.model_fields_set:
-        defaults["opset"] = FIX_OPSET
+    written = config.defaults.model_dump(exclude_unset=True) | own
     forced = {"provider": provider} if provider else {}
     axes = {k: v for k, v in config.matrix.model_dump().items() if k not in own}
     axes |= entry.matrix.model_dump(exclude_unset=True) if entry.matrix else {}
@@ -158,6 +165,8 @@ def _members(config: Config, entry: Entry, base: Path, provider: str | None) -> 
             chosen = dict(zip(axes, values, strict=True))
             suffix = "".join(f"-opset{v}" if k == "opset" else f"-{v}" for k, v in chosen.items())
             settings = defaults | merged | chosen | forced
+            if fix:
+                settings |= _fix_opset(name + suffix, written | chosen)
             of_fix = make_fix_options(**{k: settings[k] for k in FixOptions.model_fields if fix})
             yield Member(
                 name + suffix, name, path, tuple(map(place, inputs)),

@@ -173,7 +173,7 @@ def test_a_pass_that_breaks_the_proof_is_dropped_with_a_note(fix, tmp_path, monk
     [
         ("models", "two_faults", 13, 13, ""),
         ("models", "two_faults", 21, 21, ""),
-        ("models", "two_faults", 11, 13, "below 13"),
+        ("models", "two_faults", 9, 11, "below 11"),
         ("further_models", "ListLoop", 13, 14, "Tensor arrays"),
         ("repair_models", "needs_opset_18", 17, 18, "put_along_axis"),
     ],

@@ -65,8 +65,11 @@ def reshaped(b: Builder, x: Value, shape: Value) -> Value:
     """To a shape without -1, in which 0 means 0 and not "as the input"."""
     if b.opset >= 14:
         return b.Reshape(x, shape, allowzero=1)
-    empty = b.Equal(b.Size(x), 0)
-    return b.branch(empty, lambda: [b.full(shape, 0, x.dtype)], lambda: [b.Reshape(x, shape)])[0]
+    if x.declared is not None and min(x.shape, default=1) > 0:
+        return b.Reshape(x, shape)
+    # The input first gets a size of 0 wherever the shape has one.
+    zeros_or_ones = b.Concat((shape > 0).to("int64"), [1], axis=0)
+    return b.Reshape(b.Expand(flat(b, x), zeros_or_ones), shape)
 
 
 def transposed(b: Builder, x: Value, order: Sequence[int]) -> Value:

@@ -21,7 +21,7 @@ from opdiff.onnx_writer.lowerings.top_k import last_of_each
 
 # Paddle's name of a reduction: ONNX's, and the opset that brought it.
 _REDUCTIONS = {
-    "assign": (None, 13),
+    "assign": (None, 11),
     "add": ("add", 16),
     "mean": ("add", 16),
     "mul": ("mul", 16),

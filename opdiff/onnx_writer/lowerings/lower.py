@@ -9,6 +9,7 @@ import onnx
 from onnx import ValueInfoProto, helper
 
 from opdiff.onnx_writer.lowerings.builder import Builder, DeclinedError, Value, declare
+from opdiff.onnx_writer.lowerings.older_opsets import LOWERINGS_OPSET, OlderBuilder
 from opdiff.onnx_writer.lowerings.registry import Complex, Lowering, lowerings_for
 from opdiff.program.graph import Graph
 from opdiff.program.literals import literal_value, number
@@ -52,7 +53,8 @@ def lower(
     index: int = 0,
 ) -> onnx.ModelProto:
     """A cut's ONNX form, with ``constants`` for some inputs. Raises DeclinedError or OpsetError."""
-    b, values = Builder(opset, targets), dict[int, Value]()
+    builder = Builder if opset >= LOWERINGS_OPSET else OlderBuilder
+    b, values = builder(opset, targets), dict[int, Value]()
     inputs, outputs = [], []
     for op in graph.program.body.ops:
         if op.name in INPUTS and constants and op.attributes["name"] in constants:

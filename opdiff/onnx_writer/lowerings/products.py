@@ -1,7 +1,6 @@
 """Products of vectors and matrices."""
 
 import functools
-import string
 
 from opdiff.onnx_writer.lowerings.builder import Builder, Value
 from opdiff.onnx_writer.lowerings.idioms import (
@@ -12,6 +11,7 @@ from opdiff.onnx_writer.lowerings.idioms import (
     swapped,
     unsqueezed,
 )
+from opdiff.onnx_writer.lowerings.older_einsum import einsum_labels
 from opdiff.onnx_writer.lowerings.registry import lowers
 
 # The axis of a cross product for which none was given.
@@ -61,18 +61,13 @@ def multi_dot(b: Builder, factors: list[Value]) -> Value:
 
 
 def _einsum_shape(b: Builder, factors: list[Value], equation: str) -> Value:
-    """The axes of an ellipsis get digits as labels, which count from its end."""
-    terms, arrow, result = equation.partition("->")
-    if not arrow:
-        result = "..." + "".join(sorted(k for k in terms if k.isalpha() and terms.count(k) == 1))
+    labels, result = einsum_labels(factors, equation)
     sizes: dict[str, Value] = {}
-    for x, term in zip(factors, terms.split(","), strict=True):
-        digits = string.digits[: x.rank - len(term.replace("...", ""))]
-        for axis, label in enumerate(term.replace("...", digits[::-1])):
+    for x, term in zip(factors, labels, strict=True):
+        for axis, label in enumerate(term):
             size = b.size(x, axis)
             sizes[label] = b.Where(b.Equal(size, 1), sizes.get(label, size), size)
-    digits = "".join(sorted(filter(str.isdigit, sizes), reverse=True))
-    return b.sizes(*(sizes[label] for label in result.replace("...", digits)))
+    return b.sizes(*(sizes[label] for label in result))
 
 
 @lowers("einsum")

@@ -5,6 +5,8 @@ names as keywords. An absent operand is None and a list of tensors is a list; op
 that it names must be absent. A keyword ``results`` receives the declared types of the op's results.
 It returns the op's results in order, with None for one that it does not compute.
 
+Write its nodes as opset 13 has them; older_opsets.py turns them into those of 11 and 12.
+
 An op may have several lowerings, which are tried in the order of their file: write the plain one
 first. A later one suits a case that the op's probe shows. For a runtime's fault that samples
 seldom show, ask ``b.has_quirk`` instead.

@@ -19,6 +19,8 @@ from opdiff.program.weights import Array
 # Keys in meta: a node's `Mark`, and the fields of `Levels` for the uint8 value written for it.
 MARK, LEVELS = "int8", "levels"
 _HIGHEST_LEVEL, _UINT8_ZERO = 127, 128
+# From these opsets on, Clip takes integers, and DequantizeLinear a scale for each channel.
+_INTEGER_CLIP_OPSET, _PER_CHANNEL_OPSET = 12, 13
 
 
 @dataclass(frozen=True)
@@ -177,7 +179,19 @@ def _write_weight(node: ir.Node, weight: _Weight, unsigned: bool) -> None:
     _set_inputs(node, *(_initializer(node, *part) for part in parts.items()))
 
 
-def _write_activation(node: ir.Node, activation: _Activation) -> None:
+def _scale_apart(node: ir.Node) -> None:
+    """Turn a DequantizeLinear for each channel into one with a scale of 1, and a Mul."""
+    levels, steps, zeros = map(_constant, node.inputs)
+    assert levels is not None and steps is not None and zeros is not None
+    along = _along(steps, node.attributes.pop("axis").as_int(), levels.ndim)
+    scale = _initializer(node, "one", np.float32(1)), _initializer(node, "offset", zeros[0])
+    whole = ir.val(f"{node.name}.whole")
+    node.prepend(ir.node(node.op_type, [node.inputs[0], *scale], outputs=[whole], name=node.name))
+    node.op_type, node.name = "Mul", f"{node.name}/Mul"
+    _set_inputs(node, whole, _initializer(node, "steps", along))
+
+
+def _write_activation(node: ir.Node, activation: _Activation, opset: int) -> None:
     def add(op_type: str, *inputs: ir.Value | None) -> ir.Value:
         name = _name_beside(node, op_type)
         node.prepend(ir.node(op_type, inputs, outputs=[made := ir.val(f"{name}.0")], name=name))
@@ -185,9 +199,13 @@ def _write_activation(node: ir.Node, activation: _Activation) -> None:
 
     zero = _UINT8_ZERO * activation.signed
     scale = _initializer(node, "step", activation.step), _initializer(node, "zero", np.uint8(zero))
-    levels = add("QuantizeLinear", node.inputs[0], *scale)
     bounds = {"lowest": max(0, zero + activation.lowest), "highest": zero + activation.highest}
-    if tuple(bounds.values()) != (0, 255):
+    source, is_clipped = node.inputs[0], tuple(bounds.values()) != (0, 255)
+    if is_clipped and opset < _INTEGER_CLIP_OPSET:
+        ends = {k: np.float32(n - zero) * activation.step for k, n in bounds.items()}
+        source = add("Clip", source, *(_initializer(node, *end) for end in ends.items()))
+    levels = add("QuantizeLinear", source, *scale)
+    if is_clipped and opset >= _INTEGER_CLIP_OPSET:
         levels = add(
             "Clip", levels, *(_initializer(node, k, np.uint8(n)) for k, n in bounds.items())
         )
@@ -213,9 +231,11 @@ def apply(model: ir.Model) -> ir.Model:
     unsigned = {node for node in nodes if _meets_signed_levels(node, forms)}
     for node in nodes:
         if isinstance(form := forms[node], _Activation):
-            _write_activation(node, form)
+            _write_activation(node, form, model.opset_imports[""])
         else:
             _write_weight(node, form, node in unsigned)
+            if form.axis >= 0 and model.opset_imports[""] < _PER_CHANNEL_OPSET:
+                _scale_apart(node)
     return common.DeduplicateHashedInitializersPass()(clean.apply(model)).model
 
 

@@ -22,7 +22,6 @@ from opdiff.runtimes.workspace import Workspace
 # Smaller tensors stay in the model, where shape inference can read them.
 _EXTERNAL_BYTES = 1024
 _PAGE = 4096
-_LOWEST_IR_VERSION = 7
 # In protobuf's encoding, this begins a model's graph: the field's number, and "a length follows".
 _GRAPH_TAG = onnx.ModelProto.GRAPH_FIELD_NUMBER << 3 | 2
 
@@ -71,7 +70,7 @@ def stitch(workspace: Workspace, job: Stitch) -> Stitched:
     version = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", job.opset)])
     model = ir.Model(
         ProgramWriter(workspace, job).write(),
-        ir_version=max(version, _LOWEST_IR_VERSION),
+        ir_version=version,
         producer_name="opdiff",
         producer_version=__version__,
         metadata_props=job.metadata,

@@ -59,6 +59,7 @@ class Runtime:
 INSTALLED = RuntimeProcess(CPU)
 RUNTIMES = {
     "installed": Runtime(INSTALLED, (13, 17, 21)),
+    "opset-11": Runtime(INSTALLED, (11,)),
     "oldest": Runtime(RuntimeProcess(CPU, OLDEST)),
     "other-choices": Runtime(INSTALLED, lower=lower_with_other_choices),
     "openvino": Runtime(RuntimeProcess(OPENVINO)),

@@ -20,6 +20,7 @@ DELICATE = [
     "erf: edges", "matmul: float64", "qr: float64", "multiclass_nms3: no", "allclose:",
     "imum: edges", "logit:", "[2, 3], 'padding': 1, 'ceil_mode",
 ]  # fmt: skip
+CHANGED_BY_OPSET_13 = ["squeeze:", "split:", "softmax:", "celu:"]
 
 
 def passes_table(*arguments):
@@ -30,7 +31,8 @@ def passes_table(*arguments):
 def test_each_lowering_is_right_or_declines_for_its_reason():
     """Under `./run lowest` the installed ONNX Runtime is the oldest. `./run test` adds that one."""
     oldest = ["--on=oldest"] if "OPDIFF_OLDEST_ONNXRUNTIME" in os.environ else []
-    passes_table(*DELICATE, "--one-in=5", "--on=installed", "--on=other-choices", *oldest)
+    runtimes = "--on=installed", "--on=opset-11", "--on=other-choices", *oldest
+    passes_table(*DELICATE, *CHANGED_BY_OPSET_13, "--one-in=5", *runtimes)
 
 
 def test_openvino_fails_only_the_recorded_cases():

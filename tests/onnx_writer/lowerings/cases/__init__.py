@@ -38,7 +38,7 @@ class Case:
     ``refused`` says why `fix` writes no file, where that has another reason.
     """
 
-    def __init__(self, op, what, call, *inputs, opset=13, tolerance=2e-5, declined=None):
+    def __init__(self, op, what, call, *inputs, opset=11, tolerance=2e-5, declined=None):
         self.op, self.name, self.call, self.inputs = op, f"{op}: {what}", call, inputs
         self.opset, self.tolerance, self.declined = opset, tolerance, declined
         self.refused = refusal(self.name)

@@ -133,7 +133,7 @@ CASES = [
             x,
             ALONG,
             UPDATES,
-            opset={"assign": 13, "amax": 18, "amin": 18}.get(reduce, 16),
+            opset={"assign": 11, "amax": 18, "amin": 18}.get(reduce, 16),
         )
         for reduce in ("assign", "add", "mul", "mean", "amax", "amin")
         for x, own in ((ROWS, True), (ROWS, False), (INTS, True))

@@ -40,7 +40,7 @@ def pooled(
         Tensor(images, 12, (11, 8), (9, 14), dtype=dtype, values=x),
         Tensor(tuple(map(sum, lists)), 4, dtype=dtype, values=boxes),
         Tensor(images, dtype="int32", values=counts(*lists)),
-        opset=16 if op == "roi_align" and options.get("aligned", True) else 13,
+        opset=16 if op == "roi_align" and options.get("aligned", True) else 11,
         declined=declined,
     )
 

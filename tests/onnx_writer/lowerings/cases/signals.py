@@ -12,7 +12,7 @@ def spectrum(*sizes, dtype="complex64"):
     return Tensor(*sizes, dtype=dtype, values=draw)
 
 
-def case(op, function, tensor, opset=13, tolerance=2e-5, **options):
+def case(op, function, tensor, opset=11, tolerance=2e-5, **options):
     what = f"{function.__name__} of {tensor.dtype}{tensor.declared}, {options}"
     return Case(op, what, partial(function, **options), tensor, opset=opset, tolerance=tolerance)
 
