@@ -17,6 +17,7 @@ from opdiff.flows.resources import Local, open_cluster
 from opdiff.options import FixOptions, Options
 from opdiff.report import facts
 from opdiff.report.schema import Report
+from opdiff.targets import runnable
 from opdiff.tasks.stages import check_in_tasks
 
 
@@ -59,7 +60,8 @@ def check_in_flow(engine: Engine, request: Request, dask: str | None) -> Report:
             engine.workers = Batches(cluster, contextvars.copy_context(), task_runs.add_one)
         return check_in_tasks(engine, request, task_runs.add_one)
 
-    with open_cluster(dask, engine.store, engine.host, [request.options.provider]) as cluster:
+    providers = {request.options.provider, *(t.provider for t in runnable(request.fix.targets))}
+    with open_cluster(dask, engine.store, engine.host, providers) as cluster:
         state = (fix_flow if request.output else check_flow)(
             Path(request.name or request.model.resolve()).name, request.model, request.options,
             request.onnx, request.out, request.keep_exports, request.redo, request.output,

@@ -30,6 +30,8 @@ MAX_SEARCH_ROUNDS = 16
 MAX_SHARES = 12
 MAX_REMEDY_EXPORTS = 6
 MAX_REPAIR_ROUNDS = 8
+# After a refusal, `fix` converts the model with other flags at most this many times.
+MAX_WAYS_TRIED = 6
 
 # An op may have this many lowerings.
 MAX_LOWERINGS = 3

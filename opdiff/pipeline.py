@@ -10,6 +10,7 @@ from opdiff import unchanged
 from opdiff.diagnose import repairs
 from opdiff.diagnose.request import Request
 from opdiff.diagnose.stages import PLAIN_STAGES, Stages, run_stages
+from opdiff.diagnose.ways_out import ways_out
 from opdiff.diagnose.work import report_of
 from opdiff.engine.engine import Engine
 from opdiff.errors import OpdiffError
@@ -59,7 +60,8 @@ def _check(engine: Engine, request: Request, stages: Stages) -> tuple[Report, di
     if request.output and converted:
         file = converted.file
         written = deliver(engine, file.export, request.output) if file else {}
-        fields = repairs.fix_fields(diagnosis, converted, list(written))
+        ways = [] if file else ways_out(engine, request, converted)
+        fields = repairs.fix_fields(diagnosis, converted, list(written), ways)
     else:
         fields = repairs.dry_run(diagnosis)
     return report_of(diagnosis).model_copy(update=fields), written

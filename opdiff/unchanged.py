@@ -24,7 +24,7 @@ from opdiff.report.schema import Report
 from opdiff.store import evidence
 from opdiff.store.keys import array_key, digest_file, key
 from opdiff.store.store import Store
-from opdiff.targets import Target
+from opdiff.targets import Target, runnable
 
 
 def _input_folders(request: Request) -> Iterator[tuple[Path, list[Path]]]:
@@ -73,7 +73,8 @@ def keyed(request: Request, target: Target, run: Run) -> Request:
     # `fix` must refuse an output that is one of the reports, so their folder counts for it.
     out = request.out if request.output else request.out is None
     places = [str(p) for p in (Path.cwd(), request.model, request.onnx, out, request.output)]
-    tools = builds(), Recipe(options.opset, options.optimize).key, own_build()
+    libraries = builds(*(each.library for each in runnable(request.fix.targets)))
+    tools = libraries, Recipe(options.opset, options.optimize).key, own_build()
     whole = key(
         "check", files, sources, settings, target_key(target), places, request.origins, tools
     )

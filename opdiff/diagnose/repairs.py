@@ -1,7 +1,8 @@
 """Put a conversion, or the dry run of one, into the report, beside the diagnosis."""
 
+import functools
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,12 +13,13 @@ from opdiff.diagnose.request import Request
 from opdiff.jobs.export import Recipe
 from opdiff.options import FIX_OPSET, LOWEST_FIX_OPSET
 from opdiff.program.model import Json, Op
-from opdiff.repair import opsets, retype
+from opdiff.repair import deployed, opsets, retype, tables
 from opdiff.repair.assembly import BY_INT8, FilePlan, loosened_tolerance, proving_runtime
 from opdiff.repair.attempts import Grade
 from opdiff.repair.convert import Converted, obstacles, strict
 from opdiff.repair.search import Choice, needing_fragments, search
 from opdiff.report import schema
+from opdiff.targets import DEPLOYED, Target
 
 _BY_STITCHING = "stitching"
 
@@ -38,6 +40,7 @@ def _account(
     by being exported alone. One whose inexact fragment was accepted is not mended at all.
     """
     graph, target = diagnosis.recording.graph, diagnosis.first.prober.target
+    named = [DEPLOYED[name] for name in diagnosis.request.fix.targets]
     chosen = {op: choice.chosen for op, choice in choices.items() if choice.chosen}
     accepted = {op for op, attempt in chosen.items() if attempt.inexact}
     culprits = (culprit for culprit in diagnosis.culprits if culprit.id not in accepted)
@@ -57,6 +60,8 @@ def _account(
             found[op] = by, str(first.misses[0]), None
         elif first.grade <= Grade.APPROXIMATE and not first.suits([target]):
             found[op] = by, f"Older releases of {target.runtime} cannot run its export.", None
+        for other in (t for t in named if t != target and first.usable and not first.suits([t])):
+            found[op] = by, first.objection(other), None
     stuck = {op.id: [schema.Tried(by=_BY_STITCHING, problem=why)] for op, why in unwritable}
     for op in sorted(choices.keys() - chosen.keys()):
         stuck[op] = [
@@ -93,7 +98,7 @@ def _fix_command(request: Request) -> str:
 
 def dry_run(diagnosis: Diagnosis) -> Json:
     """The report's fields for a check: what `fix` would use for each culprit, on these samples."""
-    checked, request = strict(diagnosis.first.prober), diagnosis.request
+    checked, request = deployed.with_targets(strict(diagnosis.first.prober), ()), diagnosis.request
     fields: Json = {"fix_command": _fix_command(request)}
     wanted = diagnosis.culprits and request.options.remedies and not request.onnx
     if not (wanted and checked.recording.complete):
@@ -108,7 +113,43 @@ def dry_run(diagnosis: Diagnosis) -> Json:
     return fields | _account(diagnosis, choices, obstacles(prober.graph, kept))
 
 
-def fix_fields(diagnosis: Diagnosis, converted: Converted, written: list[Path]) -> Json:
+def _suitability(converted: Converted, name: str, target: Target) -> schema.Suitability:
+    prober, proof, file = converted.prober, converted.proof, converted.file
+    row = functools.partial(
+        schema.Suitability, target=name, runtime=target.runtime, named=target in prober.deployed
+    )
+    if target.library in {t.library for t in (prober.target, *prober.other_runtimes)} and file:
+        return row(status="agreed")
+    found = converted.conclusion.lacks if converted.conclusion.against == target else ()
+    if proof and file:
+        found = tuple(tables.lacks(prober.graph, proof.plan, file.export, target))
+    lacks = [
+        schema.Shortfall(what=lack.what, ops=[_name(prober.graph.ops[op]) for op in lack.ops])
+        for lack in found
+    ]
+    return row(status="no_file" if not file else "needs_for" if lacks else "not_run", lacks=lacks)
+
+
+def _lacking(converted: Converted) -> Iterator[schema.Unmended]:
+    """The ops that a table refuses. Each candidate that is right for one was held against it."""
+    found, graph = converted.conclusion, converted.prober.graph
+    if not (target := found.against):
+        return
+    for op, what in {op: lack.what for lack in found.lacks for op in lack.ops}.items():
+        attempts = converted.choices[op].attempts if op in converted.choices else []
+        tried = [
+            schema.Tried(by=a.candidate.name, problem=a.objection(target)) for a in attempts
+        ] or [schema.Tried(by=_BY_STITCHING, problem=f"{target.runtime} lacks {what}.")]
+        yield schema.Unmended(**_identity(graph.ops[op]), tried=tried)
+
+
+def _name(op: Op) -> schema.OpName:
+    return schema.OpName(id=op.id, op=op.name, occurrence=op.occurrence)
+
+
+def fix_fields(
+    diagnosis: Diagnosis, converted: Converted, written: list[Path], ways_out: list[schema.WayOut]
+) -> Json:
     """The effects are those on the user's samples, which come first among those of the proof."""
     prober, proof, recording = converted.prober, converted.proof, converted.prober.recording
     ends, plan = (proof.ends, proof.plan) if proof else ([], FilePlan({}, {}))
@@ -129,11 +170,13 @@ def fix_fields(diagnosis: Diagnosis, converted: Converted, written: list[Path]) 
         effects=effects_of(prober, ends[: len(diagnosis.recording.samples)], converted.screened),
         screening=assemble.screening(recording, converted.screened), notes=converted.notes,
         float16_ops=len(plan.float16_ops), float32_ops=kept_in_float32, limits=limits,
-        runtime=proving_runtime(prober.target), loosened_tolerance=loosened_tolerance(options),
+        runtime=proving_runtime(prober), loosened_tolerance=loosened_tolerance(options),
+        targets=[_suitability(converted, *each) for each in DEPLOYED.items()], ways_out=ways_out,
     )  # fmt: skip
     fields = _account(
         diagnosis, converted.choices, converted.obstacles, plan if converted.file else None
     )
+    fields["unmended"] += _lacking(converted)
     # Without a search, nothing is known of what would mend the culprits.
     searched = recording.complete and not converted.obstacles
     return {"fix": fix, **fields} | ({} if searched else {"repairs": []})

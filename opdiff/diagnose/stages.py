@@ -18,7 +18,7 @@ from opdiff.diagnose.remarks import remarks
 from opdiff.diagnose.request import Request
 from opdiff.engine.engine import Engine
 from opdiff.errors import OpdiffError
-from opdiff.jobs.builds import build
+from opdiff.jobs.builds import build, builds
 from opdiff.jobs.export import Export, ExportCut, Recipe
 from opdiff.jobs.failure import Failure
 from opdiff.jobs.infer_onnx import FindGpu
@@ -39,7 +39,7 @@ from opdiff.program.cut import Cut
 from opdiff.program.given import Given, read_given
 from opdiff.program.inputs import Sample
 from opdiff.repair.convert import Converted, convert
-from opdiff.targets import TARGETS, Target
+from opdiff.targets import TARGETS, Target, runnable
 
 A = TypeVar("A")
 B = TypeVar("B")
@@ -90,6 +90,7 @@ def load(engine: Engine, request: Request) -> Intake:
     engine.timeout, engine.redo = options.timeout, request.redo
     model = load_model(engine, request.model)
     target = find_target(engine, options)
+    builds(*(each.library for each in runnable(request.fix.targets)))
     if not model.graph.program.outputs:
         raise OpdiffError(
             f"{model.files.program} has no outputs. Save an inference model with "

@@ -29,7 +29,8 @@ from opdiff.targets import Target
 class Prober:
     """Tries ops, or the whole model, under a recipe on a target. It draws no conclusions.
 
-    ``index`` holds each op's plain cut. ``deployed`` are the targets named by `--for`.
+    ``index`` holds each op's plain cut. ``deployed`` are the targets named by `--for`,
+    and ``doubted`` the ops that one of them got wrong in a finished file.
     """
 
     engine: Engine
@@ -39,6 +40,7 @@ class Prober:
     target: Target
     options: Options
     deployed: tuple[Target, ...] = ()
+    doubted: frozenset[int] = frozenset()
 
     @property
     def graph(self) -> Graph:
@@ -48,6 +50,11 @@ class Prober:
     def targets(self) -> tuple[Target, ...]:
         """All that a file must suit."""
         return tuple(dict.fromkeys([self.target, *self.deployed]))
+
+    @property
+    def other_runtimes(self) -> list[Target]:
+        """The deployed targets that can run here, less the prober's own runtime."""
+        return [t for t in self.deployed if t.runner and t.library != self.target.library]
 
     @property
     def samples(self) -> range:

@@ -1,5 +1,6 @@
 """The whole model's export, and the trials that can be carved out of it."""
 
+import copy
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 
@@ -10,6 +11,7 @@ from opdiff.program.cut import Port
 from opdiff.program.graph import Graph, reach
 from opdiff.program.model import INPUTS
 from opdiff.program.trace import ARRAY, Ref
+from opdiff.targets import Target
 
 
 class Whole:
@@ -37,6 +39,11 @@ class Whole:
             for leaf, name in names.items()
             if name in present and self.graph.types[leaf].is_portable
         } | {leaf: name for name, leaf in inputs.items()}
+
+    def on(self, target: Target) -> "Whole":
+        other = copy.copy(self)
+        other.target = target
+        return other
 
     def taps(self, op: int) -> list[Port]:
         """The op's used results that can be seen in the export."""

@@ -20,7 +20,6 @@ from opdiff.program.model import Type
 from opdiff.repair.attempts import Attempt
 from opdiff.repair.candidates import PLAIN, plain
 from opdiff.report.schema import Tolerances
-from opdiff.targets import Target
 
 BY_INT8 = "QuantizeLinear and DequantizeLinear"
 
@@ -82,10 +81,12 @@ def _fragment(prober: Prober, plan: FilePlan, op: int) -> Fragment:
     )
 
 
-def proving_runtime(target: Target) -> str:
-    """Such as "ONNX Runtime 1.22.0 (cuda, TF32)"."""
-    provider = target.provider + ", TF32" * target.tf32
-    return f"{target.runtime} {build(target.library).version} ({provider})"
+def proving_runtime(prober: Prober) -> str:
+    """Such as "ONNX Runtime 1.22.0 (cuda, TF32) and OpenCV 4.14.0.94 (opencv)"."""
+    return " and ".join(
+        f"{t.runtime} {build(t.library).version} ({t.provider}{', TF32' * t.tf32})"
+        for t in (prober.target, *prober.other_runtimes)
+    )
 
 
 def loosened_tolerance(options: Options) -> Tolerances | None:
@@ -118,7 +119,7 @@ def _metadata(prober: Prober, plan: FilePlan) -> dict[str, str]:
         "opdiff.version": __version__,
         "opdiff.repairs": json.dumps(repairs),
         "opdiff.limits": json.dumps(limits),
-        "opdiff.runtime": proving_runtime(prober.target),
+        "opdiff.runtime": proving_runtime(prober),
         **({"opdiff.loosened_tolerance": loosened.model_dump_json()} if loosened else {}),
     }
 

@@ -79,6 +79,11 @@ class Attempt:
         export = self.trial.export
         return all(target.accepts(export.opset, export.uses) for target in targets)
 
+    def objection(self, target: Target) -> str:
+        """Why it is not used for this target."""
+        lacking = target.lacking(self.trial.export.uses) if self.usable else []
+        return f"{target.runtime} lacks {', '.join(lacking)}." if lacking else self.problem
+
 
 def choose(
     attempts: Sequence[Attempt],

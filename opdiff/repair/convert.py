@@ -22,7 +22,7 @@ from opdiff.program.arrays import WIRED_ARRAY_OPS, touches_array
 from opdiff.program.graph import Graph
 from opdiff.program.inputs import Variant
 from opdiff.program.model import Op, Type
-from opdiff.repair import margin, opsets, precision, quantised, retype, samples
+from opdiff.repair import deployed, margin, opsets, precision, quantised, retype, samples
 from opdiff.repair.assembly import FilePlan
 from opdiff.repair.attempts import Grade
 from opdiff.repair.candidates import Candidate
@@ -33,10 +33,11 @@ from opdiff.repair.proof import (
     breaking_pass,
     judge_exactly,
     named,
+    on_deployed,
     prove,
+    unexcused,
 )
 from opdiff.repair.search import Choice, Question, invalid_samples, needing_fragments, search
-from opdiff.targets import DEPLOYED
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +61,14 @@ class Converted:
     def file(self) -> Whole | None:
         """The file, only if it is proved."""
         return self.proof.whole if self.proof and self.conclusion.status == "proved" else None
+
+    @property
+    def at_fault(self) -> set[int]:
+        """The ops that keep the file from being proved."""
+        stuck = (op for op, choice in self.choices.items() if choice.chosen is None)
+        found, unwritable = self.conclusion, (op.id for op, _ in self.obstacles)
+        lacking = (op for lack in found.lacks for op in lack.ops)
+        return {*stuck, *unwritable, *lacking, *found.wrong, *found.amplifying}
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,8 +143,7 @@ def _opsets_needed(refused: Converted, opset: int) -> dict[int, int]:
 
 
 def _convert(prober: Prober, fix: FixOptions) -> Converted:
-    deployed = tuple(DEPLOYED[name] for name in sorted(set(fix.targets)))
-    given, recording = replace(strict(prober), deployed=deployed), prober.recording
+    given, recording = deployed.with_targets(strict(prober), fix.targets), prober.recording
     graph = given.graph.with_types(retype.true_types(recording, pinned=False))
     given = replace(given, recipe=Recipe(given.options.opset))
     if found := list(obstacles(graph, None if fix.raise_opset else given.options.opset)):
@@ -146,7 +154,7 @@ def _convert(prober: Prober, fix: FixOptions) -> Converted:
     step: _State | Converted = _sampled(_State(given, fix, given))
     while isinstance(step, _State):
         state, step = step, _round(step)
-        if isinstance(step, Converted) and not step.file:
+        if isinstance(step, Converted) and not (step.file or step.conclusion.lacks):
             step = _with_fewer_samples(state, step) or step
     return step
 
@@ -210,7 +218,8 @@ def _round(state: _State) -> _State | Converted:
         return replace(state, exact=state.exact.union(rough), approximate=(choices, proof))
     if proof.holds and state.approximate and not in_int8:
         earlier_choices, earlier = state.approximate
-        if plainer := margin.without_needless_repairs(prober, earlier, proof):
+        plainer = margin.without_needless_repairs(prober, earlier, proof)
+        if plainer and (plainer := on_deployed(prober, plainer, judge_exactly)).holds:
             choices, proof = earlier_choices, plainer
     return (_accepted if proof.holds else _rejected)(state, choices, proof)
 
@@ -227,6 +236,10 @@ def _result(
 def _unsolved(state: _State, choices: Mapping[int, Choice]) -> Converted:
     stuck = {op: choice for op, choice in choices.items() if choice.chosen is None}
     ops = named(state.prober, stuck)
+    outcomes = (o for c in stuck.values() for attempt in c.attempts for o in attempt.outcomes)
+    ran_on = {outcome.trial.target for outcome in outcomes if outcome.trial and not outcome.good}
+    if refusing := [target.runtime for target in state.prober.deployed if target in ran_on]:
+        ops += f" on {' and '.join(refusing)}"
     if all(any(a.grade == Grade.UNKNOWN for a in c.attempts) for c in stuck.values()):
         conclusion = Conclusion("inconclusive", f"No candidate could be confirmed for {ops}.")
         return _result(state, choices, conclusion)
@@ -237,6 +250,8 @@ def _rejected(state: _State, choices: dict[int, Choice], proof: Proof) -> _State
     """The outputs differ. A pass that causes that is dropped. A wrong op gets another candidate."""
     if broken := breaking_pass(state.prober, proof.plan):
         return replace(state, passes=tuple(name for name in state.passes if name != broken))
+    if step := _unsuited(state, choices, proof):
+        return step
     chosen, found, ops = proof.plan.chosen, proof.conclusion, state.prober.graph.ops
     involved = (k.id for op in (*found.wrong, *found.amplifying) for k in ops[op].walk())
     if tied := [op for op in involved if op in chosen and chosen[op].grade == Grade.OTHER_TIES]:
@@ -246,6 +261,34 @@ def _rejected(state: _State, choices: dict[int, Choice], proof: Proof) -> _State
     if barred and state.retries:
         return replace(state, barred=state.barred | barred, retries=state.retries - 1)
     return _result(state, choices, found, proof)
+
+
+def _unsuited(state: _State, choices: dict[int, Choice], proof: Proof) -> _State | Converted | None:
+    """What follows where a table refuses the file, or a target that no fragment was probed on."""
+    found, prober, target = proof.conclusion, state.prober, proof.conclusion.against
+    if target and found.lacks:
+        return _result(state, choices, found, proof)
+    if not (target and target.needs_constants and proof.whole):
+        return None
+    there, samples = replace(prober, target=target), prober.recording.samples
+    # One that only stops on a droppable sample is left out, and needs no search.
+    telling = (
+        (outcome, outcome.trial.sample)
+        for outcome in unexcused(prober, proof.ends)
+        if outcome.trial and not (outcome.failure and samples[outcome.trial.sample].droppable)
+    )
+    if (first := next(telling, None)) is None:
+        return None
+    if (
+        ops := (deployed.failing_ops(there, proof.whole, first[1]) & choices.keys())
+        - prober.doubted
+    ):
+        given, prober = (replace(p, doubted=p.doubted | ops) for p in (state.given, prober))
+        return replace(state, given=given, prober=prober)
+    if found.wrong or (root := deployed.first_to_fail(there, proof.whole, first[0])) is None:
+        return None
+    message = f"{found.message} It first goes wrong at {named(prober, [root])}."
+    return _result(state, choices, replace(found, message=message, wrong=(root,)), proof)
 
 
 def _accepted(state: _State, choices: dict[int, Choice], proof: Proof) -> _State | Converted:

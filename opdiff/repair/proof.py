@@ -11,11 +11,12 @@ from opdiff.probe import locate
 from opdiff.probe.prober import Prober
 from opdiff.probe.trial import Outcome
 from opdiff.probe.whole import Whole
-from opdiff.repair import assembly
+from opdiff.repair import assembly, tables
 from opdiff.repair.assembly import FilePlan
 from opdiff.repair.attempts import only_tiny_values_differ
 from opdiff.report.schema import FixStatus
 from opdiff.report.text import some
+from opdiff.targets import Target
 
 # Where rounding changes which of two nearly equal values wins, at most these shares of an output's
 # elements, or of its rows, may differ.
@@ -28,6 +29,8 @@ class Conclusion:
 
     ``wrong`` are the ops at which the file goes wrong, and ``amplifying`` are right ones that
     magnify rounding. Those in ``too_approximate`` are to get exact fragments before any verdict.
+    ``against`` is the deployed target that the file does not suit, and ``lacks`` is what the table
+    of that target has against it.
     """
 
     status: FixStatus
@@ -35,6 +38,8 @@ class Conclusion:
     wrong: tuple[int, ...] = ()
     amplifying: tuple[int, ...] = ()
     too_approximate: tuple[int, ...] = ()
+    against: Target | None = None
+    lacks: tuple[tables.Lack, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,14 +60,17 @@ Judge = Callable[[Prober, Whole, list[Outcome]], Conclusion]
 
 
 def prove(prober: Prober, plan: FilePlan, judge: Judge) -> Proof:
-    """Outputs that follow from random draws are compared like any other.
-
-    A file of reduced precision gets no referee, and float16 need not hold extreme values.
-    """
+    """Outputs that follow from random draws are compared like any other."""
     whole = assembly.stitch(prober, plan)
     if isinstance(whole, Failure):
         status: FixStatus = "inconclusive" if whole.is_undecided else "unmendable"
         return Proof(plan, Conclusion(status, f"Stitching failed. {whole.message}"))
+    ends = _run(prober, plan, whole)
+    return on_deployed(prober, Proof(plan, judge(prober, whole, ends), whole, ends), judge)
+
+
+def _run(prober: Prober, plan: FilePlan, whole: Whole) -> list[Outcome]:
+    """A file of reduced precision gets no referee, and float16 need not hold extreme values."""
     samples, fp16 = prober.recording.samples, prober.options.fp16
     trials = [
         replace(whole.ends(k, ()), loose=())
@@ -70,8 +78,41 @@ def prove(prober: Prober, plan: FilePlan, judge: Judge) -> Proof:
         if not fp16 or samples[k].tests_float16
     ]
     run = prober.referees.measure if fp16 or plan.quantisers else prober.assess
-    ends = run(trials, "proving the file")
-    return Proof(plan, judge(prober, whole, ends), whole, ends)
+    return run(trials, "proving the file")
+
+
+def on_deployed(prober: Prober, proof: Proof, judge: Judge) -> Proof:
+    """A proof that holds must do so on each deployed target too, or the table must allow the file.
+
+    Where it fails on a target, the result has the runs on that one.
+    """
+    if not (proof.holds and proof.whole):
+        return proof
+    for target in (target for target in prober.deployed if not target.runner):
+        if lacks := tuple(tables.lacks(prober.graph, proof.plan, proof.whole.export, target)):
+            listed = "; ".join(
+                f"{lack.what}, at {named(prober, lack.ops)}" if lack.ops else lack.what
+                for lack in lacks
+            )
+            message = f"{target.runtime} would refuse the file. It lacks {listed}."
+            found = Conclusion("unmendable", message, against=target, lacks=lacks)
+            return replace(proof, conclusion=found)
+    notes = [proof.conclusion.message]
+    for target in prober.other_runtimes:
+        there, whole = replace(prober, target=target), proof.whole.on(target)
+        ends = _run(there, proof.plan, whole)
+        broken = [o for o in ends if o.status == "failed" or o.misshapen]
+        # Such a target is mostly stopped by a size that is not constant, which no op is wrong for.
+        if broken and target.needs_constants:
+            found = Conclusion("unmendable", _problem(there, broken[0]))
+        else:
+            found = judge(there, whole, ends)
+        if found.status != "proved":
+            message = f"The file is not proved on {target.runtime}. {found.message}"
+            return Proof(proof.plan, replace(found, message=message, against=target), whole, ends)
+        if found.message not in ("", *notes):
+            notes.append(f"On {target.runtime}: {found.message}")
+    return replace(proof, conclusion=replace(proof.conclusion, message=" ".join(notes).strip()))
 
 
 def breaking_pass(prober: Prober, plan: FilePlan) -> str | None:

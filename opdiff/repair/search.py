@@ -14,6 +14,7 @@ from opdiff.program.inputs import Sample, Variant
 from opdiff.program.model import Op
 from opdiff.repair.attempts import Attempt, Grade, choose, grade
 from opdiff.repair.candidates import CANDIDATES, PLAIN, Candidate, plain
+from opdiff.repair.deployed import try_on_deployed
 
 
 @dataclass
@@ -69,7 +70,8 @@ def _attempts(
         if not (candidate.rarely_exists and any(outcome.unsupported for outcome in outcomes)):
             found[Attempt(probe.op, candidate, outcomes, earned, problem)] = probe
     usable = [(probe, a.outcomes if a.usable else ()) for a, probe in found.items()]
-    return [replace(a, cases=c) for a, c in zip(found, try_synthetic(prober, usable), strict=True)]
+    tried = zip(found.items(), try_synthetic(prober, usable), strict=True)
+    return try_on_deployed(prober, {replace(a, cases=c): probe for (a, probe), c in tried})
 
 
 def search(
@@ -126,7 +128,7 @@ def invalid_samples(prober: Prober, choices: Mapping[int, Choice]) -> dict[Varia
 
     Paddle accepts some invalid shapes without an error, such as an image smaller than a kernel.
     """
-    samples, runtime = prober.recording.samples, prober.target.runtime
+    samples = prober.recording.samples
 
     def sample_of(outcome: Outcome) -> Sample:
         return samples[outcome.trial.sample if outcome.trial else 0]
@@ -139,6 +141,7 @@ def invalid_samples(prober: Prober, choices: Mapping[int, Choice]) -> dict[Varia
         refused = (bad for bad in others if all(o.failure and sample_of(o).doubtful for o in bad))
         for outcome in min(refused, key=len, default=[]):
             if variant := (sample := sample_of(outcome)).variant:
+                runtime = (outcome.trial or prober).target.runtime
                 note = f"{runtime} stops with an error on {sample.source}: {outcome.problem}"
                 found[variant] = note
     return found

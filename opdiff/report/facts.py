@@ -1,12 +1,11 @@
 """What is said about a culprit or a run, in the same words on every surface."""
 
 import re
-import shlex
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from opdiff.report import groups, text
+from opdiff.report import deployment, groups, text
 from opdiff.report.schema import (
     Axis,
     Counts,
@@ -84,7 +83,8 @@ def headline(report: Report) -> tuple[str, str]:
     if fix.status != "proved":
         return fix.status, f"No file was written. {fix.message}"
     repaired = text.count(len(report.repairs), "repair") if report.repairs else "no repair needed"
-    return fix.status, f"Wrote {' and '.join(fix.files)}: {repaired}."
+    wrote = f"Wrote {' and '.join(fix.files)}: {repaired}."
+    return fix.status, f"{wrote} {deployment.not_run(fix)}".rstrip()
 
 
 def errors(repairs: Sequence[Repair]) -> tuple[str, str]:
@@ -149,19 +149,6 @@ def limits(fix: Fix) -> list[str]:
 def caveats(fix: Fix) -> list[str]:
     stuck = f"{unvaried(fix.unvaried_axes, 'The file')} Paddle refused the other sizes."
     return [stuck, *fix.notes] if fix.unvaried_axes and fix.status == "proved" else fix.notes
-
-
-def ways_out(report: Report) -> str:
-    """Flags that may get round the ops that were not mended."""
-    ways = []
-    if ops := [op.id for op in report.unmended if report.ops[op.id].status != "plumbing"]:
-        ways.append(f"--end-before {','.join(map(str, ops[:8]))} writes the model up to there")
-    samples = report.fix.samples if report.fix else []
-    for name, array in samples[0].arrays.items() if samples else ():
-        if any(sample.arrays[name].shape != array.shape for sample in samples):
-            pin = shlex.quote(f"{name}={','.join(map(str, array.shape))}")
-            ways.append(f"--pin {pin} gives up the dynamic axes of {name}")
-    return f"Ways out: {'; '.join(ways)}." if ways else ""
 
 
 def outlook(report: Report) -> str:

@@ -3,7 +3,7 @@
 import textwrap
 from pathlib import Path
 
-from opdiff.report import facts, groups, text
+from opdiff.report import deployment, facts, groups, text
 from opdiff.report.schema import Fix, Report
 from opdiff.report.terminal import listed, say, show_effects, show_inputs, verdict
 
@@ -29,9 +29,17 @@ def _show_unmended(report: Report, fix: Fix) -> None:
         say((groups.title(own), "bold"), f" {own[0].layer}".rstrip(), ": not mended")
         for candidates, problem in facts.tried(own[0]):
             say((f"  {candidates}: ", "dim"), problem)
-    if report.unmended and fix.status == "unmendable":
+    if fix.ways_out:
         say()
-        say(facts.ways_out(report))
+        say(deployment.ways_out(fix))
+
+
+def _show_targets(fix: Fix) -> None:
+    width = max((len(row.runtime) for row in fix.targets), default=0)
+    say()
+    for row in fix.targets:
+        say((f"  {row.runtime:{width}}  ", "bold"), deployment.suitability(row))
+    say()
 
 
 def _show_precision(fix: Fix) -> None:
@@ -58,6 +66,7 @@ def show_fix(report: Report, out: Path | None) -> None:
         listed("tolerance", facts.loosened_tolerance(fix))
         listed("limit", facts.limits(fix))
         listed("note", facts.caveats(fix))
+        _show_targets(fix)
     listed("time-out", report.timeouts)
     show_inputs(report, fix.screening)
     say((f"Opset {fix.opset}. {fix.opset_reason}".rstrip(), "dim"))

@@ -314,6 +314,31 @@ class Tolerances(Record):
     op_types: dict[str, float] = {}
 
 
+class Shortfall(Record):
+    """Something that a file uses and a target's table lacks, with the ops that are written so."""
+
+    what: str
+    ops: list[OpName] = []
+
+
+class Suitability(Record):
+    """What is known of the file on one ``target`` of `--for`, which the user may have ``named``."""
+
+    target: str
+    runtime: str
+    named: bool
+    status: Literal["agreed", "not_run", "needs_for", "no_file"]
+    lacks: list[Shortfall] = []
+
+
+class WayOut(Record):
+    """Words to add to the command. With them, a file was proved."""
+
+    flags: list[str]
+    pins: bool
+    ends_early: bool
+
+
 class Fix(Record):
     """What `opdiff fix` made of the model. ``outputs`` are the file's, on ``samples``."""
 
@@ -333,6 +358,8 @@ class Fix(Record):
     loosened_tolerance: Tolerances | None = None
     float16_ops: int = 0
     float32_ops: list[KeptWide] = []
+    targets: list[Suitability] = []
+    ways_out: list[WayOut] = []
 
 
 class Report(Document):

@@ -1,5 +1,6 @@
 """The table of targets: where an ONNX file can run, and what each of those accepts."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from opdiff.targets.target import Quirk as Quirk
@@ -59,3 +60,8 @@ TARGETS = {target.provider: target for target in (CPU, CUDA, OPENVINO, OPENCV, R
 PROVIDERS = tuple(name for name, target in TARGETS.items() if target.offered)
 # What `--for` may name.
 DEPLOYED = {"onnxruntime": CPU} | {t.provider: t for t in (OPENVINO, OPENCV, TENSORRT, RKNN)}
+
+
+def runnable(names: Iterable[str]) -> list[Target]:
+    """Those of these targets of `--for` on which a file is run."""
+    return [DEPLOYED[name] for name in names if DEPLOYED[name].runner]

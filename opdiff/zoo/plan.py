@@ -10,6 +10,7 @@ from opdiff.errors import OpdiffError
 from opdiff.options import suggest
 from opdiff.program.model import Json
 from opdiff.store.remote_settings import resolve_remote
+from opdiff.targets import runnable
 from opdiff.zoo.config import Config, read_config
 from opdiff.zoo.members import Member, expand
 
@@ -26,7 +27,8 @@ class Plan:
 
     @property
     def providers(self) -> set[str]:
-        return {member.options.provider for member in self.members}
+        named = (t.provider for m in self.members for t in runnable(m.fix_options.targets))
+        return {*named, *(member.options.provider for member in self.members)}
 
     @property
     def memory_budget(self) -> int | None:

@@ -1,0 +1,47 @@
+"""The words for where a file can be deployed, and for the ways out of a refusal."""
+
+import shlex
+
+from opdiff.report import groups, text
+from opdiff.report.schema import Fix, Shortfall, Suitability
+
+_MOST_SHORTFALLS = 4
+
+
+def _shortfall(lack: Shortfall) -> str:
+    by_type = groups.grouped(lack.ops, lambda op: op.op)
+    ops = text.some((f"{groups.ids(own, 3)} {own[0].op}" for own in by_type), 2)
+    return f"{lack.what} ({ops})" if ops else lack.what
+
+
+def suitability(row: Suitability) -> str:
+    """What is known of the file on one target."""
+    lacks = text.some(map(_shortfall, row.lacks), _MOST_SHORTFALLS)
+    return {
+        "agreed": "ran there, and agreed with Paddle",
+        "not_run": "not run; uses nothing that its table lacks",
+        "needs_for": f"not run; needs --for {row.target}, as its table lacks {lacks}",
+        "no_file": "no file was written",
+    }[row.status]
+
+
+def not_run(fix: Fix) -> str:
+    """For the verdict: the named targets for which there is only a table."""
+    names = [row.runtime for row in fix.targets if row.named and row.status == "not_run"]
+    if not names:
+        return ""
+    itself, its = (
+        ("themselves were", "their tables lack") if names[1:] else ("itself was", "its table lacks")
+    )
+    return f"{' and '.join(names)} {itself} not run; the file uses nothing that {its}."
+
+
+def ways_out(fix: Fix) -> str:
+    effects = {
+        (True, False): "gives up the dynamic axes",
+        (False, True): "writes the model up to there",
+        (True, True): "writes the model up to there, without dynamic axes",
+    }
+    ways = [f"{shlex.join(w.flags)} {effects[w.pins, w.ends_early]}" for w in fix.ways_out]
+    each = "Each" if ways[1:] else "That"
+    return f"Ways out: {'; '.join(ways)}. {each} was tried, and proves a file." if ways else ""
