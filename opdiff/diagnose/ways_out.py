@@ -42,7 +42,7 @@ def _in_given_model(given: Graph, refused: Converted) -> set[int]:
 
 def _next_ways(given: Graph, way: _Way, refused: Converted) -> Iterator[_Way]:
     arrays = refused.prober.recording.samples[0].arrays
-    if names := [op.attributes["name"] for op in dynamic_inputs(refused.prober.graph)]:
+    if names := dynamic_inputs(refused.prober.graph):
         yield replace(way, pin={name: arrays[name].shape for name in names})
     if ends := _in_given_model(given, refused) | way.ends:
         first = (op for op in ends if ends.isdisjoint(given.ancestors([op]) - {op}))

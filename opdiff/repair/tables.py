@@ -59,9 +59,9 @@ def lacks(graph: Graph, plan: FilePlan, file: Export, target: Target) -> list[La
     if not target.accepts(file.opset, ()):
         found.append(Lack(f"opset {file.opset}"))
     if target.needs_static_inputs and (dynamic := dynamic_inputs(graph)):
-        found.append(Lack("dynamic axes", tuple(op.id for op in dynamic)))
+        found.append(Lack(f"dynamic axes (of {', '.join(dynamic)})"))
     return found
 
 
-def dynamic_inputs(graph: Graph) -> list[Op]:
-    return [op for op in graph.program.inputs if -1 in graph.types[op.results[0]].shape]
+def dynamic_inputs(graph: Graph) -> list[str]:
+    return [name for name, declared in graph.program.signature.items() if -1 in declared.shape]
