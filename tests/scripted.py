@@ -92,7 +92,8 @@ def script(folder, on_probe=lambda probe: None, on_trial=lambda trial: None, sha
     recording = Recording(
         Model(None, graph, "program", None, {}, None, []), (Sample("given", {}),), (trace,)
     )
-    prober = ScriptedProber(None, recording, {}, Recipe(17), CPU, Options(), on_probe, on_trial)
+    answers = {"on_probe": on_probe, "on_trial": on_trial}
+    prober = ScriptedProber(None, recording, {}, Recipe(17), CPU, Options(), **answers)
     return prober, Findings(graph)
 
 
