@@ -17,7 +17,7 @@ from opdiff.program.model import Type
 from opdiff.targets import CPU, Target
 
 # The modules of onnx_writer/passes, in the order in which they are applied.
-PASSES = ("int8", "float16", "clean", "seeds")
+PASSES = ("int8", "float16", "clean", "fold", "fuse", "seeds")
 # These jobs share children, since each child must import that library first.
 _WITH_ONNX_IR = "onnx-ir"
 
@@ -141,7 +141,8 @@ class Stitch(Job[Stitched], frozen=True):
     """Join fragments into a model that passes ONNX's checker.
 
     ``types`` replace declared ones, and ``outputs`` names the model's outputs, in order. With
-    ``ranked``, a loop declares the rank of its state. Only the named ``passes`` are applied, and
+    ``ranked``, a loop declares the rank of its state. With ``stores_all``, every constant is
+    folded, however large. Only the named ``passes`` are applied, and
     the model is valid without any.
     """
 
@@ -161,6 +162,7 @@ class Stitch(Job[Stitched], frozen=True):
     quantisers: tuple[Quantiser, ...]
     ranked: bool
     passes: tuple[str, ...] = PASSES
+    stores_all: bool = False
 
     @property
     def values(self) -> tuple[str, ...]:

@@ -139,6 +139,7 @@ def stitch(prober: Prober, plan: FilePlan) -> Whole | Failure:
         quantisers=plan.quantisers,
         ranked=any(target.needs_ranks for target in prober.targets),
         passes=plan.passes,
+        stores_all=any(target.needs_static_inputs for target in prober.targets),
     )
     stitched = prober.engine.one(job, "stitching")
     if isinstance(stitched, Failure):

@@ -4,18 +4,18 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 
-def _remove_dead_nodes(model: ir.Model) -> None:
+def remove_dead_nodes(model: ir.Model) -> None:
     """onnx-ir still counts the nodes in a removed loop or branch as readers of outer values."""
     inner = {node for node in model.graph.all_nodes() if node.graph is not model.graph}
     common.RemoveUnusedNodesPass()(model)
     if inner and (removed := inner.difference(model.graph.all_nodes())):
         for node in removed:
             node.resize_inputs(0)
-        _remove_dead_nodes(model)
+        remove_dead_nodes(model)
 
 
 def apply(model: ir.Model) -> ir.Model:
     common.LiftConstantsToInitializersPass(size_limit=0)(model)
     common.IdentityEliminationPass()(model)
-    _remove_dead_nodes(model)
+    remove_dead_nodes(model)
     return common.DeduplicateInitializersPass()(model).model

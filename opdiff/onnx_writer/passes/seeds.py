@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-_RANDOM = {"Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+RANDOM = {"Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 
 
 def apply(model: ir.Model) -> ir.Model:
@@ -15,7 +15,7 @@ def apply(model: ir.Model) -> ir.Model:
     rng, places = np.random.default_rng(0), set[int]()
     for graph in model.graphs():
         for place, node in enumerate(graph):
-            if node.op_type not in _RANDOM or node.attributes.get_float("seed"):
+            if node.op_type not in RANDOM or node.attributes.get_float("seed"):
                 continue
             node.attributes.pop("seed", None)
             if place in places:

@@ -13,6 +13,7 @@ from opdiff.jobs.failure import FailedError
 from opdiff.jobs.repair import PASSES, Levels, Stitch, Stitched
 from opdiff.messages import tidy
 from opdiff.onnx_writer import models
+from opdiff.onnx_writer.passes.fold import STORE_ALL
 from opdiff.onnx_writer.passes.int8 import LEVELS
 from opdiff.onnx_writer.stitch.program_writer import LEAF, ProgramWriter
 from opdiff.program.weights import varint
@@ -75,6 +76,7 @@ def stitch(workspace: Workspace, job: Stitch) -> Stitched:
         producer_version=__version__,
         metadata_props=job.metadata,
     )
+    model.meta[STORE_ALL] = job.stores_all
     for name in sorted(job.passes, key=PASSES.index):
         model = importlib.import_module(f"opdiff.onnx_writer.passes.{name}").apply(model)
     tensors = _take_tensors(model)
