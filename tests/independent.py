@@ -29,7 +29,9 @@ def in_paddle(folder, inputs):
         program, _, fetches = paddle.static.load_inference_model(
             str(folder / "inference"), executor
         )
-        return executor.run(program, {k: v.copy() for k, v in inputs.items()}, fetches)
+        fed = {name: array.copy() for name, array in inputs.items()}
+        # Paddle does not make an array of a result that has LoD offsets, as an old NMS's does.
+        return list(map(np.array, executor.run(program, fed, fetches, return_numpy=False)))
 
 
 def unseen(inputs, session):

@@ -122,15 +122,6 @@ def old_names(x):
     return flow.fc(x, 3)
 
 
-@static(legacy=True, x=IMAGE)
-def old_flatten(x):
-    block = paddle.static.default_main_program().global_block()
-    out, shape = (block.create_var(dtype="float32") for _ in range(2))
-    outputs = {"Out": out, "XShape": shape}
-    block.append_op(type="flatten2", inputs={"X": x}, outputs=outputs, attrs={"axis": 1})
-    return out
-
-
 @static(legacy=True, x=X)
 def needs_offsets(x):
     block = paddle.static.default_main_program().global_block()

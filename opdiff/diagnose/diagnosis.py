@@ -8,6 +8,7 @@ from opdiff.diagnose.first_pass import FirstPass
 from opdiff.diagnose.request import Request
 from opdiff.jobs.export import Export
 from opdiff.jobs.failure import NO_EVIDENCE, Failure
+from opdiff.jobs.load import Upgrade
 from opdiff.judge.measure import Difference
 from opdiff.probe.recording import Recording
 from opdiff.probe.whole import Whole
@@ -41,6 +42,11 @@ class Diagnosis:
     def export_failure(self) -> Failure | None:
         return self.first.export if isinstance(self.first.export, Failure) else None
 
+    @property
+    def upgrade(self) -> Upgrade | None:
+        """What sets the export that was checked apart from paddle2onnx's of the user's files."""
+        return None if self.request.onnx else self.recording.model.upgrade
+
     def having(self, status: schema.FindingStatus) -> list[int]:
         return [op for op, finding in self.findings.items() if finding.status == status]
 
@@ -54,6 +60,8 @@ class Diagnosis:
         """The verdict and its summary, if anything is known to be wrong."""
         number, failure = len(self.culprits), self.export_failure
         named = count(number, "culprit") if number else "no cause was found"
+        if self.upgrade and (refusal := self.upgrade.refusal):
+            return "export_failure", f"paddle2onnx cannot translate the legacy program. {refusal}"
         if failure and (number or failure.kind not in NO_EVIDENCE):
             return "export_failure", f"The model does not export: {named}."
         if any(outcome.status == "failed" for outcome in self.first.ends):
@@ -71,6 +79,11 @@ class Diagnosis:
             return list(self.doubts)
         unknown = [o.problem for o in self.first.ends if o.status == "unknown"]
         doubts = [*self.doubts, *(f"The whole model could not be checked. {t}" for t in unknown)]
+        if self.upgrade:
+            doubts.append(
+                "paddle2onnx translates the legacy program without the upgrade, into another one "
+                "than was checked. Give its file with --onnx."
+            )
         failure = self.export_failure
         return doubts + ([f"The export did not finish. {failure.message}"] if failure else [])
 

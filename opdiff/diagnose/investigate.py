@@ -21,6 +21,7 @@ from opdiff.diagnose.rules import (
     unexportable,
 )
 from opdiff.jobs.failure import Failure
+from opdiff.probe.original import original_doubts
 from opdiff.probe.stepping import stepping_doubts
 from opdiff.probe.taps import start_taps
 from opdiff.probe.whole import Whole
@@ -69,6 +70,7 @@ def _judge_ops(first: FirstPass, findings: Findings) -> Whole | None:
         if prober.options.vary_shapes:
             flaws.warn_of_synthetic_cases(prober, findings)
     findings.doubts += stepping_doubts(prober)
+    findings.doubts += original_doubts(prober)
     reference.check_symbolic_shapes(prober, findings)
     if not isinstance(first.export, Failure) or first.chosen or not prober.recording.complete:
         return first.whole

@@ -13,11 +13,10 @@ from opdiff.probe.model import Model
 def remarks(
     engine: Engine, model: Model, whole: Export | Failure, recipe: Recipe, out: Path | None
 ) -> Iterator[str]:
-    if not model.files.has_usual_name and _writes_nothing(engine, model):
+    if why := _why_translated(engine, model):
         command = paddle2onnx_command(engine.store, model, recipe, out) if out else None
         yield (
-            f"Given a file named {model.files.program.name}, paddle2onnx writes an empty file, "
-            "though it exits with 0. The verdict is about its export of the translated model"
+            f"{why} opdiff checked its export of the translated model"
             + (f": {command}" if command else ", which `opdiff fix` writes.")
         )
     if isinstance(whole, Failure):
@@ -29,6 +28,18 @@ def remarks(
         )
     if whole.optimized is False:
         yield f"paddle2onnx skipped {recipe.optimizer} and kept its plain export."
+
+
+def _why_translated(engine: Engine, model: Model) -> str | None:
+    """Why paddle2onnx is not given the model's own files."""
+    if model.upgrade:
+        return "The program holds old ops, which opdiff upgraded and paddle2onnx does not."
+    if not model.files.has_usual_name and _writes_nothing(engine, model):
+        return (
+            f"Given a file named {model.files.program.name}, paddle2onnx writes an empty file, "
+            "though it exits with 0."
+        )
+    return None
 
 
 def _writes_nothing(engine: Engine, model: Model) -> bool:

@@ -6,7 +6,7 @@ import msgspec
 
 from opdiff.jobs.builds import build
 from opdiff.jobs.job import Job, LocalJob, R, Result
-from opdiff.jobs.load import Weight
+from opdiff.jobs.load import Translate, Weight
 from opdiff.judge.measure import Difference, is_finite, overflows_float16
 from opdiff.program.trace import Ref, RefRow, Stop, TraceRecord
 from opdiff.store.keys import key
@@ -134,6 +134,21 @@ class RunNatively(_OpsJob[Differences], frozen=True):
     @property
     def values(self) -> tuple[str, ...]:
         return (*self.paddle.values, *self.expect.values())
+
+
+class RunOriginal(Job[Differences], frozen=True):
+    """Run a legacy model's own files on the old executor. ``expect`` has variables' keys."""
+
+    KIND, RESULT = "original", Differences
+    whole = True
+
+    files: Translate
+    inputs: dict[str, str]
+    expect: dict[str, str]
+
+    @property
+    def values(self) -> tuple[str, ...]:
+        return (*self.inputs.values(), *self.expect.values())
 
 
 class Computed(Result, frozen=True):

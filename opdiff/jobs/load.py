@@ -75,17 +75,26 @@ class Load(LocalJob[LoadedFiles], frozen=True):
         )
 
 
+class Upgrade(msgspec.Struct, frozen=True):
+    """A legacy program had to be changed. ``refusal`` says why it does not translate as it is."""
+
+    refusal: str | None = None
+
+
 class Translated(Result, frozen=True):
-    """``objects`` holds the PIR program, then its weights."""
+    """``objects`` holds the PIR program, then its weights. ``outputs`` are the legacy names."""
 
     objects: list[str]
     labels: list[Label]
+    outputs: list[str]
+    upgrade: Upgrade | None
 
 
 class Translate(Job[Translated], frozen=True):
     """Turn a legacy model into PIR."""
 
     KIND, RESULT, AREA = "translate", Translated, "private"
+    REVISION = 2
     whole = True
 
     program: str

@@ -1,12 +1,12 @@
 """Take a model's files into the store, and read its program."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from opdiff.engine.engine import Engine
 from opdiff.errors import MachineError, OpdiffError
 from opdiff.jobs.failure import Failure
-from opdiff.jobs.load import Label, Load, Translate, Weight
+from opdiff.jobs.load import Load, Translate, Translated, Upgrade, Weight
 from opdiff.program.graph import Graph, parse_graph
 from opdiff.program.locate import ModelFiles, locate
 from opdiff.store.keys import digest
@@ -14,7 +14,11 @@ from opdiff.store.keys import digest
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """``program`` names its PIR text in the store. ``labels`` are a legacy model's own names."""
+    """``program`` names its PIR text in the store.
+
+    A legacy model has its ``original`` files. ``variables`` gives the leaf of each name in them,
+    and ``output_names`` their name for each output that the translation has named.
+    """
 
     files: ModelFiles
     graph: Graph
@@ -22,7 +26,15 @@ class Model:
     weights_file: str | None
     weights: dict[str, Weight]
     weights_digest: str | None
-    labels: list[Label]
+    original: Translate | None = None
+    upgrade: Upgrade | None = None
+    variables: dict[str, int] = field(default_factory=dict)
+    output_names: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def exports_as_saved(self) -> bool:
+        """Whether paddle2onnx gets this very program when it is given the model's own files."""
+        return self.files.has_usual_name and not self.upgrade
 
     @property
     def weight_bytes(self) -> int:
@@ -38,25 +50,47 @@ def _absolute(path: Path | None) -> str | None:
 
 
 def load_model(engine: Engine, path: Path) -> Model:
-    files, store = locate(path), engine.store
+    files = locate(path)
     engine.watch(files.paths)
-    program, weights, labels = files.program, files.weights, []
-    if files.legacy:
-        job = Translate(str(program.absolute()), _absolute(weights))
-        translated = engine.one(job, "translating the legacy model")
-        if isinstance(translated, Failure):
-            error = MachineError if translated.is_undecided else OpdiffError
-            raise error(f"Paddle could not translate {program} to its new IR. {translated.message}")
-        engine.provide("objects", translated.objects)
-        program, *rest = map(store.object_path, translated.objects)
-        weights, labels = next(iter(rest), None), translated.labels
+    if not files.legacy:
+        return _load(engine, files, files.program, files.weights)
+    job = Translate(str(files.program.absolute()), _absolute(files.weights))
+    translated = engine.one(job, "translating the legacy model")
+    if isinstance(translated, Failure):
+        error = MachineError if translated.is_undecided else OpdiffError
+        raise error(
+            f"Paddle could not translate {files.program} to its new IR. {translated.message}"
+        )
+    engine.provide("objects", translated.objects)
+    model = _load(engine, files, *map(engine.store.object_path, translated.objects))
+    renamed = (op.attributes["name"] for op in model.graph.program.outputs)
+    return replace(
+        model,
+        original=job,
+        upgrade=translated.upgrade,
+        variables=_variables(model.graph, translated),
+        output_names=dict(zip(renamed, translated.outputs, strict=False)),
+    )
+
+
+def _load(engine: Engine, files: ModelFiles, program: Path, weights: Path | None = None) -> Model:
     loaded = engine.one(Load(program, weights, files.program), "loading")
     assert not isinstance(loaded, Failure)
     (name,) = loaded.objects
     engine.provide("objects", [name])
-    graph = parse_graph(store.get_object(name), files.program)
+    graph = parse_graph(engine.store.get_object(name), files.program)
     file = _absolute(weights) if loaded.weights else None
-    return Model(files, graph, name, file, loaded.weights, loaded.weights_digest, labels)
+    return Model(files, graph, name, file, loaded.weights, loaded.weights_digest)
+
+
+def _variables(graph: Graph, translated: Translated) -> dict[str, int]:
+    ops = {(op.name, op.occurrence): op for op in graph.program.body.ops}
+    return {
+        name: graph.leaves[op.results[position]][0]
+        for name, op_name, occurrence, position in translated.labels
+        if (op := ops.get((op_name, occurrence))) and position < len(op.results)
+        if len(graph.leaves.get(op.results[position], ())) == 1
+    }
 
 
 def with_program(engine: Engine, model: Model, text: str) -> Model:

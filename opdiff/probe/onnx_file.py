@@ -51,11 +51,7 @@ def _paired(ops: list[Op], names: list[str]) -> list[tuple[Op, str]]:
 
 
 def _hints(model: Model, export: Export) -> dict[str, int]:
-    hints = {name: leaf for leaf, name in export_names(model.graph).items()}
-    ops = {(op.name, op.occurrence): op for op in model.graph.program.body.ops}
-    for name, op_name, occurrence, position in model.labels:
-        if (op := ops.get((op_name, occurrence))) and position < len(op.results):
-            hints[name] = op.results[position]
+    hints = {name: leaf for leaf, name in export_names(model.graph).items()} | model.variables
     present = set(export.values)
     return {name: leaf for name, leaf in hints.items() if name in present}
 

@@ -24,12 +24,13 @@ from opdiff.report.schema import Tolerances
 BY_INT8 = "QuantizeLinear and DequantizeLinear"
 
 
-def _output_names(graph: Graph) -> dict[int, str]:
+def _output_names(graph: Graph, legacy: Mapping[str, str]) -> dict[int, str]:
     """Each fetch op's name. Like paddle2onnx, opdiff lengthens one that another value has."""
     taken: dict[str, int | None] = {op.attributes["name"]: op.id for op in graph.program.inputs}
     names = {}
     for op in graph.program.outputs:
         name, (source,) = op.attributes["name"], graph.sources[op.id].values()
+        name = legacy.get(name, name)
         names[op.id] = (
             name if taken.get(name, source) == source else f"{name}.p2o.{op.name}.{op.occurrence}"
         )
@@ -125,7 +126,8 @@ def _metadata(prober: Prober, plan: FilePlan) -> dict[str, str]:
 
 
 def stitch(prober: Prober, plan: FilePlan) -> Whole | Failure:
-    graph, model, outputs = prober.graph, prober.recording.model, _output_names(prober.graph)
+    graph, model = prober.graph, prober.recording.model
+    outputs = _output_names(graph, model.output_names)
     job = Stitch(
         program=model.program,
         weights_file=model.weights_file,

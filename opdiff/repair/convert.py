@@ -15,6 +15,7 @@ from opdiff.limits import MAX_REPAIR_ROUNDS
 from opdiff.options import LOWEST_FIX_OPSET, FixOptions
 from opdiff.probe import screening
 from opdiff.probe.idle import activity, too_many_idle
+from opdiff.probe.original import original_doubts
 from opdiff.probe.prober import Prober
 from opdiff.probe.stepping import stepping_doubts
 from opdiff.probe.whole import Whole
@@ -312,6 +313,7 @@ def _doubts(prober: Prober, plan: FilePlan) -> Iterator[str]:
     tested = list(activity(prober.recording).values())
     yield from prober.recording.doubts
     yield from stepping_doubts(prober)
+    yield from original_doubts(prober)
     yield from too_many_idle(tested.count(False), len(tested))
     if untried := [op for op, attempt in plan.chosen.items() if not attempt.trial.expect]:
         yield (

@@ -157,7 +157,6 @@ def test_a_missing_float16_kernel_is_named(check, subtle):
 @pytest.mark.parametrize(
     ("name", "cause"),
     [
-        ("old_flatten", "holds the old op flatten2"),
         ("needs_offsets", "sequence_pool.*needs LoD offsets"),
         ("misdeclared_inverse", r"pd_op.unique\) declares a float32 result and gives int64"),
     ],

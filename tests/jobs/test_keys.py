@@ -12,7 +12,7 @@ from opdiff.targets import CPU
 
 RELEASED = {
     "load": "e8c116cc3100424dbf3ed88fdb458b08fed5c6fe",
-    "translate": "391a85d249344a567c2f228e872b63a1964403ec",
+    "translate": "a2bb687b20fd1e59625dd5d11b59e2b98dfb8c4e",
     "import": "ac8560560cd4cf2667d210d4a9dca1c41f934127",
     "index": "671eaddbcc14644902c2f5f5e3dac5f1a0a01f76",
     "export": "13eb142a6ee68dfdadf69e89c8bfe5efad785af2",
@@ -32,6 +32,7 @@ RELEASED = {
     "join": "de7c80ae4e7891d6c52e542cfcd4d95898e43c33",
     "outputs": "2317be3c2f2438816f9e26ef9ee84aa6545361f1",
     "compare draws": "9e9389f624c51d565e7e73b16e34c0d582675d16",
+    "original": "0bd3f23d34f735baa6576d383c9a368b4aff8089",
     "run ops": "3b893c36241eb74d5386f2a1291f6aca8a1893bb",
 }
 
@@ -70,6 +71,7 @@ def examples(file):
         export.JoinWeights(("e", "w")),
         infer_paddle.RunModel("p", path, weights, {"x": "a"}),
         infer_paddle.RunOps(paddle),
+        infer_paddle.RunOriginal(load.Translate(path, path), {"x": "a"}, {"y": "b"}),
         draws.CompareDraws(onnx, paddle, 2e-5, ("x0", 1, "even")),
     ]
 

@@ -19,7 +19,7 @@ _TO_FLOAT16 = (
 def paddle2onnx_command(store: Store, model: Model, recipe: Recipe, out: Path | None) -> str:
     """A program that had to be rewritten or translated is saved under out, for it to read."""
     program, weights = model.files.program, model.files.weights
-    if out and (recipe.narrowed or not model.files.has_usual_name):
+    if out and (recipe.narrowed or not model.exports_as_saved):
         program = out / (REMEDY if recipe.narrowed else TRANSLATED) / "inference.json"
         weights = program.with_suffix(".pdiparams") if model.weights_file else None
         with writing_to(program.parent):

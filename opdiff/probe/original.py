@@ -1,0 +1,63 @@
+"""Confirm that a legacy model, upgraded and translated, gives what the old executor gives on it."""
+
+from collections.abc import Iterator
+
+from opdiff.jobs.failure import Failure
+from opdiff.jobs.infer_paddle import RunOriginal
+from opdiff.judge import rules
+from opdiff.probe.prober import Prober
+from opdiff.probe.recorder import supply_inputs
+from opdiff.program.trace import ARRAY
+
+_UNCONFIRMED = "The upgrade of the legacy program could not be confirmed"
+
+
+def _variables(prober: Prober) -> dict[int, str]:
+    """The legacy variable behind each fetch op, unless it is unknown or follows from a draw."""
+    graph, model = prober.graph, prober.recording.model
+    inner = {leaf: name for name, leaf in model.variables.items()}
+    drawn = graph.descendants(prober.recording.random_ops)
+    found = {
+        op.id: model.output_names.get(op.attributes["name"]) or inner.get(graph.reads[op.id][0])
+        for op in graph.program.outputs
+        if op.id not in drawn
+    }
+    return {fetch: name for fetch, name in found.items() if name}
+
+
+def original_doubts(prober: Prober) -> Iterator[str]:
+    """An upgrade must be confirmed, on every sample that the old executor accepts.
+
+    Without one, the translation is Paddle's own: it is tried on the first sample, and only a
+    difference counts against it.
+    """
+    recording, model = prober.recording, prober.recording.model
+    if not (model.original and recording.complete):
+        return
+    variables = _variables(prober)
+    if model.upgrade and len(variables) < len(prober.graph.program.outputs):
+        yield f"{_UNCONFIRMED}: some outputs cannot be compared with the old executor's."
+    samples, jobs = recording.samples[: None if model.upgrade else 1], []
+    for sample, trace in zip(samples, recording.traces, strict=False):
+        expect = {
+            name: ref.key
+            for fetch, name in variables.items()
+            for ref in trace.by_op[fetch][0].reads.values()
+            if ref.dtype != ARRAY
+        }
+        inputs = supply_inputs(prober.engine, sample)
+        jobs.append(RunOriginal(model.original, inputs, expect, fresh=sample.doubtful))
+    limit = rules.tolerance_for(prober.options, None)
+    for sample, result in zip(
+        samples, prober.engine.run(jobs, "running the old executor"), strict=True
+    ):
+        if isinstance(result, Failure):
+            if model.upgrade and (result.is_undecided or not sample.variant):
+                yield f"{_UNCONFIRMED}: the old executor fails on {sample.source}. {result.message}"
+                return
+        elif wrong := [n for n, d in result.differences.items() if not rules.passes(d, limit)]:
+            yield (
+                f"On {sample.source}, Paddle's old executor gives another {wrong[0]} than the "
+                "program does once it is translated to the new IR."
+            )
+            return
