@@ -61,7 +61,7 @@ def _check(engine: Engine, request: Request, stages: Stages) -> tuple[Report, di
         file = converted.file
         written = deliver(engine, file.export, request.output) if file else {}
         ways = [] if file else ways_out(engine, request, converted)
-        fields = repairs.fix_fields(diagnosis, converted, list(written), ways)
+        fields = repairs.fix_fields(diagnosis, converted, written, ways)
     else:
         fields = repairs.dry_run(diagnosis)
     return report_of(diagnosis).model_copy(update=fields), written

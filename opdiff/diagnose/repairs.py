@@ -10,6 +10,7 @@ from opdiff.diagnose import assemble
 from opdiff.diagnose.diagnosis import Diagnosis
 from opdiff.diagnose.effects import effects_of
 from opdiff.diagnose.request import Request
+from opdiff.diagnose.summary import summarise_file
 from opdiff.jobs.export import Recipe
 from opdiff.options import FIX_OPSET, LOWEST_FIX_OPSET
 from opdiff.program.model import Json, Op
@@ -148,7 +149,10 @@ def _name(op: Op) -> schema.OpName:
 
 
 def fix_fields(
-    diagnosis: Diagnosis, converted: Converted, written: list[Path], ways_out: list[schema.WayOut]
+    diagnosis: Diagnosis,
+    converted: Converted,
+    written: Mapping[Path, str],
+    ways_out: list[schema.WayOut],
 ) -> Json:
     """The effects are those on the user's samples, which come first among those of the proof."""
     prober, proof, recording = converted.prober, converted.proof, converted.prober.recording
@@ -162,9 +166,11 @@ def fix_fields(
         for op, miss in (plan.limits if converted.file else ())
     ]
     options = prober.options.model_copy(update={"fp16": diagnosis.request.fix.fp16})
+    file = converted.file
+    summary = file and summarise_file(diagnosis, prober, file, tuple(written.values()))
     fix = schema.Fix(
         status=converted.conclusion.status, message=converted.conclusion.message,
-        files=list(map(str, written)), opset=prober.recipe.opset,
+        files=list(map(str, written)), opset=prober.recipe.opset, summary=summary,
         opset_reason=converted.opset_reason, samples=assemble.inputs(recording),
         unvaried_axes=assemble.unvaried_axes(recording), outputs=assemble.outputs(ends),
         effects=effects_of(prober, ends[: len(diagnosis.recording.samples)], converted.screened),

@@ -125,6 +125,10 @@ def proof(fix: Fix) -> str:
     return f"{lead} The outputs differ only as noted." if fix.notes else lead
 
 
+def opset(fix: Fix) -> str:
+    return f"{fix.opset}. {fix.opset_reason}" if fix.opset_reason else str(fix.opset)
+
+
 def loosened_tolerance(fix: Fix) -> list[str]:
     """One sentence, if the proof allowed more than by default."""
     if fix.status != "proved" or (found := fix.loosened_tolerance) is None:

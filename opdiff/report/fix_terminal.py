@@ -5,6 +5,7 @@ from pathlib import Path
 
 from opdiff.report import deployment, facts, groups, text
 from opdiff.report.schema import Fix, Report
+from opdiff.report.summary import show_summary
 from opdiff.report.terminal import listed, say, show_effects, show_inputs, verdict
 
 _GROUPS = 12
@@ -69,7 +70,11 @@ def show_fix(report: Report, out: Path | None) -> None:
         _show_targets(fix)
     listed("time-out", report.timeouts)
     show_inputs(report, fix.screening)
-    say((f"Opset {fix.opset}. {fix.opset_reason}".rstrip(), "dim"))
     say((facts.work(report.counts), "dim"))
     if out:
         say((f"The full report is {out / 'report.html'}.", "dim"))
+    if fix.status == "proved":
+        say()
+        say(("opset   ", "dim"), facts.opset(fix))
+    if fix.summary:
+        show_summary(fix.summary, report)

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from opdiff.jobs.failure import FaultKind
 from opdiff.judge.scales import Kind
 from opdiff.report.record import Document, Record
+from opdiff.report.summary_schema import FileSummary
 
 Verdict = Literal["match", "mismatch", "export_failure", "runtime_failure", "inconclusive"]
 CulpritKind = Literal[FaultKind, "mismatch", "context", "shape"]
@@ -347,6 +348,7 @@ class Fix(Record):
     files: list[str] = []
     opset: int
     opset_reason: str = ""
+    summary: FileSummary | None = None
     samples: list[Input] = []
     unvaried_axes: list[Axis] = []
     outputs: list[Output] = []

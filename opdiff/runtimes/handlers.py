@@ -6,7 +6,9 @@ from typing import Any
 from opdiff.jobs import draws, export, infer_onnx, infer_paddle, load, repair, synthetic
 from opdiff.jobs.fills import TryFills
 from opdiff.jobs.job import Job
+from opdiff.jobs.summary import DescribeFile, TimeOnnx, TimePaddle
 from opdiff.onnx_writer import external_data, fragments
+from opdiff.runtimes import summary
 from opdiff.runtimes.onnx import adapt, align, converter, int8_steps, runs
 from opdiff.runtimes.onnx.fills import try_fills
 from opdiff.runtimes.paddle import cases, demo_models, legacy, record, replay, whole
@@ -55,5 +57,8 @@ _PAIRS: list[tuple[type[Job[Any]], Callable[[Workspace, Any], Any]]] = [
     TryFills.performed_by(try_fills),
     repair.CountSteps.performed_by(int8_steps.count_steps),
     repair.ToFloat16.performed_by(fragments.to_float16),
+    DescribeFile.performed_by(summary.describe),
+    TimeOnnx.performed_by(summary.time_onnx),
+    TimePaddle.performed_by(summary.time_paddle),
 ]
 HANDLERS = {kind.KIND: (kind, function) for kind, function in _PAIRS}

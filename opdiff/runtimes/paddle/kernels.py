@@ -76,7 +76,10 @@ class Executor:
             self._scope._remove_from_pool()
 
     def run(self, feeds: Iterable[tuple[str, Array]]) -> list[Data]:
-        """Paddle gets a copy of each named array, and the results are copies too.
+        return self.run_fed(self.feed(feeds))
+
+    def feed(self, feeds: Iterable[tuple[str, Array]]) -> list[str]:
+        """Give Paddle a copy of each named array, for one run.
 
         It must never hold a Python object. Its collector's thread would need the GIL to free that,
         and an executor that is being destroyed holds the GIL while it waits for that thread.
@@ -87,6 +90,10 @@ class Executor:
             tensor.set(array.view(np.uint16) if is_bfloat16(array) else array, core.CPUPlace())
             core.set_feed_variable(self._scope, tensor, name, 0)
             names.append(name)
+        return names
+
+    def run_fed(self, names: list[str]) -> list[Data]:
+        """The results are copies."""
         return [_data(result) for result in self._executor.run(names, False)._move_to_list()]
 
 

@@ -1,12 +1,14 @@
 """Run a whole model in Paddle, and keep only its outputs."""
 
 import functools
+from typing import Any
 
 import numpy as np
 
 from opdiff.jobs.failure import FailedError
-from opdiff.jobs.infer_paddle import ModelOutputs, RunModel
+from opdiff.jobs.infer_paddle import ModelOutputs, RunModel, RunSample
 from opdiff.program.cut import cut
+from opdiff.program.graph import Graph
 from opdiff.program.model import DEQUANTIZE, FETCH, INPUTS
 from opdiff.program.trace import RefRow
 from opdiff.program.weights import Array
@@ -39,15 +41,23 @@ def _run_whole(
     return [np.asarray(result) for result in results]
 
 
-def run_model(workspace: Workspace, job: RunModel) -> ModelOutputs:
-    graph = workspace.graph(job.program)
+def fetched_leaves(graph: Graph) -> list[int]:
     reads = (leaf for op in graph.program.outputs for leaf in graph.reads[op.id])
-    leaves = [leaf for leaf in dict.fromkeys(reads) if graph.types[leaf].kind == "tensor"]
-    sources = {
+    return [leaf for leaf in dict.fromkeys(reads) if graph.types[leaf].kind == "tensor"]
+
+
+def sources_of(workspace: Workspace, job: RunSample[Any]) -> Sources:
+    """How to read each input and weight."""
+    return {
         op.results[0]: functools.partial(read_source, workspace, job, op)
-        for op in graph.ops
+        for op in workspace.graph(job.program).ops
         if op.is_weight or op.name in INPUTS
     }
+
+
+def run_model(workspace: Workspace, job: RunModel) -> ModelOutputs:
+    graph = workspace.graph(job.program)
+    leaves, sources = fetched_leaves(graph), sources_of(workspace, job)
     if (results := _run_whole(workspace, job, sources, leaves)) is None:
         ops = [op for op in graph.program.body.ops if op.name not in (FETCH, *INPUTS)]
         try:
