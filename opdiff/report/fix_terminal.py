@@ -17,7 +17,9 @@ def show_repairs(report: Report) -> None:
     found = groups.repairs(report)
     for own in found[:_GROUPS]:
         before, after = facts.errors(own)
-        errors = f"; relative error {before and f'was {before}, '}now {after}" if after else ""
+        errors = (
+            f"; largest relative error {before and f'was {before}, '}now {after}" if after else ""
+        )
         say((groups.title(own), "bold"), f": mended by {own[0].by}{errors}")
         say(("  fault  ", "dim"), textwrap.shorten(own[0].problem, _PROBLEM_WIDTH))
     if found[_GROUPS:]:

@@ -8,7 +8,7 @@ from opdiff.report.schema import Report
 from opdiff.report.summary_schema import Cost, FileSummary, Tensor
 from opdiff.report.terminal import say
 
-COLUMNS = ("", "file size", "nodes", "latency", "runs", "runtime")
+COLUMNS = ("", "size", "nodes", "latency", "runs", "runtime")
 _TENSORS_LISTED = 8
 _FAILURE_WIDTH = 120
 
@@ -16,9 +16,8 @@ _FAILURE_WIDTH = 120
 def tensor_type(tensor: Tensor) -> str:
     if tensor.shape is None:
         return f"{tensor.dtype} of any rank"
-    return (
-        f"{tensor.dtype}[{', '.join('?' if axis is None else str(axis) for axis in tensor.shape)}]"
-    )
+    axes = ("?" if axis is None else str(axis) for axis in tensor.shape)
+    return f"{tensor.dtype}[{', '.join(axes)}]"
 
 
 def file_size(size: int) -> str:

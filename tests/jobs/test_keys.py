@@ -7,6 +7,7 @@ import pytest
 
 from opdiff.jobs import builds, draws, export, infer_onnx, infer_paddle, load, own_build, repair
 from opdiff.jobs.job import Job
+from opdiff.jobs.summary import DescribeFile, TimeOnnx, TimePaddle
 from opdiff.program.trace import Ref
 from opdiff.targets import CPU
 
@@ -34,6 +35,9 @@ RELEASED = {
     "compare draws": "9e9389f624c51d565e7e73b16e34c0d582675d16",
     "original": "0bd3f23d34f735baa6576d383c9a368b4aff8089",
     "run ops": "3b893c36241eb74d5386f2a1291f6aca8a1893bb",
+    "describe": "05d614097d8b2b02fb64f027fd0a4b4468cc1dca",
+    "time onnx": "e4111f8b7c7565956118d3a0cc4373337260f343",
+    "time paddle": "7270124a0f3a7be18f21d40ee4618591fd092016",
 }
 
 
@@ -73,6 +77,9 @@ def examples(file):
         infer_paddle.RunOps(paddle),
         infer_paddle.RunOriginal(load.Translate(path, path), {"x": "a"}, {"y": "b"}),
         draws.CompareDraws(onnx, paddle, 2e-5, ("x0", 1, "even")),
+        DescribeFile(("e",)),
+        TimeOnnx(onnx),
+        TimePaddle("p", path, weights, {"x": "a"}),
     ]
 
 
@@ -130,7 +137,7 @@ def test_a_revision_of_the_trace_changes_the_keys_of_its_values(monkeypatch):
     assert infer_paddle.RecordTrace("p", None, {}, {}, 1).computed_by != before
 
 
-@pytest.mark.parametrize("edited", ["onnx_writer/lowerings/activations.py", "targets.py"])
+@pytest.mark.parametrize("edited", ["onnx_writer/lowerings/activations.py", "options.py"])
 def test_an_edit_of_opdiff_changes_the_key_of_what_it_writes(edited, tmp_path, monkeypatch):
     root = shutil.copytree(own_build._ROOT, tmp_path / "opdiff")
     monkeypatch.setattr(own_build, "_ROOT", root)

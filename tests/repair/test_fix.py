@@ -309,7 +309,7 @@ def test_the_command_line_and_its_exit_codes(hard, tmp_path):
     way_out = shlex.split(refused.stdout.partition("Ways out: ")[2])[:2]
     done = opdiff("fix", hard / "ends_in_eigenvectors", "--output", file, *way_out, *places)
     assert (done.returncode, done.stdout.split()[0]) == (0, "PROVED")
-    assert "pd_op.gelu: mended by opdiff's lowering; relative error was" in done.stdout
+    assert "pd_op.gelu: mended by opdiff's lowering; largest relative error was" in done.stdout
     (repair,) = read_json(tmp_path / "o/report.json")["repairs"]
     assert {"id", "op", "by"} <= repair.keys()
     assert sorted(path.name for path in tmp_path.iterdir()) == ["my model.onnx", "o", "s"]
