@@ -41,7 +41,7 @@ SAMPLED_STEPS = 700
 SAMPLED_ELEMENTS = 2**22
 # After its first run, a model is timed for this long, but at least once and at most so many times.
 # A long first run is the only one.
-TIMING_S, TIMED_RUNS, LONG_RUN_S = 0.02, 20, 1.0
+TIMING_S, TIMED_RUNS, LONG_RUN_S = 0.02, 20, 0.3
 # Of more photographs than this, ops are probed on this many, and outputs compared on all.
 PROBED_PHOTOGRAPHS = 4
 # On a GPU each session has handles and an arena of its own, and each child a context.

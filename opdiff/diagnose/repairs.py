@@ -166,8 +166,8 @@ def fix_fields(
         for op, miss in (plan.limits if converted.file else ())
     ]
     options = prober.options.model_copy(update={"fp16": diagnosis.request.fix.fp16})
-    file = converted.file
-    summary = file and summarise_file(diagnosis, prober, file, tuple(written.values()))
+    file, objects = converted.file, tuple(written.values())
+    summary = summarise_file(diagnosis, prober, file, objects) if file else None
     fix = schema.Fix(
         status=converted.conclusion.status, message=converted.conclusion.message,
         files=list(map(str, written)), opset=prober.recipe.opset, summary=summary,

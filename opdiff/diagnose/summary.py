@@ -1,5 +1,7 @@
 """The summary of a proved file: its inputs and outputs, and its cost beside other forms."""
 
+from collections.abc import Callable
+
 from msgspec import structs
 
 from opdiff.diagnose.diagnosis import Diagnosis
@@ -17,16 +19,25 @@ from opdiff.report.summary_schema import Cost, FileSummary, Latency, Tensor
 def summarise_file(
     diagnosis: Diagnosis, prober: Prober, file: Whole, objects: tuple[str, ...]
 ) -> FileSummary | None:
-    """``objects`` hold the file as it was written. The three are timed in turn, never at once."""
+    """``objects`` hold the file as it was written.
+
+    The two ONNX files are timed in turn. Paddle takes longest, so another worker times it.
+    """
+    model, sample = prober.recording.model, prober.recording.samples[0]
+    inputs = supply_inputs(prober.engine, sample)
+    job = TimePaddle(model.program, model.weights_file, model.weights, inputs)
+    in_paddle = _start_timing(prober, job, "timing Paddle")
     described = prober.engine.one(DescribeFile(objects), "describing the file")
     if isinstance(described, Failure):
         return None
-    sample = prober.recording.samples[0]
     return FileSummary(
         inputs=_tensors(described.inputs), outputs=_tensors(described.outputs),
         timed_shapes={name: list(array.shape) for name, array in sample.arrays.items()},
         file=_onnx_cost(prober, file, described.size), plain_export=_plain_cost(diagnosis, prober),
-        paddle=_paddle_cost(prober),
+        paddle=Cost(
+            runtime=f"Paddle {build('paddle').version} (cpu executor)", bytes=model.weight_bytes,
+            latency=in_paddle(),
+        ),
     )  # fmt: skip
 
 
@@ -34,20 +45,23 @@ def _tensors(declared: list[DeclaredTensor]) -> list[Tensor]:
     return [Tensor(name=name, dtype=dtype, shape=shape) for name, dtype, shape in declared]
 
 
-def _latency(prober: Prober, job: Job[Timed], label: str) -> Latency:
-    timed = prober.engine.one(structs.replace(job, time_limit=prober.options.timeout), label)
-    if isinstance(timed, Failure):
-        return Latency(failure=timed.message)
-    return Latency(milliseconds=float(f"{1000 * timed.seconds:.3g}"), runs=timed.runs)
+def _start_timing(prober: Prober, job: Job[Timed], label: str) -> Callable[[], Latency]:
+    """With a limit of its own, a time-out is stored, and so does not recur on every run."""
+    wait = prober.engine.start([structs.replace(job, time_limit=prober.options.timeout)], label)
+
+    def latency() -> Latency:
+        if isinstance(timed := wait()[0], Failure):
+            return Latency(failure=timed.message)
+        return Latency(milliseconds=float(f"{1000 * timed.seconds:.3g}"), runs=timed.runs)
+
+    return latency
 
 
 def _onnx_cost(prober: Prober, whole: Whole, size: int) -> Cost:
-    run = whole.recording.onnx_run(whole.ends(0, ()))
-    job = TimeOnnx(structs.replace(run, target=prober.target))
-    return Cost(
-        runtime=proving_runtime(prober.target), bytes=size, nodes=whole.export.nodes,
-        latency=_latency(prober, job, "timing an ONNX file"),
-    )  # fmt: skip
+    run = structs.replace(whole.recording.onnx_run(whole.ends(0, ())), target=prober.target)
+    latency = _start_timing(prober, TimeOnnx(run), "timing an ONNX file")()
+    runtime = proving_runtime(prober.target)
+    return Cost(runtime=runtime, bytes=size, nodes=whole.export.nodes, latency=latency)
 
 
 def _plain_cost(diagnosis: Diagnosis, prober: Prober) -> Cost | None:
@@ -55,14 +69,3 @@ def _plain_cost(diagnosis: Diagnosis, prober: Prober) -> Cost | None:
         return None
     described = prober.engine.one(DescribeFile(whole.export.objects), "describing the export")
     return None if isinstance(described, Failure) else _onnx_cost(prober, whole, described.size)
-
-
-def _paddle_cost(prober: Prober) -> Cost:
-    model = prober.recording.model
-    inputs = supply_inputs(prober.engine, prober.recording.samples[0])
-    job = TimePaddle(model.program, model.weights_file, model.weights, inputs)
-    return Cost(
-        runtime=f"Paddle {build('paddle').version} (cpu executor)",
-        bytes=model.weight_bytes,
-        latency=_latency(prober, job, "timing Paddle"),
-    )

@@ -4,12 +4,12 @@ A key covers the exported bytes, the keys of operands and results, and the targe
 cover the converter, so a new converter that emits the same bytes reruns nothing.
 """
 
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import msgspec
 
 from opdiff.jobs.infer_paddle import Differences, PaddleRun
-from opdiff.jobs.job import Job, R, Result
+from opdiff.jobs.job import Counted, Job, R, Result
 from opdiff.judge.meaning import Meaning
 from opdiff.judge.measure import Difference, Ruling, WorstElement
 from opdiff.messages import loader_error
@@ -42,7 +42,7 @@ class OnnxRun(msgspec.Struct, frozen=True):
 class OnnxJob(Job[R], frozen=True):
     """A job that runs an export."""
 
-    COUNTED_AS = "probe"
+    COUNTED_AS: ClassVar[Counted | None] = "probe"
     portable = True
 
     onnx: OnnxRun
