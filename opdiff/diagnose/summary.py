@@ -1,6 +1,7 @@
 """The summary of a proved file: its inputs and outputs, and its cost beside other forms."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from msgspec import structs
 
@@ -60,7 +61,7 @@ def _start_timing(prober: Prober, job: Job[Timed], label: str) -> Callable[[], L
 def _onnx_cost(prober: Prober, whole: Whole, size: int) -> Cost:
     run = structs.replace(whole.recording.onnx_run(whole.ends(0, ())), target=prober.target)
     latency = _start_timing(prober, TimeOnnx(run), "timing an ONNX file")()
-    runtime = proving_runtime(prober.target)
+    runtime = proving_runtime(replace(prober, deployed=()))
     return Cost(runtime=runtime, bytes=size, nodes=whole.export.nodes, latency=latency)
 
 

@@ -39,6 +39,7 @@ from opdiff.repair.proof import (
     unexcused,
 )
 from opdiff.repair.search import Choice, Question, invalid_samples, needing_fragments, search
+from opdiff.report.groups import grouped
 
 
 @dataclass(frozen=True, eq=False)
@@ -323,9 +324,10 @@ def _doubts(prober: Prober, plan: FilePlan) -> Iterator[str]:
 
 
 def _caveats(prober: Prober, plan: FilePlan) -> Iterator[str]:
-    for op, attempt in plan.chosen.items():
-        if attempt.grade in (Grade.OTHER_TIES, Grade.WARNED, Grade.BORDERLINE):
-            yield f"On {named(prober, [op])}: {attempt.problem}"
+    doubtful = (Grade.OTHER_TIES, Grade.WARNED, Grade.BORDERLINE)
+    problems = {op: a.problem for op, a in plan.chosen.items() if a.grade in doubtful}
+    for ops in grouped(problems, problems.__getitem__):
+        yield f"On {named(prober, ops)}: {problems[ops[0]]}"
     for name in (name for name in PASSES if name not in plan.passes):
         yield f"The pass {name!r} changed the outputs, so the file was written without it."
     if not plan.quantisers and any(quantised.find_quantisers(prober.recording)):

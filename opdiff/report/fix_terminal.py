@@ -57,7 +57,7 @@ def show_fix(report: Report, out: Path | None) -> None:
     assert report.fix is not None
     fix, (word, summary) = report.fix, facts.headline(report)
     say(verdict(word), f"  {summary}")
-    show_effects(fix.effects)
+    show_effects(fix.effects, "output" if fix.status == "proved" else "refused file's output")
     if report.repairs:
         say()
         show_repairs(report)

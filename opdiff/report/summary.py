@@ -43,7 +43,10 @@ def rows(summary: FileSummary) -> Iterator[tuple[str, ...]]:
 
 
 def remarks(summary: FileSummary, report: Report) -> Iterator[str]:
-    """How the latencies were measured, and why any is missing."""
+    """How to read the summary, and why any figure is missing."""
+    axes = (axis for t in (*summary.inputs, *summary.outputs) for axis in t.shape or ())
+    if not all(isinstance(axis, int) for axis in axes):
+        yield "An axis without a number is dynamic."
     shapes = text.some((f"{name} {shape}" for name, shape in summary.timed_shapes.items()), 4)
     yield (
         "Latency is a quick estimate: the fastest run, with one CPU thread, on "

@@ -82,6 +82,12 @@ class ModelResult(Record):
         return self.summary if self.verdict == "error" else reasons(self.reruns)
 
     @property
+    def plain_export(self) -> str:
+        """After a fix, the verdict on paddle2onnx's export, unless that was not checked."""
+        is_known = self.fix and (self.conclusive or self.counts.checked)
+        return f"paddle2onnx alone: {self.verdict.replace('_', ' ')}" if is_known else ""
+
+    @property
     def conclusive(self) -> bool:
         """Whether a fault that this result lacks can be called fixed."""
         return self.verdict not in ("error", "inconclusive")

@@ -62,10 +62,10 @@ def listed(label: str, lines: list[str], style: str = "yellow") -> None:
         say((f"{label}: ", style), f"{len(lines) - _LISTED} more in the report")
 
 
-def show_effects(effects: list[Effect]) -> None:
+def show_effects(effects: list[Effect], label: str = "output") -> None:
     """The outputs that differ come first."""
     ordered = sorted(effects, key=lambda effect: not effect.samples_differing)
-    listed("output", list(map(facts.meaning, ordered)), "dim")
+    listed(label, list(map(facts.meaning, ordered)), "dim")
 
 
 def show_inputs(report: Report, screening: Screening | None) -> None:

@@ -31,7 +31,8 @@ def _detail(model: ModelResult, out: Path) -> str:
     ops = text.some(dict.fromkeys(fault.op for fault in model.faults), 3)
     if model.fix:
         file = f"wrote {out / model.name / MODEL_FILE}" if model.fix == "proved" else "no file"
-        return f"{file}; paddle2onnx alone: {model.verdict.replace('_', ' ')}{ops and f' at {ops}'}"
+        plain = f"; {model.plain_export}{ops and f' at {ops}'}" if model.plain_export else ""
+        return file + plain
     checked = f"{text.count(model.counts.checked, 'op')} checked"
     detail = "; ".join(filter(None, [checked, ops])) if model.conclusive else model.summary
     return detail + " (accepted)" * bool(model.faults and not model.failing)

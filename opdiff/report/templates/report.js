@@ -26,7 +26,7 @@ function drawPlot(svg) {
     add(svg, "text", { x: left - 6, y: y(10 ** power) + 4, "text-anchor": "end" }, label);
   }
   add(svg, "line", { class: "limit", x1: left, x2: width, y1: y(data.tolerance), y2: y(data.tolerance) });
-  add(svg, "text", { x: width, y: y(data.tolerance) - 4, "text-anchor": "end" }, "tolerance");
+  add(svg, "text", { x: width, y: y(data.tolerance) - 4, "text-anchor": "end" }, "tolerance of one op");
   // An op on weights alone carries no error, and would only tear the line of the accumulated one.
   const onWeights = (op) => op.producers.every((id) => ops[id].status === "constant");
   const lacks = (op, field) => op[field] === null || (field === "accumulated" && onWeights(op));
