@@ -75,8 +75,7 @@ def show_fix(report: Report, out: Path | None) -> None:
     say((facts.work(report.counts), "dim"))
     if out:
         say((f"The full report is {out / 'report.html'}.", "dim"))
-    if fix.status == "proved":
+    if fix.summary:
         say()
         say(("opset   ", "dim"), facts.opset(fix))
-    if fix.summary:
         show_summary(fix.summary, report)

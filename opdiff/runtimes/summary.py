@@ -1,18 +1,16 @@
 """Read what a file declares, and time whole models. Loading a model is never part of its time."""
 
-import time
-from collections.abc import Callable
-
 import onnx
 
 from opdiff.jobs.failure import FailedError
 from opdiff.jobs.summary import DeclaredTensor, Described, DescribeFile, Timed, TimeOnnx, TimePaddle
-from opdiff.limits import LONG_RUN_S, TIMED_RUNS, TIMING_S
+from opdiff.limits import TIMED_RUNS
 from opdiff.messages import paddle_message
 from opdiff.program.cut import cut
 from opdiff.runtimes.onnx import runs
 from opdiff.runtimes.paddle.kernels import Executor
 from opdiff.runtimes.paddle.whole import fetched_leaves, sources_of
+from opdiff.runtimes.timing import fastest
 from opdiff.runtimes.workspace import Workspace
 
 
@@ -30,26 +28,6 @@ def describe(workspace: Workspace, job: DescribeFile) -> Described:
     graph = onnx.load_from_string(workspace.export(job.export)).graph
     size = sum(workspace.store.path("objects", name).stat().st_size for name in job.export)
     return Described(list(map(_declared, graph.input)), list(map(_declared, graph.output)), size)
-
-
-def fastest(
-    run: Callable[[], object], prepare: Callable[[], object] = lambda: None, most: int = TIMED_RUNS
-) -> Timed:
-    """A first run is slow, so it is repeated unless it is long. ``prepare`` is not timed."""
-
-    def once() -> float:
-        prepare()
-        start = time.perf_counter()
-        run()
-        return time.perf_counter() - start
-
-    times = [once()]
-    deadline = time.perf_counter() + TIMING_S
-    while len(times) < most and times[0] < LONG_RUN_S:
-        times.append(once())
-        if time.perf_counter() > deadline:
-            break
-    return Timed(min(times), len(times))
 
 
 def time_onnx(workspace: Workspace, job: TimeOnnx) -> Timed:

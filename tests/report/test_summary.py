@@ -1,5 +1,7 @@
 """What `fix` tells a deployer of a proved file."""
 
+from types import SimpleNamespace
+
 import pytest
 from helpers import chain
 
@@ -9,6 +11,7 @@ from opdiff.jobs.job import to_record
 from opdiff.jobs.summary import TimePaddle
 from opdiff.report.documents import read_report
 from opdiff.report.fix_terminal import show_fix
+from opdiff.runtimes import timing
 
 
 def costs(report):
@@ -57,3 +60,13 @@ def test_a_failure_to_time_is_no_failure_of_the_fix(fix, tmp_path, capsys, monke
     assert [cost.latency.failure for cost in costs(report)] == [None, None, "It stopped."]
     show_fix(report, None)
     assert "Not timed (Paddle): It stopped." in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("first", "later", "runs"), [(0.1, 1e-4, 20), (0.1, 0.007, 4), (0.2, 0.15, 2), (2.0, 2.0, 1)]
+)
+def test_the_slower_a_model_the_fewer_runs_are_timed(monkeypatch, first, later, runs):
+    spent, durations = [], iter([first, *[later] * 100])
+    monkeypatch.setattr(timing, "time", SimpleNamespace(perf_counter=lambda: sum(spent)))
+    timed = timing.fastest(lambda: spent.append(next(durations)), lambda: spent.append(5e-4))
+    assert (timed.seconds, timed.runs) == (pytest.approx(later), runs)
