@@ -18,6 +18,8 @@ from opdiff.targets import CPU, Target
 
 # The modules of onnx_writer/passes, in the order in which they are applied.
 PASSES = ("int8", "float16", "clean", "fold", "fuse", "seeds")
+# These come last, and only for a target that names them.
+TARGET_PASSES = ("opencv",)
 # These jobs share children, since each child must import that library first.
 _WITH_ONNX_IR = "onnx-ir"
 

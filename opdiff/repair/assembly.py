@@ -140,8 +140,8 @@ def stitch(prober: Prober, plan: FilePlan) -> Whole | Failure:
         inline_bytes=prober.recipe.inline_bytes,
         quantisers=plan.quantisers,
         ranked=any(target.needs_ranks for target in prober.targets),
-        passes=plan.passes,
-        stores_all=any(target.needs_static_inputs for target in prober.targets),
+        passes=(*plan.passes, *(name for target in prober.targets for name in target.passes)),
+        stores_all=any(t.needs_static_inputs or t.needs_constants for t in prober.targets),
     )
     stitched = prober.engine.one(job, "stitching")
     if isinstance(stitched, Failure):

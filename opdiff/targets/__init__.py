@@ -43,6 +43,7 @@ OPENCV = Target(
     library="cv2",
     runner="open_cv.OpenCvRunner",
     lacks=frozenset(_NOT_IN_OPENCV.split()),
+    passes=("opencv",),
     needs_constants=True,
     takes_empty=False,
     always_rewrites=True,

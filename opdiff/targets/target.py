@@ -30,6 +30,7 @@ class Target:
     # What it cannot run: an ONNX op type, a dtype, or both together, as in "Cos float64".
     lacks: frozenset[str] = frozenset()
     quirks: tuple[Quirk, ...] = ()
+    passes: tuple[str, ...] = ()  # Those of TARGET_PASSES that a file for it gets.
     needs_ranks: bool = False  # It runs only graphs in which every value's rank is known.
     needs_static_inputs: bool = False
     # It takes weights and sizes only as constants, so an op is run with the model's built in.

@@ -17,7 +17,7 @@ class Editor:
         self._names = {name for graph in model.graphs() for name in graph.initializers}
         self._names.update(node.name or "" for node in model.graph.all_nodes())
 
-    def _unique(self, wanted: str) -> str:
+    def unique(self, wanted: str) -> str:
         name, count = wanted, 0
         while name in self._names:
             name = f"{wanted}_{(count := count + 1)}"
@@ -26,14 +26,14 @@ class Editor:
 
     def store(self, beside: ir.Value, role: str, tensor: ir.TensorProtocol) -> ir.Value:
         """A new initializer, which every subgraph can read, named after another value."""
-        value = ir.val(self._unique(f"{beside.name}.{role}"), const_value=tensor)
+        value = ir.val(self.unique(f"{beside.name}.{role}"), const_value=tensor)
         self._main.register_initializer(value)
         return value
 
     def turn_into(self, node: ir.Node, op_type: str, inputs: Sequence[ir.Value | None]) -> None:
         """Have a node compute its first result in another way, without attributes."""
         if op_type != node.op_type:
-            node.name = self._unique(f"{str(node.name).rpartition('/')[0]}/{op_type}")
+            node.name = self.unique(f"{str(node.name).rpartition('/')[0]}/{op_type}")
         node.op_type = op_type
         node.attributes.clear()
         set_inputs(node, *inputs)
@@ -48,7 +48,7 @@ class Editor:
         if old.is_graph_output() and node and node.graph is not None:
             name, old.name = old.name, f"{old.name}.replaced"
             output = ir.Value(name=name, type=old.type, shape=old.shape)
-            label = self._unique(f"{str(node.name).rpartition('/')[0]}/Identity")
+            label = self.unique(f"{str(node.name).rpartition('/')[0]}/Identity")
             node.graph.append(ir.node("Identity", [new], outputs=[output], name=label))
             old.replace_all_uses_with(output, replace_graph_outputs=True)
 

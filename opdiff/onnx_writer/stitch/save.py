@@ -10,7 +10,7 @@ from msgspec import structs
 
 from opdiff import __version__
 from opdiff.jobs.failure import FailedError
-from opdiff.jobs.repair import PASSES, Levels, Stitch, Stitched
+from opdiff.jobs.repair import PASSES, TARGET_PASSES, Levels, Stitch, Stitched
 from opdiff.messages import tidy
 from opdiff.onnx_writer import models
 from opdiff.onnx_writer.passes.fold import STORE_ALL
@@ -77,7 +77,7 @@ def stitch(workspace: Workspace, job: Stitch) -> Stitched:
         metadata_props=job.metadata,
     )
     model.meta[STORE_ALL] = job.stores_all
-    for name in sorted(job.passes, key=PASSES.index):
+    for name in sorted(job.passes, key=(*PASSES, *TARGET_PASSES).index):
         model = importlib.import_module(f"opdiff.onnx_writer.passes.{name}").apply(model)
     tensors = _take_tensors(model)
     try:
