@@ -1,12 +1,14 @@
 """What every provider's runner must do."""
 
+import os
 import sys
 import typing
 
+import cv2
 import numpy as np
 import onnx
 import pytest
-from helpers import chain
+from helpers import ROOT, chain, run
 
 from opdiff.diagnose import stages
 from opdiff.diagnose.request import Request
@@ -119,3 +121,20 @@ def test_a_fault_of_openvino_alone_is_told_apart_and_routed_around(build, check,
     mended, _ = fix(model, provider="openvino", store=tmp_path / "store")
     assert (mended.fix.status, [r.op for r in mended.repairs]) == ("proved", ["pd_op.set_value_"])
     assert fix(model)[0].repairs == []
+
+
+@pytest.mark.skipif("OPDIFF_OTHER_OPENCV" not in os.environ, reason="`./run test` installs it")
+def test_the_other_major_release_of_opencv_passes_too():
+    env = {"PYTHONPATH": os.pathsep.join([os.environ["OPDIFF_OTHER_OPENCV"], str(ROOT)])}
+    major = run(sys.executable, "-c", "import cv2; print(cv2.getVersionMajor())", env=env).stdout
+    assert {int(major), cv2.getVersionMajor()} == {4, 5}
+    names = (
+        "test_a_right_export_passes_and_a_wrong_one_does_not",
+        "test_a_runner_keeps_its_contract",
+    )
+    tests = [
+        *(f"{__file__}::{name}[opencv]" for name in names),
+        "tests/onnx_writer/test_opencv_pass.py",
+    ]
+    done = run(sys.executable, "-m", "pytest", "-q", *tests, env=env, cwd=ROOT)
+    assert done.returncode == 0, done.stdout[-3000:]
