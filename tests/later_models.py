@@ -75,6 +75,39 @@ def masked_angle(x):
     return [paddle.atan2(paddle.exp(x), x), paddle.atan2(least, least)]
 
 
+@static(later={"x": noise(4, 6) * 0}, x=noise(4, 6))
+def chosen_angle(x):
+    return paddle.atan2(paddle.where(x < 1, x, x * 2), paddle.cos(x) - 2)
+
+
+@static(later={"x": np.where(noise(4, 6) > 0, noise(4, 6), -1e4)}, x=noise(4, 6) / 9)
+def logarithm_of_softmax(x):
+    return paddle.log(F.softmax(x).transpose([1, 0]))
+
+
+@static({"x": [0]}, later={"x": noise(0, 6)}, x=noise(3, 6))
+def empty_beside_weights(x):
+    return paddle.dist(x, weight(6), -np.inf)
+
+
+@static({"x": [0]}, x=noise(5, 3))
+def indexed(x):
+    """Paddle accepts indices into an empty tensor, and the id -1."""
+    at = (x.sum(0, keepdim=True) > 1e6).astype("int64")
+    return [paddle.take_along_axis(x, at, 0, broadcast=False), F.embedding(at * 2, weight(5, 4))]
+
+
+@static({"x": [0, 2, 3], "grid": [0]}, x=noise(2, 2, 5, 6), grid=noise(2, 3, 3, 2))
+def sampled_on_a_grid(x, grid):
+    return F.grid_sample(x, grid)
+
+
+@static({"x": [0]}, x=noise(40))
+def best_of_the_batch(x):
+    """Only a batch that holds a sample twice has equal values."""
+    return paddle.topk(x, 30)[1]
+
+
 @static(x=noise(4, 6))
 def precise_cosine(x):
     return paddle.cos(x.astype("float64"))

@@ -54,6 +54,11 @@ def equal_chances(x):
     return paddle.multinomial(x)
 
 
+@static(x=WEIGHTS, draw=OFF)
+def token_if_asked(x, draw):
+    return when(draw, lambda: paddle.multinomial(x), x[:, :1])
+
+
 @static(x=WEIGHTS)
 def tokens_in_loop(x):
     def body(step, total):

@@ -24,12 +24,19 @@ from opdiff.jobs.failure import Failure
 from opdiff.probe.original import original_doubts
 from opdiff.probe.stepping import stepping_doubts
 from opdiff.probe.taps import start_taps
+from opdiff.probe.untaken_draws import with_wrong_draws
 from opdiff.probe.whole import Whole
 from opdiff.report.schema import Confirmation, Search
 
 
 def investigate(request: Request, first: FirstPass, notes: tuple[str, ...]) -> Diagnosis:
     """``notes`` are those of the earlier stages."""
+    if forced := not request.onnx and with_wrong_draws(first.prober, list(first.tried)):
+        note = (
+            "opdiff also ran the branches that no input takes, since one holds a wrong random op."
+        )
+        again = measure_export(forced, first.export, first.chosen)
+        first, notes = replace(again, screened=first.screened), (*notes, note)
     prober, findings = first.prober, Findings(first.prober.graph)
     findings.accumulated.update(first.accumulated)
     findings.notes += [*notes, *prober.recording.notes, *first.notes]

@@ -42,6 +42,7 @@ class Lower(_FragmentJob, frozen=True):
     opset: int
     targets: tuple[Target, ...] = (CPU,)
     index: int = 0
+    signed_zeros: bool = False  # Whether a later op tells -0.0 from 0.0.
 
     @property
     def values(self) -> tuple[str, ...]:

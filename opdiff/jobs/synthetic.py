@@ -6,10 +6,12 @@ import msgspec
 
 from opdiff.jobs.job import Job, LocalJob, Result
 from opdiff.store.store import Store
+from opdiff.synthetic.near_zero import NearZero
 from opdiff.synthetic.signature import OpSignature, Role, SmallIntegers
 from opdiff.targets import Target
 
 MissKind = Literal["results", "stops", "ties"]
+TIES = "Of exactly equal values, it picks another than Paddle does."
 
 
 class Roles(Result, frozen=True):
@@ -79,6 +81,7 @@ class TryCases(Job[CasesTried], frozen=True):
     target: Target
     tolerance: float
     deaths: tuple[tuple[int, str], ...] = ()
+    near_zero: NearZero | None = None
 
     def key_parts(self) -> tuple[Any, ...]:
         return *super().key_parts(), msgspec.to_builtins(self.signature)

@@ -24,7 +24,7 @@ def lower_cut(workspace: Workspace, job: Lower) -> Export:
     graph, opset, constants = parse_graph(job.text), job.opset, workspace.values(job.constants)
     while True:
         try:
-            model = lower(graph, opset, constants, job.targets, job.index)
+            model = lower(graph, opset, constants, job.targets, job.index, job.signed_zeros)
             return stored(workspace, model, bool(constants))
         except OpsetError as error:
             opset = error.opset

@@ -170,6 +170,17 @@ def trace_ahead(
             engine.run(jobs, "running Paddle")
 
 
+def untaken_blocks(recording: Recording) -> list[tuple[int, int]]:
+    """The op and the branch of each block in which some op has never run."""
+    graph = recording.graph
+    return [
+        (op.id, branch)
+        for op in graph.ops
+        for branch, block in enumerate(op.blocks)
+        if any(graph.is_computation(k) and not recording.steps(k.id) for k in block.ops)
+    ]
+
+
 def explore(
     engine: Engine,
     model: Model,

@@ -14,6 +14,7 @@ from opdiff.program.images.steps import Preparation
 from opdiff.program.inputs import Sample
 from opdiff.program.model import WHILE, Op
 from opdiff.program.trace import Ref, Step, Trace
+from opdiff.synthetic.near_zero import NearZero, near_zero
 from opdiff.synthetic.ranges import Range, content_inputs, ranges
 from opdiff.targets import Target
 
@@ -66,6 +67,10 @@ class Recording:
     @functools.cached_property
     def ranges(self) -> dict[int, Range]:
         return ranges(self.graph)
+
+    @functools.cached_property
+    def near_zero(self) -> dict[int, NearZero]:
+        return near_zero(self.graph)
 
     @functools.cached_property
     def _has_loops(self) -> bool:

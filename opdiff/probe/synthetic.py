@@ -64,7 +64,10 @@ def _job(prober: Prober, probe: Probe, outcomes: Sequence[Outcome]) -> TryCases 
     tolerance = WHOLE_FACTOR * prober.referees.tolerance(trials[0])
     export = trials[0].export.objects[0]
     target = prober.target.for_part(each.name for each in signature.operands if each.kind != "data")
-    return TryCases(signature, export, target, tolerance, ops=(probe.op,), time_limit=_TIME_LIMIT_S)
+    return TryCases(
+        signature, export, target, tolerance, near_zero=recording.near_zero.get(probe.op),
+        ops=(probe.op,), time_limit=_TIME_LIMIT_S,
+    )  # fmt: skip
 
 
 def _run(prober: Prober, pending: dict[int, TryCases]) -> dict[int, CasesTried]:
@@ -95,7 +98,7 @@ def try_synthetic(
     families = defaultdict[Hashable, list[int]](list)
     for number, job in jobs.items():
         export = next(o.trial.export for o in tried[number][1] if o.trial)
-        families[family(job.signature), export.uses, export.nodes].append(number)
+        families[family(job.signature), job.near_zero, export.uses, export.nodes].append(number)
     groups = {min(own, key=lambda k: width(jobs[k].signature)): own for own in families.values()}
     found = _run(prober, {first: jobs[first] for first in groups})
     for first, own in groups.items():

@@ -111,7 +111,8 @@ def lowered(index: int, prober: Prober, op: int, earlier: Sequence[Outcome]) -> 
     def lower(alone: Cut, export: ExportCut) -> Job[Export]:
         homes = {port.name: graph.home(port.leaf) for port in alone.inputs}
         constants = {name: known[leaf] for name, leaf in homes.items() if leaf in known}
-        return Lower(alone.text, constants, export.recipe.opset, prober.targets, index, ops=(op,))
+        opset, signed = export.recipe.opset, prober.recording.near_zero.get(op) == "sign"
+        return Lower(alone.text, constants, opset, prober.targets, index, signed, ops=(op,))
 
     leaves = frozenset(leaf for leaf in graph.reads[op] if graph.home(leaf) in known)
     return replace(plain(prober, op), job=lower, known=leaves)

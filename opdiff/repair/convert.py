@@ -21,13 +21,12 @@ from opdiff.probe.stepping import stepping_doubts
 from opdiff.probe.whole import Whole
 from opdiff.program.arrays import WIRED_ARRAY_OPS, touches_array
 from opdiff.program.graph import Graph
-from opdiff.program.inputs import Variant
 from opdiff.program.model import Op, Type
 from opdiff.repair import deployed, margin, opsets, precision, quantised, retype, samples
 from opdiff.repair.assembly import FilePlan
 from opdiff.repair.attempts import Grade
 from opdiff.repair.candidates import Candidate
-from opdiff.repair.dropping import FailedSample, failed_samples
+from opdiff.repair.dropping import FailedSample, failed_samples, invalid_samples
 from opdiff.repair.proof import (
     Conclusion,
     Proof,
@@ -38,7 +37,7 @@ from opdiff.repair.proof import (
     prove,
     unexcused,
 )
-from opdiff.repair.search import Choice, Question, invalid_samples, needing_fragments, search
+from opdiff.repair.search import Choice, Question, needing_fragments, search
 from opdiff.report.groups import grouped
 
 
@@ -82,7 +81,6 @@ class _State:
     prober: Prober  # On further samples too, with true types, at the file's opset.
     types: Mapping[int, Type] = field(default_factory=dict)
     opset_reason: str = ""
-    invalid: dict[Variant, str] = field(default_factory=dict)
     dropped: tuple[FailedSample, ...] = ()
     why_no_droppable: str = ""  # What went wrong, if all droppable samples are left out.
     barred: frozenset[tuple[int, Candidate]] = frozenset()
@@ -166,12 +164,12 @@ def _with_fewer_samples(state: _State, refused: Converted) -> _State | None:
 
     One may also do harm without failing: a shape that Paddle accepts wrongly loosens the types.
     """
+    failed = tuple(failed_samples(state.prober, refused.choices, refused.proof))
+    start = _State(state.given, state.fix, state.given)
+    if failed and all(each.can_be_dropped for each in failed):
+        return _sampled(replace(start, dropped=(*state.dropped, *failed)))
     if not any(sample.droppable for sample in state.prober.recording.samples):
         return None
-    failed = tuple(failed_samples(state.prober, refused.choices, refused.proof))
-    start = _State(state.given, state.fix, state.given, invalid=state.invalid)
-    if failed and all(each.sample.droppable for each in failed):
-        return _sampled(replace(start, dropped=(*state.dropped, *failed)))
     if failed and not (state.types or retype.true_types(state.given.recording, pinned=False)):
         return None
     why = refused.conclusion.message
@@ -186,7 +184,7 @@ def _sampled(state: _State) -> _State:
         opset, reason = opsets.SEQUENCE_OPSET, opsets.ARRAYS_NEED
     elif opset < LOWEST_FIX_OPSET:
         opset, reason = LOWEST_FIX_OPSET, f"opdiff writes no opset below {LOWEST_FIX_OPSET}."
-    without = [*state.invalid, *(f.sample.variant for f in state.dropped if f.sample.variant)]
+    without = [f.sample.variant for f in state.dropped if f.sample.variant]
     recording = samples.widen(given, without, droppable=not state.why_no_droppable)
     types = retype.true_types(recording, pinned=bool(state.fix.pin))
     prober = retype.retyped(replace(given, recipe=Recipe(opset)), recording, types)
@@ -203,8 +201,8 @@ def _round(state: _State) -> _State | Converted:
         reason = f"No candidate for {needy} passes below opset {opset}."
         raised = replace(prober, recipe=Recipe(opset))
         return replace(state, prober=raised, opset_reason=reason, approximate=None)
-    if invalid := invalid_samples(prober, choices):
-        return _sampled(replace(state, invalid=state.invalid | invalid))
+    if invalid := tuple(invalid_samples(prober, choices)):
+        return _sampled(replace(state, dropped=(*state.dropped, *invalid)))
     choices = opsets.without_later(prober, choices, state.exact)
     chosen = {op: choice.chosen for op, choice in choices.items() if choice.chosen}
     if len(chosen) < len(choices):
@@ -229,10 +227,7 @@ def _round(state: _State) -> _State | Converted:
 def _result(
     state: _State, choices: Mapping[int, Choice], conclusion: Conclusion, proof: Proof | None = None
 ) -> Converted:
-    notes = list(state.invalid.values())[:1]
-    return Converted(
-        state.prober, conclusion, state.opset_reason, choices, proof=proof, notes=notes
-    )
+    return Converted(state.prober, conclusion, state.opset_reason, choices, proof=proof)
 
 
 def _unsolved(state: _State, choices: Mapping[int, Choice]) -> Converted:
@@ -306,7 +301,7 @@ def _accepted(state: _State, choices: dict[int, Choice], proof: Proof) -> _State
             return _result(state, choices, Conclusion("unmendable", message))
         notes.append(proof.conclusion.message)
     result = _result(state, choices, Conclusion("proved"), proof)
-    return _screened(state, replace(result, notes=[*result.notes, *filter(None, notes)]))
+    return _screened(state, replace(result, notes=list(filter(None, notes))))
 
 
 def _doubts(prober: Prober, plan: FilePlan) -> Iterator[str]:

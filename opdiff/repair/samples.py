@@ -9,10 +9,9 @@ from opdiff.errors import OpdiffError, StoreError
 from opdiff.jobs.infer_paddle import AreFinite, Finite
 from opdiff.limits import SAMPLED_ELEMENTS, SAMPLED_STEPS
 from opdiff.probe.prober import Prober
-from opdiff.probe.recorder import add_sample, explore, trace_ahead
+from opdiff.probe.recorder import add_sample, explore, trace_ahead, untaken_blocks
 from opdiff.probe.recording import Recording
 from opdiff.program.inputs import Sample, Values, Variant
-from opdiff.program.model import Op
 from opdiff.program.trace import ARRAY, Trace
 from opdiff.repair import variations
 from opdiff.repair.variations import Sizes
@@ -29,17 +28,9 @@ def _has_room(recording: Recording) -> bool:
     return len(steps) <= SAMPLED_STEPS and elements <= SAMPLED_ELEMENTS
 
 
-def _untaken(recording: Recording) -> list[Op]:
-    """The first computing op of each block that has never run."""
-    graph = recording.graph
-    blocks = (block for op in graph.ops for block in op.blocks)
-    computing = ([op for op in block.ops if graph.is_computation(op)] for block in blocks)
-    return [ops[0] for ops in computing if any(not recording.steps(op.id) for op in ops)]
-
-
 def _with_every_block(prober: Prober, recording: Recording) -> Recording:
     for sample in recording.samples:
-        blocks = [(op.parent or 0, op.branch) for op in _untaken(recording)]
+        blocks = untaken_blocks(recording)
         number, iterations = len(recording.samples), prober.options.iterations
         trace = blocks and explore(
             prober.engine, recording.model, sample, number, iterations, blocks
@@ -57,26 +48,30 @@ def _is_finite(prober: Prober, trace: Trace) -> bool:
     return prober.engine.one(AreFinite(tuple(keys)), "reading outputs") == Finite(finite=True)
 
 
-def _empties_a_value(recording: Recording) -> bool:
-    """Whether a value is empty on the last sample, and was not on the first."""
+def _is_degenerate(recording: Recording) -> bool:
+    """Whether the last sample empties a value, or has fewer rows than images.
+
+    Paddle's results on such operands can be arbitrary, as for the minimum of no numbers.
+    """
     first, last = recording.traces[0].first, recording.traces[-1].first
-    return any(0 in ref.shape and 0 not in first.get(k, ref).shape for k, ref in last.items())
+    empties = any(0 in ref.shape and 0 not in first.get(k, ref).shape for k, ref in last.items())
+    return empties or variations.has_too_few_rows(recording.samples[-1], recording.samples[0])
 
 
 def widen(prober: Prober, without: Collection[Variant] = (), droppable: bool = True) -> Recording:
     """Every model gets a larger sample, a smaller one, and some that are ``droppable``.
 
-    Those are odd, very small and padded, or have empty caches. A model that runs quickly gets
-    more. The variants in ``without`` are left out.
+    Those are odd, very small and padded, or have empty caches, or turn out degenerate. A model that
+    runs quickly gets more. The variants in ``without`` are left out.
     """
     recording, tried = prober.recording, set[Variant | None](without)
     first, iterations = recording.samples[0], prober.options.iterations
     sizes = variations.dynamic_sizes(first, recording.graph.program.signature)
 
-    def add_one(candidates: Iterable[Sample]) -> None:
+    def add_one(candidates: Iterable[Sample], unusual: bool = False) -> bool:
         nonlocal recording
         for sample in candidates:
-            if sample.variant in tried or (sample.droppable and not droppable):
+            if sample.variant in tried or (unusual and not droppable):
                 continue
             tried.add(sample.variant)
             try:
@@ -87,38 +82,31 @@ def widen(prober: Prober, without: Collection[Variant] = (), droppable: bool = T
                 continue  # It takes too much memory, or a loop never ends on it.
             if not isinstance(added, Recording):
                 continue
-            if not sample.droppable and _empties_a_value(added):
-                # Paddle gives arbitrary results for some empty operands, as for their minimum.
-                if not droppable:
+            if unusual or _is_degenerate(added):
+                if not droppable or (
+                    not _is_finite(prober, added.traces[-1]) and _is_finite(prober, added.traces[0])
+                ):
                     continue
-                sample = replace(sample, droppable=True)
-                added = replace(added, samples=(*recording.samples, sample))
-            if (
-                not sample.droppable
-                or _is_finite(prober, added.traces[-1])
-                or not _is_finite(prober, added.traces[0])
-            ):
-                recording = added
-                return
+                added = replace(
+                    added, samples=(*recording.samples, replace(sample, droppable=True))
+                )
+            recording = added
+            return True
+        return False
 
-    def at(plans: Iterable[Sizes]) -> Iterator[Sample]:
-        return (variations.variation(first, plan) for plan in plans)
-
-    def droppable_at(plans: Iterable[Sizes], values: Values = Values.MOVED) -> Iterator[Sample]:
-        made = (variations.variation(first, plan, values) for plan in plans if droppable)
-        return (replace(sample, droppable=True) for sample in made)
+    def at(plans: Iterable[Sizes], values: Values = Values.MOVED) -> Iterator[Sample]:
+        return (variations.variation(first, plan, values) for plan in plans)
 
     larger, smaller = variations.larger(sizes), variations.smaller(sizes)
     # Where nothing can shrink, the padded sample takes the place of the smaller one.
     smaller, spare = ([], smaller[:1]) if droppable and smaller[0] == sizes else (smaller, [])
-    odd = list(
-        droppable_at(plan for plan in [variations.odd(sizes)] if smaller and plan != smaller[0])
-    )
-    small = variations.very_small(first, sizes)
-    likely = [*at(larger[:1]), *(odd or at(smaller[:1])), *droppable_at(small[:1], Values.PADDED)]
+    odd = [plan for plan in [variations.odd(sizes)] if droppable and smaller and plan != smaller[0]]
+    small = variations.very_small(first, sizes) if droppable else []
+    likely = [*at(larger[:1]), *at(odd or smaller[:1]), *at(small[:1], Values.PADDED)]
     trace_ahead(prober.engine, recording, likely if sizes else [], iterations)
     add_one(at(larger))
-    add_one(itertools.chain(odd, at(smaller)))
+    if not add_one(at(odd), unusual=True):
+        add_one(at(smaller))
     for stuck in sizes:
         if stuck in recording.unvaried_axes():
             add_one(at(variations.apart(sizes, stuck)))
@@ -129,7 +117,7 @@ def widen(prober: Prober, without: Collection[Variant] = (), droppable: bool = T
         if not _has_room(recording):
             break
         add_one([sample])
-    add_one(droppable_at(small, Values.PADDED))
+    add_one(at(small, Values.PADDED), unusual=True)
     for plans in variations.empty_caches(first, sizes, recording.content_inputs)[:_CACHES]:
-        add_one(droppable_at(plans))
+        add_one(at(plans), unusual=True)
     return _with_every_block(prober, recording)

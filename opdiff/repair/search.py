@@ -10,7 +10,6 @@ from opdiff.probe.synthetic import try_synthetic
 from opdiff.probe.trial import Outcome, worst_of
 from opdiff.program.arrays import touches_array
 from opdiff.program.graph import Graph
-from opdiff.program.inputs import Sample, Variant
 from opdiff.program.model import Op
 from opdiff.repair.attempts import Attempt, Grade, choose, grade
 from opdiff.repair.candidates import CANDIDATES, PLAIN, Candidate, plain
@@ -121,27 +120,3 @@ def _borrowed(prober: Prober, choices: Mapping[int, Choice]) -> dict[int, Choice
         if not choice.chosen.trial.export.holds_weights
     }
     return {op: shareable[text(op)] for op in idle if text(op) in shareable}
-
-
-def invalid_samples(prober: Prober, choices: Mapping[int, Choice]) -> dict[Variant, str]:
-    """The doubtful samples at which an op's best candidate stops with an error, each with a note.
-
-    Paddle accepts some invalid shapes without an error, such as an image smaller than a kernel.
-    """
-    samples = prober.recording.samples
-
-    def sample_of(outcome: Outcome) -> Sample:
-        return samples[outcome.trial.sample if outcome.trial else 0]
-
-    found: dict[Variant, str] = {}
-    for choice in (choice for choice in choices.values() if choice.chosen is None):
-        failing = ([o for o in attempt.outcomes if o.bad] for attempt in choice.attempts)
-        # What fails on a droppable sample becomes a limit instead.
-        others = ([o for o in bad if not sample_of(o).droppable] for bad in failing if bad)
-        refused = (bad for bad in others if all(o.failure and sample_of(o).doubtful for o in bad))
-        for outcome in min(refused, key=len, default=[]):
-            if variant := (sample := sample_of(outcome)).variant:
-                runtime = (outcome.trial or prober).target.runtime
-                note = f"{runtime} stops with an error on {sample.source}: {outcome.problem}"
-                found[variant] = note
-    return found

@@ -202,6 +202,13 @@ def _counts_rows(array: Array, rows: Container[int]) -> bool:
     return is_vector and array.min(initial=0) >= 0 and int(array.sum()) in rows
 
 
+def has_too_few_rows(sample: Sample, first: Sample) -> bool:
+    """Whether an input that counted rows in the first sample now has fewer rows than images."""
+    rows = {len(array) for array in first.arrays.values() if array.ndim > 1}
+    counts = (sample.arrays[k] for k, array in first.arrays.items() if _counts_rows(array, rows))
+    return any(0 < array.sum() < array.size for array in counts)
+
+
 def _shared_out(counts: Array, total: int) -> Array:
     """Counts in about the same proportions, with this total."""
     counts = counts if counts.any() else np.ones_like(counts)
@@ -229,14 +236,11 @@ def variation(sample: Sample, sizes: Sizes, values: Values = Values.MOVED) -> Sa
     moves = {(sample.arrays[name].shape[axis], size) for (name, axis), size in sizes.items()}
     shrunk = {old: new for old, new in sorted(moves) if 0 < new < old}
     rows = {len(a): sizes.get((name, 0), len(a)) for name, a in sample.arrays.items() if a.ndim > 1}
-    too_few_rows = False
     for name, array in sample.arrays.items():
         shape = tuple(sizes.get((name, axis), size) for axis, size in enumerate(array.shape))
         changed = _changed(_resized(array, shape), rng)
         if _counts_rows(array, rows):
-            changed = _shared_out(changed, total := rows[int(array.sum())])
-            # Paddle's kernels can miscount where there are fewer rows than images.
-            too_few_rows |= 0 < total < changed.size
+            changed = _shared_out(changed, rows[int(array.sum())])
         else:
             changed = _within(changed, shrunk)
         if values == Values.PADDED:
@@ -249,7 +253,7 @@ def variation(sample: Sample, sizes: Sizes, values: Values = Values.MOVED) -> Sa
     doubtful = any(new < old for old, new in moves) or len(moves) > len(dict(moves)) or flags
     return Sample(
         f"{values.value} at {shapes}", arrays, optional=True, extreme=values != Values.MOVED,
-        doubtful=doubtful, droppable=too_few_rows,
+        doubtful=doubtful,
         variant=Variant(values, tuple(a.shape for a in arrays.values())),
     )  # fmt: skip
 

@@ -16,12 +16,13 @@ from opdiff.probe.model import Model, load_model
 from opdiff.probe.prober import Prober
 from opdiff.probe.probes import Probe, recorded_cases
 from opdiff.probe.recorder import record
-from opdiff.program import generate, synthetic
+from opdiff.program import generate
 from opdiff.program.given import read_given
 from opdiff.program.inputs import Sample
 from opdiff.program.trace import Ref
 from opdiff.program.weights import Array
 from opdiff.report.schema import Culprit, Report
+from opdiff.repro import stand_ins
 from opdiff.store.keys import array_key
 from opdiff.store.store import Store
 
@@ -86,7 +87,7 @@ def isolate(
     ports = (*case.cut.inputs, *case.cut.weights)
     # An op that never ran has no real operands.
     missing = {
-        name: synthetic.draw(1, t.dtype, tuple(n if n >= 0 else 2 for n in t.shape), 0)
+        name: stand_ins.draw(1, t.dtype, tuple(n if n >= 0 else 2 for n in t.shape), 0)
         for name, t in ((port.name, graph.types[port.leaf]) for port in ports)
         if name not in case.operands
     }

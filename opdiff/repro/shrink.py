@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from opdiff.diagnose.findings import kind_of
 from opdiff.probe.cases import OpCase, store_operands, synthetic_case
-from opdiff.program import synthetic
 from opdiff.program.cut import Cut, Facts, cut
 from opdiff.program.model import Type
 from opdiff.program.weights import Array
 from opdiff.report.schema import CulpritKind
+from opdiff.repro import stand_ins
 from opdiff.repro.isolate import Isolated
 
 _SHRINK_ATTEMPTS = 40
@@ -25,7 +25,7 @@ def _fault(culprit: Isolated, case: OpCase) -> CulpritKind | None:
 def _drawn(culprit: Isolated, case: OpCase, style: int, sizes: dict[int, int]) -> dict[str, Array]:
     """Operands like those of the case, with each of these sizes replaced."""
     return culprit.sizes | {
-        name: synthetic.draw(style, ref.dtype, tuple(sizes.get(n, n) for n in ref.shape), number)
+        name: stand_ins.draw(style, ref.dtype, tuple(sizes.get(n, n) for n in ref.shape), number)
         for number, (name, ref) in enumerate(sorted(case.operands.items()))
         if name not in culprit.sizes
     }
@@ -68,7 +68,7 @@ def _shrunk(culprit: Isolated, case: OpCase, style: int, fault: CulpritKind) -> 
     tried: list[dict[int, int]] = []
     while len(tried) < _SHRINK_ATTEMPTS:
         shapes = [ref.shape for ref in case.operands.values()]
-        if not (sizes := next((s for s in synthetic.shrinkings(shapes) if s not in tried), None)):
+        if not (sizes := next((s for s in stand_ins.shrinkings(shapes) if s not in tried), None)):
             break
         tried.append(sizes)
         smaller = _resized(culprit, case, style, sizes)
@@ -84,7 +84,7 @@ def synthetic_cases(culprit: Isolated) -> Iterator[OpCase]:
     """
     engine, real = culprit.prober.engine, culprit.case
     fault = _fault(culprit, real)
-    for style in range(synthetic.STYLES):
+    for style in range(stand_ins.STYLES):
         arrays = _drawn(culprit, real, style, {})
         case = synthetic_case(engine, real.cut, arrays, TIME_LIMIT_S)
         if not isinstance(case, OpCase):

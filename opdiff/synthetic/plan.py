@@ -66,6 +66,12 @@ class Case:
     seed: int = 0
 
 
+def empties_content(signature: OpSignature, case: Case) -> bool:
+    """Whether an axis is empty that is not meant to be, such as the height of an image."""
+    pairs = zip(signature.sizes, case.sizes, strict=True)
+    return any(n == 0 and not size.can_be_zero for size, n in pairs)
+
+
 def cost(signature: OpSignature, case: Case) -> int:
     """An estimate of the work, which depends on no clock."""
     data = weights = products = 0
@@ -130,7 +136,7 @@ def _other_sizes(signature: OpSignature, start: Case) -> Iterator[tuple[int, ...
     yield _from(signature, 7, 1)
     yield tuple(0 if size.can_be_zero else n for size, n in sizes)
     for number, (size, _) in enumerate(sizes):
-        if size.can_be_zero:
+        if size.can_be_zero or size.varied:
             yield alone(number, 0)
         if size.varied:
             yield alone(number, 1)
@@ -143,10 +149,17 @@ def _other_sizes(signature: OpSignature, start: Case) -> Iterator[tuple[int, ...
                 yield alone(number, value, others=2)
 
 
+def _counts_add_up(signature: OpSignature, sizes: tuple[int, ...]) -> bool:
+    """Rows cannot be shared out among no images."""
+    counts = (each for each in signature.operands if each.kind == "counts")
+    return all(each.shape[0].at(sizes) or not each.elements[0].at(sizes) for each in counts)
+
+
 def cases_from(signature: OpSignature, start: Case) -> list[Case]:
     """Other values and other sizes, in turn, within the budget. The first is kept at any cost."""
     values = [case for case in _other_values(signature, start) if case != start]
-    sizes = [replace(start, sizes=each) for each in _other_sizes(signature, start)]
+    valid = (each for each in _other_sizes(signature, start) if _counts_add_up(signature, each))
+    sizes = [replace(start, sizes=each) for each in valid]
     # A sort keeps equal values in their order only while the axis is short.
     tied = (case for case in sizes if _LARGE[0] in case.sizes and _has(signature, "float"))
     sizes += [replace(case, floats=Floats.TIES) for case in tied]

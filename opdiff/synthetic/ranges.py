@@ -19,7 +19,7 @@ _BOUNDS: dict[str, Bounds] = {
     **dict.fromkeys(("relu", "relu6", "abs", "exp", "sqrt", "square", "p_norm"), _POSITIVE),
 }
 # The results of these lie within the bounds of their first operand.
-_KEEPING = {
+KEEPING = {
     "assign", "cast", "expand", "flatten", "gather", "gather_nd", "index_select", "max", "mean",
     "min", "reshape", "slice", "split", "squeeze", "tile", "transpose", "unsqueeze",
 }  # fmt: skip
@@ -28,6 +28,7 @@ _FILTERS = {
     "distribute_fpn_proposals", "generate_proposals", "masked_select", "matrix_nms",
     "multiclass_nms3", "nms", "nonzero", "unique", "unique_consecutive",
 }  # fmt: skip
+_IMAGE_ATTRIBUTES = {"strides", "padding_mode"}
 
 
 @dataclass(frozen=True)
@@ -44,28 +45,32 @@ class Range:
     from_content: bool = False
 
 
-def content_inputs(graph: Graph) -> list[str]:
-    """The inputs that hold an image, a text or the like, and so are never empty.
+def short_name(op: Op) -> str:
+    return op.name.removeprefix("pd_op.").rstrip("_")
 
-    They are those that meet weights or a sliding window. A cache is joined to something first.
+
+def content_inputs(graph: Graph) -> list[str]:
+    """The inputs that hold an image, a text or the like, and so are not meant to be empty.
+
+    They meet weights, a sliding window or a sampling grid. A cache is joined to something first.
     """
     joins = {op.id for op in graph.ops if op.name == "pd_op.concat"}
     weighted = {k for op in graph.ops if op.is_weight for k in graph.consumers[op.id]} - joins
-    readers = weighted | {op.id for op in graph.ops if "strides" in op.attributes}
+    readers = weighted | {op.id for op in graph.ops if _IMAGE_ATTRIBUTES & op.attributes.keys()}
     feeding = graph.ancestors(readers, stop=joins)
     return [op.attributes["name"] for op in graph.program.inputs if op.id in feeding]
 
 
 def _result(op: Op, leaf: int, dtype: str, first: Range, joined: Range) -> Range:
     """``first`` is the range of the op's first operand, and ``joined`` covers all of them."""
-    name, integer = op.name.removeprefix("pd_op.").rstrip("_"), "int" in dtype
+    name, integer = short_name(op), "int" in dtype
     if name in _FILTERS:
         joined = replace(joined, can_be_empty=True, from_content=False)
     if dtype == "bool":
         return replace(joined, bounds=_UNIT, huge=False)
     if name in _SIZES or (name in _POSITIONS and leaf == op.results[-1]):
         return replace(joined, bounds=_POSITIVE, huge=False)
-    bounds = first.bounds if name in _KEEPING else _BOUNDS.get(name, _ANY)
+    bounds = first.bounds if name in KEEPING else _BOUNDS.get(name, _ANY)
     return replace(joined, bounds=bounds, huge=integer and joined.huge)
 
 

@@ -13,6 +13,7 @@ from opdiff.program.inputs import Sample
 from opdiff.repair import search
 from opdiff.repair.attempts import Attempt, Grade, choose, grade
 from opdiff.repair.candidates import PLAIN, Candidate, plain
+from opdiff.repair.dropping import invalid_samples
 from opdiff.targets import CPU
 
 LACKING = replace(CPU, lacks=frozenset({"Erf"}))
@@ -115,7 +116,9 @@ def test_only_the_samples_that_the_best_candidate_refuses_are_invalid(folder, dr
     prober = replace(prober, recording=replace(prober.recording, samples=samples))
     a, b = (replace(refusal, trial=replace(refusal.trial, sample=k)) for k in (1, 2))
     attempts = [Attempt(1, PLAIN, own, Grade.WRONG, "") for own in ([a, b], [b])]
-    assert search.invalid_samples(prober, {1: search.Choice(attempts)}).keys() == dropped
+    assert {
+        f.sample.variant for f in invalid_samples(prober, {1: search.Choice(attempts)})
+    } == dropped
 
 
 def test_what_is_wrong_or_unknown_is_never_chosen(folder):

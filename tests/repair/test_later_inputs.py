@@ -8,6 +8,8 @@ import onnx
 import pytest
 from helpers import ROOT, chain, opdiff, run
 
+from opdiff.jobs.synthetic import TIES
+from opdiff.program.inputs import Values
 from opdiff.repair import search
 from opdiff.repair.candidates import PLAIN
 from opdiff.report import facts
@@ -23,6 +25,9 @@ REPAIRED = {
     "nothing_found": "flatten",
     "first_chunk": "squeeze",
     "masked_angle": "atan2",
+    "chosen_angle": "where",
+    "logarithm_of_softmax": "softmax",
+    "empty_beside_weights": "dist",
 }
 
 
@@ -82,6 +87,19 @@ def test_the_order_of_ties_is_a_limit_and_no_reason_for_a_repair(fix, later):
     assert (report.exit_code, report.repairs) == (0, [])
     assert [limit.op for limit in report.fix.limits] == ["pd_op.topk"]
     assert "exactly equal values" in report.fix.limits[0].problem
+
+
+def test_ties_that_only_made_up_samples_have_do_not_cost_the_file(fix, later):
+    report, _ = fix(later / "best_of_the_batch")
+    assert report.exit_code == 0
+    assert {(limit.op, limit.problem) for limit in report.fix.limits} == {("pd_op.topk", TIES)}
+    assert Values.DOUBLED.value in [limit.case for limit in report.fix.limits]
+
+
+@pytest.mark.parametrize("name", ["indexed", "sampled_on_a_grid"])
+def test_invalid_operands_that_paddle_accepts_cause_no_repair_and_no_limit(fix, later, name):
+    report, _ = fix(later / name)
+    assert (report.exit_code, report.repairs, report.fix.limits) == (0, [], [])
 
 
 @pytest.mark.parametrize("name", ["within_one", "small_vocabulary"])

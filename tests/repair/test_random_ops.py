@@ -31,6 +31,14 @@ def test_a_wrong_distribution_makes_a_culprit(check, models, name, made_up):
     assert ("made-up operands" in culprit.message) == made_up
 
 
+def test_a_check_tests_the_draws_of_a_branch_that_no_input_takes(check, models):
+    (culprit,) = check(models / "token_if_asked").culprits
+    assert (culprit.op, culprit.cause) == ("pd_op.multinomial", "wrong_distribution")
+    healthy = check(models / "two_noises")
+    assert healthy.verdict == "match"
+    assert {op.status for op in healthy.ops if op.op == "pd_op.gaussian"} == {"not_executed"}
+
+
 def test_healthy_draws_fixed_seeds_and_empty_accuse_nothing(check, models):
     report = check(models / "healthy_draws")
     tested = {

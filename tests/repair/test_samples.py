@@ -8,6 +8,7 @@ import pytest
 
 from opdiff.repair import convert, samples, search, variations
 from opdiff.repair.candidates import PLAIN
+from opdiff.repair.proof import Conclusion, prove
 
 
 @pytest.fixture(scope="module")
@@ -75,6 +76,20 @@ def test_a_sample_that_no_candidate_passes_becomes_a_limit(fix, sampled, monkeyp
     assert json.loads(metadata["opdiff.limits"])[0]["case"] == limit.case
 
 
+def test_a_limit_without_a_cause_names_the_op_that_gives_the_output(fix, sampled, monkeypatch):
+    def wrong_on_padding(prober, *how):
+        proof = prove(prober, *how)
+        if not prober.recording.samples[-1].extreme:
+            return proof
+        *others, last = proof.ends
+        last = replace(last, status="mismatch", beyond=tuple(last.differences), note="", flaw="any")
+        return replace(proof, ends=[*others, last], conclusion=Conclusion("inconclusive"))
+
+    monkeypatch.setattr(convert, "prove", wrong_on_padding)
+    limit = fix(sampled / "convolution")[0].fix.limits[0]
+    assert (limit.op, "may lie before it" in limit.problem) == ("pd_op.relu", True)
+
+
 def test_samples_that_do_harm_without_failing_are_all_left_out(fix, sampled, monkeypatch):
     def doubts(prober, plan):
         return ["It is in doubt."] * any(s.droppable for s in prober.recording.samples)
@@ -85,8 +100,8 @@ def test_samples_that_do_harm_without_failing_are_all_left_out(fix, sampled, mon
     assert report.fix.notes[0].endswith("leaves them out. It is in doubt.")
 
 
-def test_a_sample_that_is_droppable_from_the_start_is_left_out_too(fix, sampled, monkeypatch):
-    rounds, variation = [], variations.variation
+def test_a_sample_that_turns_out_degenerate_is_left_out_too(fix, sampled, monkeypatch):
+    rounds = []
 
     def doubts(prober, plan):
         rounds.append(any(s.droppable for s in prober.recording.samples))
@@ -94,5 +109,5 @@ def test_a_sample_that_is_droppable_from_the_start_is_left_out_too(fix, sampled,
         return ["It is in doubt."] * rounds[-1]
 
     monkeypatch.setattr(convert, "_doubts", doubts)
-    monkeypatch.setattr(variations, "variation", lambda *a: replace(variation(*a), droppable=True))
+    monkeypatch.setattr(variations, "has_too_few_rows", lambda *samples: True)
     assert (fix(sampled / "convolution")[0].exit_code, rounds) == (0, [True, False])

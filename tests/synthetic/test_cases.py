@@ -34,12 +34,12 @@ def test_products_and_neighbours_move_with_their_sizes():
     assert (terms[area], terms[after]) == (Term(3, (0, 1)), Term(1, (0,), 1))
 
 
-def test_axes_take_small_odd_and_large_sizes_and_zero_only_where_they_can():
+def test_axes_take_small_odd_and_large_sizes_and_zero():
     shapes = {
         case["x"].shape for case in drawn(OperandForm("x", "float32", (ROWS, COLUMNS), "data"))
     }
     assert {0, 1, 2, 3, 90, 224} <= {columns for _, columns in shapes}
-    assert min(rows for rows, _ in shapes) == 1
+    assert min(rows for rows, _ in shapes) == 0
 
 
 def test_values_reach_the_thresholds_and_stay_within_their_range():

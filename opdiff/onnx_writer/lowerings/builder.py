@@ -130,8 +130,10 @@ class Builder:
     leaves an input or an attribute out.
     """
 
-    def __init__(self, opset: int, targets: Sequence[Target] = (CPU,)) -> None:
-        self.opset, self.targets = opset, targets
+    def __init__(
+        self, opset: int, targets: Sequence[Target] = (CPU,), signed_zeros: bool = False
+    ) -> None:
+        self.opset, self.targets, self.signed_zeros = opset, targets, signed_zeros
         self.nodes: list[NodeProto] = []
         self._numbers: Iterator[int] = itertools.count()
 
@@ -139,6 +141,15 @@ class Builder:
         if not op_type[0].isupper():
             raise AttributeError(op_type)
         return lambda *inputs, **attributes: self.node(op_type, *inputs, **attributes)[0]
+
+    def Where(self, condition: Any, x: Any, y: Any) -> Value:
+        """ONNX Runtime makes 0.0 of a -0.0 in x. With ``signed_zeros``, reciprocals keep signs."""
+        (picked,) = self.node("Where", condition, x, y)
+        if not (self.signed_zeros and "float" in picked.dtype):
+            return picked
+        sides = (v if isinstance(v, Value) else self.constant(v, picked.dtype) for v in (x, y))
+        (inverse,) = self.node("Where", condition, *map(self.Reciprocal, sides))
+        return self.node("Where", self.Abs(picked) > 0, picked, self.Reciprocal(inverse))[0]
 
     def has_quirk(self, quirk: Quirk) -> bool:
         """Whether any of the targets has it."""

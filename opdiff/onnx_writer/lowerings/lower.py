@@ -51,10 +51,11 @@ def lower(
     constants: Mapping[str, Array] | None = None,
     targets: Sequence[Target] = (CPU,),
     index: int = 0,
+    signed_zeros: bool = False,
 ) -> onnx.ModelProto:
     """A cut's ONNX form, with ``constants`` for some inputs. Raises DeclinedError or OpsetError."""
     builder = Builder if opset >= LOWERINGS_OPSET else OlderBuilder
-    b, values = builder(opset, targets), dict[int, Value]()
+    b, values = builder(opset, targets, signed_zeros), dict[int, Value]()
     inputs, outputs = [], []
     for op in graph.program.body.ops:
         if op.name in INPUTS and constants and op.attributes["name"] in constants:

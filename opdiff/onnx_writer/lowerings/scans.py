@@ -26,12 +26,13 @@ def running(
 ) -> list[Value]:
     """Scan last axes in log2(length) trips. ``combine(*earlier, *later)`` must be associative."""
     length = b.size(rows[0], -1)
-    positions = b.arange(length)
 
-    def double(_: Value, reach: Value, *later: Value) -> list[Value]:
-        earlier = [b.Gather(row, positions - reach, axis=-1) for row in later]
-        pairs = zip(combine(*earlier, *later), later, strict=True)
-        return [reach * 2, *(b.Where(positions >= reach, new, old) for new, old in pairs)]
+    def double(_: Value, reach: Value, *now: Value) -> list[Value]:
+        done = [part(b, row, 0, reach, -1) for row in now]
+        earlier = [part(b, row, 0, -reach, -1) for row in now]
+        later = [part(b, row, reach, END, -1) for row in now]
+        pairs = zip(done, combine(*earlier, *later), strict=True)
+        return [reach * 2, *(b.Concat(*pair, axis=-1) for pair in pairs)]
 
     return b.loop(bit_length(b, length - 1), [b.constant(1, "int64"), *rows], double)[1:]
 
@@ -87,7 +88,10 @@ def logcumsumexp(
     b: Builder, x: Value, *, axis: int, flatten: bool, exclusive: bool, reverse: bool
 ) -> Value:
     def add(earlier: Value, later: Value) -> list[Value]:
-        return [b.Max(earlier, later) + log1p(b, b.Exp(-b.Abs(earlier - later)))]
+        gap = -b.Abs(earlier - later)
+        # Softplus is one node, and so needs little memory. ONNX Runtime has none for float64.
+        rest = log1p(b, b.Exp(gap)) if gap.dtype == "float64" else b.Softplus(gap)
+        return [b.Max(earlier, later) + rest]
 
     def scan(rows: Value) -> list[Value]:
         # Paddle's empty sum is the lowest finite number, not minus infinity.

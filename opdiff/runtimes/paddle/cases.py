@@ -11,7 +11,7 @@ import numpy as np
 
 from opdiff.jobs.export import FILLERS
 from opdiff.jobs.failure import FailedError
-from opdiff.jobs.synthetic import CasesTried, Miss, MissKind, TryCases
+from opdiff.jobs.synthetic import TIES, CasesTried, Miss, MissKind, TryCases
 from opdiff.judge import rules
 from opdiff.judge.measure import Difference, is_finite, is_float, magnitude, measure
 from opdiff.program.graph import Graph, parse_graph
@@ -23,6 +23,7 @@ from opdiff.runtimes.paddle.interpreter import Interpreter, KeyedValue
 from opdiff.runtimes.paddle.kernels import PaddleError
 from opdiff.runtimes.workspace import Workspace
 from opdiff.synthetic import plan
+from opdiff.synthetic.near_zero import difference_near_zero
 from opdiff.synthetic.operands import DOMAINS, Domain, Operands, describe
 from opdiff.synthetic.plan import Case
 
@@ -94,6 +95,10 @@ def _grows(operands: Arrays, results: Arrays) -> bool:
     return max(a.size for a in results.values()) > max(a.size for a in operands.values())
 
 
+def _with_minus_zero(array: Array) -> Array:
+    return np.where(array == 0, -array, array) if is_float(array) else array
+
+
 def _thresholds(graph: Graph) -> list[float]:
     values = (value for op in graph.ops for value in op.attributes.values())
     return sorted({v for v in values if isinstance(v, float) and 0 < abs(v) <= _LARGEST_THRESHOLD})
@@ -118,6 +123,8 @@ class _Comparer:
         self.workspace.report_op(self.position)
         for domain in domains if self.has_floats else domains[:1]:
             arrays = self.operands.of(case, domain)
+            if self.job.near_zero == "sign" and case.floats is plan.Floats.TIES:
+                arrays = {name: _with_minus_zero(array) for name, array in arrays.items()}
             if (results := self.paddle.results(arrays)) is not None:
                 self.domain = domain
                 return arrays, results
@@ -165,6 +172,14 @@ class _Comparer:
                 error.failure = replace(error.failure, at=self.position)
                 raise
             return f"{self.job.target.runtime} stops with an error: {error}", "stops"
+        if (found := self._difference(arrays, expected, got)) or not (what := self.job.near_zero):
+            return found
+        texts = (difference_near_zero(what, expected[name], got[name]) for name in expected)
+        return next(((text, "results") for text in texts if text), None)
+
+    def _difference(
+        self, arrays: Arrays, expected: Arrays, got: Arrays
+    ) -> tuple[str, MissKind] | None:
         if all(_is_close(expected[name], got[name], self.job.tolerance) for name in expected):
             return None
         self.workspace.report_op(self.position)
@@ -174,7 +189,7 @@ class _Comparer:
         if not (worst := rules.worst(found[name] for name in wrong)):
             return None
         if worst.cosmetic and worst.issue == "values":
-            return "Of exactly equal values, it picks another than Paddle does.", "ties"
+            return TIES, "ties"
         text = rules.describe(worst)
         return f"{text[0].upper()}{text[1:]}.", "results"
 
@@ -201,6 +216,20 @@ class _Comparer:
         own, theirs = (np.abs(side[name] - exact[name]).max() for side in (expected, got))
         return bool(math.isfinite(theirs) and theirs <= rules.ROUNDING_FACTOR * own)
 
+    def is_valid(self, case: Case) -> bool:
+        """Paddle skips its checks on an empty tensor, and so accepts indices into one.
+
+        With one element on each empty axis, it refuses an index of 1 into such an axis.
+        """
+        if 0 not in case.sizes:
+            return True
+        self.workspace.report_op(self.position)
+        filled = replace(case, sizes=tuple(max(size, 1) for size in case.sizes))
+        arrays = self.operands.of(filled, self.domain)
+        indices = (e for e in self.job.signature.operands if e.kind == "data" and "int" in e.dtype)
+        arrays |= {each.name: np.ones_like(arrays[each.name]) for each in indices}
+        return self.paddle.results(arrays) is not None
+
     def is_repeatable(self, arrays: Arrays, expected: Arrays) -> bool:
         """On invalid operands Paddle may give whatever its memory held."""
         self.workspace.report_op(self.position)
@@ -216,7 +245,9 @@ def try_cases(workspace: Workspace, job: TryCases) -> CasesTried:
         for case, arrays, expected in comparer.accepted():
             if (problem := comparer.problem(arrays, expected)) is None:
                 passed += 1
-            elif comparer.is_repeatable(arrays, expected):
+            elif problem[1] == "stops" and plan.empties_content(job.signature, case):
+                continue  # To refuse an image without pixels is no fault. A wrong result is.
+            elif comparer.is_valid(case) and comparer.is_repeatable(arrays, expected):
                 empty = any(not array.size for array in arrays.values())
                 misses.append(Miss(describe(job.signature, case, arrays), *problem, empty))
     return CasesTried(passed, tuple(misses))
