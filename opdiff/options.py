@@ -131,11 +131,18 @@ class FixOptions(BaseModel):
     diagnosis: bool = True
     raise_opset: bool = True  # `opset_settings` turns it off beside an opset that was given.
     fp16: bool = False
+    int8: bool = False
     targets: Annotated[tuple[TargetName, ...], BeforeValidator(_split)] = ()
     end_before: Annotated[tuple[str, ...], BeforeValidator(_split)] = ()
     pin: dict[
         str, Annotated[tuple[Annotated[int, Field(ge=-1)], ...], BeforeValidator(parse_pin)]
     ] = {}
+
+    @model_validator(mode="after")
+    def _has_one_precision(self) -> Self:
+        if self.fp16 and self.int8:
+            raise ValueError("fp16 and int8 each make a file of their own; give one of them")
+        return self
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -53,6 +53,7 @@ FIX = {
     "opset": _flag(int, "The file's opset, from 11 up.  [default: 17, raised where needed]"),
     "raise_opset": _flag(bool, "Let --opset be raised where an op needs that.", "--raise-opset"),
     "fp16": _flag(bool, "Use float16 for each op that can stand it.", "--fp16"),
+    "int8": _flag(bool, "Quantise each op that can stand it, calibrated on the inputs.", "--int8"),
     "targets": _flag(list[str], f"Suit this target: {', '.join(DEPLOYED)}.", "--for"),
     "end_before": _flag(list[str], "End the model before these ops, given by id or type."),
     "pin": _flag(list[str], "NAME=1,3,640,640 makes an input's axes static; -1 does not."),

@@ -165,7 +165,7 @@ def fix_fields(
         schema.Limit(**_identity(prober.graph.ops[op]), case=miss.case, problem=miss.problem)
         for op, miss in (plan.limits if converted.file else ())
     ]
-    options = prober.options.model_copy(update={"fp16": diagnosis.request.fix.fp16})
+    options = prober.options.model_copy(update={"fp16": bool(plan.float16_ops)})
     file, objects = converted.file, tuple(written.values())
     summary = summarise_file(diagnosis, prober, file, objects) if file else None
     fix = schema.Fix(
@@ -175,6 +175,7 @@ def fix_fields(
         unvaried_axes=assemble.unvaried_axes(recording), outputs=assemble.outputs(ends),
         effects=effects_of(prober, ends[: len(diagnosis.recording.samples)], converted.screened),
         screening=assemble.screening(recording, converted.screened), notes=converted.notes,
+        precision=plan.precision,
         float16_ops=len(plan.float16_ops), float32_ops=kept_in_float32, limits=limits,
         runtime=proving_runtime(prober), loosened_tolerance=loosened_tolerance(options),
         targets=[_suitability(converted, *each) for each in DEPLOYED.items()], ways_out=ways_out,

@@ -4,20 +4,24 @@ A fragment is an ONNX graph for one op's cut. opdiff's own code shapes these res
 cover its build.
 """
 
+from typing import Any
+
 import msgspec
 
+from opdiff.jobs.builds import build
 from opdiff.jobs.export import Conversion, Export, ExportCut
 from opdiff.jobs.infer_onnx import OnnxJob
 from opdiff.jobs.infer_paddle import Differences
 from opdiff.jobs.job import Job, Result
 from opdiff.jobs.load import Weight
+from opdiff.judge.agreement import Tally
 from opdiff.judge.measure import Difference
 from opdiff.program.cut import Port
 from opdiff.program.model import Type
 from opdiff.targets import CPU, Target
 
 # The modules of onnx_writer/passes, in the order in which they are applied.
-PASSES = ("int8", "float16", "clean", "fold", "fuse", "seeds")
+PASSES = ("int8", "float16", "clean", "fold", "fuse", "quantise", "seeds")
 # These come last, and only for a target that names them.
 TARGET_PASSES = ("opencv",)
 # These jobs share children, since each child must import that library first.
@@ -133,11 +137,33 @@ class Levels(msgspec.Struct, frozen=True):
     zero: int
 
 
+class Weighted(msgspec.Struct, frozen=True):
+    """An op's float32 weight of ``size`` bytes. If it ``calibrates``, it can run on integers."""
+
+    op: int
+    size: int
+    calibrates: bool
+
+
+class Int8(msgspec.Struct, frozen=True):
+    """The ops whose ``weights`` to quantise, and those of them whose ``activations`` too.
+
+    ``calibration`` has the keys of the inputs of some samples. If ``symmetric``, every quantiser is
+    int8 with a zero point of 0.
+    """
+
+    weights: tuple[int, ...]
+    symmetric: bool
+    activations: tuple[int, ...] = ()
+    calibration: tuple[dict[str, str], ...] = ()
+
+
 class Stitched(Export, frozen=True):
     """``names`` pairs leaves of the main block with their names in the file."""
 
     names: list[tuple[int, str]] = []
     levels: list[Levels] = []
+    weighted: list[Weighted] = []
 
 
 class Stitch(Job[Stitched], frozen=True):
@@ -166,10 +192,17 @@ class Stitch(Job[Stitched], frozen=True):
     ranked: bool
     passes: tuple[str, ...] = PASSES
     stores_all: bool = False
+    int8: Int8 | None = None
+
+    def key_parts(self) -> tuple[Any, ...]:
+        calibrates = self.int8 and self.int8.activations
+        return *super().key_parts(), *([build("onnxruntime")] if calibrates else ())
 
     @property
     def values(self) -> tuple[str, ...]:
-        return tuple(key for q in self.quantisers for key in (q.scale, q.weight) if key)
+        samples = self.int8.calibration if self.int8 else ()
+        stored = (key for q in self.quantisers for key in (q.scale, q.weight) if key)
+        return *stored, *(key for sample in samples for key in sample.values())
 
     @property
     def objects(self) -> tuple[str, ...]:
@@ -203,15 +236,11 @@ class Shares(Result, frozen=True):
 
 
 class CountDiffering(OnnxJob[Shares], frozen=True):
-    """Count the elements that differ, and for a table of results the rows, in any order.
-
-    An output's ``slack`` is taken off each element's difference first.
-    """
+    """Count the elements that differ, and for a table of results the rows, in any order."""
 
     KIND, RESULT, OWN_CODE = "count differing", Shares, True
 
     tolerance: float
-    slack: dict[str, float]
 
 
 class MeasureWithSlack(OnnxJob[Differences], frozen=True):
@@ -219,6 +248,22 @@ class MeasureWithSlack(OnnxJob[Differences], frozen=True):
 
     KIND, RESULT, OWN_CODE = "measure with slack", Differences, True
 
+    slack: dict[str, float]
+
+
+class Tallies(Result, frozen=True):
+    outputs: dict[str, Tally]
+
+
+class TakeTallies(OnnxJob[Tallies], frozen=True):
+    """Compare a run of reduced precision with Paddle's values, which the result may reveal.
+
+    An output's ``slack`` is taken off each element's difference first.
+    """
+
+    KIND, RESULT, OWN_CODE, AREA = "take tallies", Tallies, True, "private"
+
+    tolerance: float
     slack: dict[str, float]
 
 

@@ -11,6 +11,8 @@ from opdiff.program.weights import Array
 _BY_TOP_CLASS: dict[int, Kind] = {2: "classes", 3: "steps", 4: "pixels"}
 # Two boxes match if they have one class, scores this close, and this much of their union in common.
 _SCORE_SLACK, _OVERLAP = 0.01, 0.9
+# In reduced precision a box counts from this score on, and its score may move this far.
+_CONFIDENT, _REDUCED_SCORE_SLACK = 0.3, 0.05
 _SHORTEST_IMAGE_SIDE, _FEW_PIXELS = 8, 32
 
 
@@ -45,7 +47,7 @@ def _corners(array: Array) -> int | None:
     return start if telling and ordered.mean() > 0.95 else None
 
 
-def _same_box(ours: Array, theirs: Array, start: int) -> Array:
+def _same_box(ours: Array, theirs: Array, start: int, slack: float) -> Array:
     """For rows that broadcast against each other."""
     (a, b), rest = (x[..., start : start + 4] for x in (ours, theirs)), slice(start + 4, None)
     common = (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(0)
@@ -54,26 +56,58 @@ def _same_box(ours: Array, theirs: Array, start: int) -> Array:
     placed = overlap > _OVERLAP * (areas[0] + areas[1] - overlap)
     placed |= np.isclose(a, b, rtol=1e-3, atol=1e-3, equal_nan=True).all(axis=-1)
     a, b = (np.concatenate([x[..., :start], x[..., rest]], axis=-1) for x in (ours, theirs))
-    return np.asarray(placed & np.isclose(a, b, 0, _SCORE_SLACK, equal_nan=True).all(axis=-1))
+    return np.asarray(placed & np.isclose(a, b, 0, slack, equal_nan=True).all(axis=-1))
 
 
-def _match_boxes(expected: Array, got: Array, start: int) -> Meaning:
+def _match_boxes(expected: Array, got: Array, start: int, slack: float = _SCORE_SLACK) -> Meaning:
     """Each box matches once, and only within its own image where the images have an axis."""
     matched = moved = 0
     for ours, theirs in zip(*(x if x.ndim == 3 else [x] for x in (expected, got)), strict=False):
         shared = min(len(ours), len(theirs))
-        in_place = np.flatnonzero(_same_box(ours[:shared], theirs[:shared], start))
+        in_place = np.flatnonzero(_same_box(ours[:shared], theirs[:shared], start, slack))
         matched, left = matched + len(in_place), np.delete(theirs, in_place, axis=0)
         for box in np.delete(ours, in_place, axis=0):
-            if (found := np.flatnonzero(_same_box(box, left, start))).size:
+            if (found := np.flatnonzero(_same_box(box, left, start, slack))).size:
                 left, moved = np.delete(left, found[0], axis=0), moved + 1
     ours_count, theirs_count = (int(np.prod(x.shape[:-1])) for x in (expected, got))
     matched += moved
     return Meaning("boxes", ours_count, ours_count - matched, theirs_count - matched, moved)
 
 
+def _box_start(expected: Array, got: Array) -> int | None:
+    alike = (got.ndim, got.shape[-1:]) == (expected.ndim, expected.shape[-1:])
+    return _corners(expected) if alike else None
+
+
+def confident_boxes(expected: Array, got: Array) -> Meaning | None:
+    """How each side's confident boxes fare among all of the other's. None if these are no boxes.
+
+    Boxes of low scores come and go with any noise. Where all are low, half the best will do.
+    """
+    if (start := _box_start(expected, got)) is None or expected.shape[:-2] != got.shape[:-2]:
+        return None
+    total = missing = extra = 0
+    for ours, theirs in zip(*(x if x.ndim == 3 else [x] for x in (expected, got)), strict=True):
+        sure = [ours, theirs]
+        column = {5: 4, 6: 1}.get(ours.shape[1])
+        if column and (np.abs(ours[:, column] - 0.5) <= 0.5).all():
+            lowest = min(_CONFIDENT, ours[:, column].max() / 2) if len(ours) else _CONFIDENT
+            sure = [x[(x[:, column] >= lowest) & (x[:, column] != 0)] for x in sure]
+        total += len(sure[0])
+        missing += _match_boxes(sure[0], theirs, start, _REDUCED_SCORE_SLACK).changed
+        extra += _match_boxes(sure[1], ours, start, _REDUCED_SCORE_SLACK).changed
+    return Meaning("boxes", total, missing, extra)
+
+
 def _channel_axis(shape: tuple[int, ...]) -> int:
     return 3 if shape[3] < min(shape[1:3]) else 1
+
+
+def class_axis(shape: tuple[int, ...]) -> tuple[Kind, int] | None:
+    """What a top class would be chosen for in a tensor of this shape, and along which axis."""
+    axis = _channel_axis(shape) if len(shape) == 4 else -1
+    has_classes = len(shape) in _BY_TOP_CLASS and shape[axis] > 1
+    return (_BY_TOP_CLASS[len(shape)], axis) if has_classes else None
 
 
 def _decisions(expected: Array, got: Array) -> tuple[Kind, Array] | None:
@@ -83,11 +117,10 @@ def _decisions(expected: Array, got: Array) -> tuple[Kind, Array] | None:
         return "labels", expected != got
     if expected.dtype.kind == "c" or not expected.size:
         return None
-    axis = _channel_axis(shape) if len(shape) == 4 else -1
     lost = np.isnan(expected) != np.isnan(got)
-    if len(shape) in _BY_TOP_CLASS and shape[axis] > 1:
-        changed = expected.argmax(axis) != got.argmax(axis)
-        return _BY_TOP_CLASS[len(shape)], changed | lost.any(axis)
+    if classes := class_axis(shape):
+        kind, axis = classes
+        return kind, (expected.argmax(axis) != got.argmax(axis)) | lost.any(axis)
     if len(shape) == 4 and expected.min() >= 0 and expected.max() <= 1:
         return "mask", ((expected > 0.5) != (got > 0.5)) | lost
     return None
@@ -95,8 +128,7 @@ def _decisions(expected: Array, got: Array) -> tuple[Kind, Array] | None:
 
 def meaning(expected: Array, got: Array) -> Meaning:
     with np.errstate(all="ignore"):
-        start = _corners(expected)
-        if start is not None and (got.ndim, got.shape[-1:]) == (expected.ndim, expected.shape[-1:]):
+        if (start := _box_start(expected, got)) is not None:
             return _match_boxes(expected.astype(np.float64), got.astype(np.float64), start)
         if expected.shape != got.shape:
             return Meaning("shape", 1, 1)

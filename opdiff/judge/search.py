@@ -1,7 +1,7 @@
 """Searches over a data-flow graph whose nodes are numbered in execution order."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from opdiff.program.graph import reach
@@ -79,3 +79,24 @@ def shrink(root: int, producers: Edges, fails: Callable[[Sequence[int]], bool]) 
         if node != root and node in kept and fails(fewer := connected(set(kept) - {node})):
             kept = fewer
     return kept
+
+
+def widest(
+    gains: Mapping[int, int], objection: Callable[[Sequence[int]], str], tries: int
+) -> tuple[list[int], dict[int, tuple[int, str]]]:
+    """Nodes that together meet no objection, with as much gain as so many tries can find.
+
+    A group that meets one is halved, in the order of ``gains``, and the group of most gain is tried
+    next. Each node that is left out comes with the size of its last group, and the objection.
+    """
+    taken, refused, groups = list[int](), dict[int, tuple[int, str]](), [list(gains)]
+    while gains and groups and tries:
+        groups.sort(key=lambda group: sum(gains[node] for node in group))
+        group, tries = groups.pop(), tries - 1
+        if found := objection([*taken, *group]):
+            refused |= dict.fromkeys(group, (len(group), found))
+            if middle := len(group) // 2:
+                groups += [group[middle:], group[:middle]]
+        else:
+            taken += group
+    return taken, {node: refused[node] for node in gains if node not in taken}

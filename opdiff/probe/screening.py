@@ -11,7 +11,7 @@ from msgspec import structs
 from opdiff.engine.engine import Engine
 from opdiff.errors import MachineError, OpdiffError
 from opdiff.jobs.failure import Failure
-from opdiff.jobs.infer_onnx import Measure, Measured
+from opdiff.jobs.infer_onnx import Measure, Measured, OnnxRun
 from opdiff.jobs.infer_paddle import RunModel
 from opdiff.judge import rules
 from opdiff.judge.meaning import Meaning
@@ -123,23 +123,26 @@ def run_paddle(
     return tuple(answers)
 
 
-def compare_all(prober: Prober, whole: Whole) -> list[Comparison]:
-    """The export's outputs against each of the recording's answers."""
+def runs_of_answers(prober: Prober, whole: Whole) -> list[OnnxRun]:
+    """The export's run on each of the recording's answers."""
     recording, first = prober.recording, whole.ends(0, ())
     names = {op.results[0]: op.attributes["name"] for op in prober.graph.program.inputs}
     run = recording.onnx_run(first)
-    jobs = [
-        Measure(
-            structs.replace(
-                run,
-                feeds={port.name: answer.inputs[names[port.leaf]] for port in first.inputs},
-                expect={port.name: answer.outputs[port.leaf] for port in first.outputs},
-                bound=run.bound and run.bound * _LOOP_ROOM,
-            ),
-            one_of_many=True,
+    return [
+        structs.replace(
+            run,
+            feeds={port.name: answer.inputs[names[port.leaf]] for port in first.inputs},
+            expect={port.name: answer.outputs[port.leaf] for port in first.outputs},
+            bound=run.bound and run.bound * _LOOP_ROOM,
         )
         for answer in recording.answers
     ]
+
+
+def compare_all(prober: Prober, whole: Whole) -> list[Comparison]:
+    """The export's outputs against each of the recording's answers."""
+    recording = prober.recording
+    jobs = [Measure(run, one_of_many=True) for run in runs_of_answers(prober, whole)]
     results = prober.engine.run(jobs, "comparing the outputs on every sample")
     return [Comparison.of(a.source, r) for a, r in zip(recording.answers, results, strict=True)]
 

@@ -89,7 +89,7 @@ def generate(
                 painted = True
             made = tensors.describing(picture, image.batch, types)
         arrays |= {n: a for n, a in made.items() if n not in ranged and a.shape == chosen[n]}
-        yield Sample(f"generated with seed {options.seed}", arrays, painted=painted)
+        yield Sample(f"generated with seed {options.seed}", arrays, generated=True, painted=painted)
 
 
 def _candidate_shapes(

@@ -61,6 +61,7 @@ class Sample:
     extreme: bool = False
     doubtful: bool = False
     droppable: bool = False
+    generated: bool = False
     painted: bool = False
     variant: Variant | None = None
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from opdiff import __version__
 from opdiff.jobs.builds import build
 from opdiff.jobs.failure import Failure
-from opdiff.jobs.repair import PASSES, Fragment, Quantiser, Stitch
+from opdiff.jobs.repair import PASSES, Fragment, Int8, Quantiser, Stitch
 from opdiff.jobs.synthetic import Miss
 from opdiff.judge import rules
 from opdiff.options import Options
@@ -19,7 +19,7 @@ from opdiff.program.graph import Graph
 from opdiff.program.model import Type
 from opdiff.repair.attempts import Attempt
 from opdiff.repair.candidates import PLAIN, plain
-from opdiff.report.schema import Tolerances
+from opdiff.report.schema import Precision, Tolerances
 
 BY_INT8 = "QuantizeLinear and DequantizeLinear"
 
@@ -40,9 +40,9 @@ def _output_names(graph: Graph, legacy: Mapping[str, str]) -> dict[int, str]:
 
 @dataclass(frozen=True)
 class FilePlan:
-    """All that a file is made of. The ``passes`` convert ``float16_ops`` and ``quantisers``.
+    """What a file is made of. The ``passes`` apply ``float16_ops``, ``int8`` and ``quantisers``.
 
-    In a float16 file, ``kept_in_float32`` says why each other op on floats stays in float32.
+    Where reduced ``precision`` is asked for, ``kept_in_float32`` says why other ops stay so.
     ``failed_samples`` has the ops that are wrong on a sample which was dropped for that reason.
     """
 
@@ -50,6 +50,8 @@ class FilePlan:
     types: Mapping[int, Type]
     float16_ops: frozenset[int] = frozenset()
     kept_in_float32: Mapping[int, str] = field(default_factory=dict)
+    int8: Int8 | None = None
+    precision: Precision | None = None
     quantisers: tuple[Quantiser, ...] = ()
     passes: tuple[str, ...] = PASSES
     failed_samples: Mapping[int, Miss] = field(default_factory=dict)
@@ -122,6 +124,7 @@ def _metadata(prober: Prober, plan: FilePlan) -> dict[str, str]:
         "opdiff.limits": json.dumps(limits),
         "opdiff.runtime": proving_runtime(prober),
         **({"opdiff.loosened_tolerance": loosened.model_dump_json()} if loosened else {}),
+        **({"opdiff.precision": plan.precision.model_dump_json()} if plan.precision else {}),
     }
 
 
@@ -142,6 +145,7 @@ def stitch(prober: Prober, plan: FilePlan) -> Whole | Failure:
         ranked=any(target.needs_ranks for target in prober.targets),
         passes=(*plan.passes, *(name for target in prober.targets for name in target.passes)),
         stores_all=any(t.needs_static_inputs or t.needs_constants for t in prober.targets),
+        int8=plan.int8,
     )
     stitched = prober.engine.one(job, "stitching")
     if isinstance(stitched, Failure):

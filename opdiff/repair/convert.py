@@ -29,6 +29,7 @@ from opdiff.repair.candidates import Candidate
 from opdiff.repair.dropping import FailedSample, failed_samples, invalid_samples
 from opdiff.repair.proof import (
     Conclusion,
+    Judge,
     Proof,
     breaking_pass,
     judge_exactly,
@@ -213,7 +214,10 @@ def _round(state: _State) -> _State | Converted:
     inexact = {op for op, attempt in chosen.items() if attempt.inexact} - state.exact
     with_margin = functools.partial(margin.judge_with_margin, len(chosen), inexact)
     in_int8 = None if state.fix.fp16 else quantised.prove_in_int8(prober, plan)
-    proof = in_int8 or prove(prober, plan, with_margin if inexact else judge_exactly)
+    judge: Judge = with_margin if inexact else judge_exactly
+    if state.fix.fp16 or state.fix.int8:
+        judge = functools.partial(precision.judge_before_reducing, judge)
+    proof = in_int8 or prove(prober, plan, judge)
     if rough := proof.conclusion.too_approximate:
         return replace(state, exact=state.exact.union(rough), approximate=(choices, proof))
     if proof.holds and state.approximate and not in_int8:
@@ -294,14 +298,20 @@ def _accepted(state: _State, choices: dict[int, Choice], proof: Proof) -> _State
     if doubts := list(dict.fromkeys(_doubts(prober, plan))):
         return _result(state, choices, Conclusion("inconclusive", " ".join(doubts)), proof)
     notes = [proof.conclusion.message, *_caveats(prober, plan), *_left_out(state)]
-    if state.fix.fp16:
-        proof = precision.prove_in_float16(prober, plan)
-        if not proof.holds:
-            message = f"{proof.conclusion.message} Without --fp16 the file is proved."
-            return _result(state, choices, Conclusion("unmendable", message))
-        notes.append(proof.conclusion.message)
     result = _result(state, choices, Conclusion("proved"), proof)
-    return _screened(state, replace(result, notes=list(filter(None, notes))))
+    step = _screened(state, replace(result, notes=list(filter(None, notes))))
+    if isinstance(step, Converted) and step.file and (state.fix.fp16 or state.fix.int8):
+        return _reduced(state, step, proof)
+    return step
+
+
+def _reduced(state: _State, proved: Converted, proof: Proof) -> Converted:
+    given = len(state.given.recording.samples)
+    proof = precision.reduce(state.prober, proof, given, state.fix.fp16)
+    assert proof.whole is not None
+    screened = screening.compare_all(state.prober, proof.whole)
+    notes = [*proved.notes, *filter(None, [proof.conclusion.message])]
+    return replace(proved, proof=proof, screened=screened, notes=notes)
 
 
 def _doubts(prober: Prober, plan: FilePlan) -> Iterator[str]:

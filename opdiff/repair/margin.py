@@ -55,7 +55,7 @@ def _margin(prober: Prober, fragments: int) -> float:
     return float(prober.options.tolerance * min(rules.WHOLE_FACTOR, fragments**0.5))
 
 
-def _feeding(whole: Whole, ops: Collection[int], outputs: Collection[str]) -> tuple[int, ...]:
+def feeding(whole: Whole, ops: Collection[int], outputs: Collection[str]) -> tuple[int, ...]:
     """Those of the ops on which these outputs depend."""
     graph = whole.graph
     upstream = graph.ancestors(op for op, name in whole.outputs.items() if name in outputs)
@@ -85,11 +85,11 @@ def judge_with_margin(
         return {name for own in each for name, d in own.items() if not rules.passes(d, limit)}
 
     strayed = over([outcome.differences for outcome in ends])
-    if not (kept := _feeding(whole, approximate, strayed)):
+    if not (kept := feeding(whole, approximate, strayed)):
         conclusion = judge_exactly(prober, whole, ends)
         return conclusion if conclusion.status == "proved" else everything
     still = over(_beyond_slack(prober, ends, limit))
-    if magnified := _feeding(whole, approximate, still):
+    if magnified := feeding(whole, approximate, still):
         return replace(everything, too_approximate=magnified)
     rest = [o if still.intersection(o.beyond) else replace(o, status="passed") for o in ends]
     if (conclusion := judge_exactly(prober, whole, rest)).status != "proved":

@@ -1,151 +1,198 @@
-"""Mixed precision: float16 for each op whose probe allows it, and float32 for the rest."""
+"""Reduce a proved file's precision as far as its outputs allow. At worst, it stays as it is."""
 
+import itertools
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+import random
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
-from opdiff.jobs.export import Export
-from opdiff.jobs.failure import Failure
-from opdiff.jobs.infer_paddle import FindOverflows
-from opdiff.jobs.repair import ToFloat16
-from opdiff.judge.measure import FLOAT16_MAX
+from opdiff.jobs.infer_onnx import OnnxRun
+from opdiff.jobs.repair import Int8, Stitched
+from opdiff.judge import rules
+from opdiff.judge.agreement import FLOAT16, INT8, Agreement
+from opdiff.judge.search import widest
 from opdiff.probe.prober import Prober
-from opdiff.probe.trial import Outcome, Trial, largest_error, worst_of
+from opdiff.probe.trial import Outcome
 from opdiff.probe.whole import Whole
+from opdiff.repair import float16_probes
 from opdiff.repair.assembly import FilePlan
-from opdiff.repair.attempts import Attempt
-from opdiff.repair.float16_range import unfit_ops
-from opdiff.repair.margin import slack_of
-from opdiff.repair.proof import Conclusion, Proof, differs_slightly, prove
+from opdiff.repair.margin import feeding
+from opdiff.repair.precision_judge import ENOUGH_SAMPLES, PrecisionJudge
+from opdiff.repair.proof import Conclusion, Judge, Proof, prove
+from opdiff.report.schema import Precision
+from opdiff.report.text import count
 
-# If the outputs stray too far, these shares of the ops go back to float32, the least exact first.
-_FLOAT32_SHARES = (0, 1 / 16, 1 / 4, 1 / 2)
-# This share of an output's elements may be beyond float16's tolerance.
-_ELEMENTS_CHANGED = 0.01
-
-
-def _trials(prober: Prober, attempt: Attempt) -> list[Trial]:
-    trials = (outcome.trial for outcome in attempt.outcomes if outcome.trial)
-    return [trial for trial in trials if prober.recording.samples[trial.sample].tests_float16]
-
-
-def _counts(prober: Prober, outcome: Outcome) -> bool:
-    """On an extreme sample, float16 is asked only to stay finite."""
-    if (
-        outcome.trial
-        and not outcome.failure
-        and prober.recording.samples[outcome.trial.sample].extreme
-    ):
-        return any(difference.issue == "nonfinite" for difference in outcome.differences.values())
-    return True
+# How many files a search may try: one that decides the size, and one that only improves on it.
+_TRIES, _FURTHER_TRIES = 24, 7
+# Values that hold are worth this share of the weights' bytes, or else this many bytes.
+_CHEAP_SHARE, _CHEAP_BYTES = 0.1, 2**16
+# Beside its weights, an op in float16 counts as this many bytes.
+_OP_BYTES = 256
+_INT8_TOLERANCE = 5e-2
+_MOST_CALIBRATED = 32
+_IDLE = (
+    "It leads only to outputs that have one value on all samples, or no boxes, and agreement on "
+    "those shows nothing. Give inputs on which the model finds something."
+)
 
 
-def _converted(
-    prober: Prober, chosen: Mapping[int, Attempt], simulated: bool
-) -> dict[int, Export | Failure]:
-    sources = [attempt.trial.export for attempt in chosen.values()]
-    jobs = [ToFloat16(export.objects[0], export.holds_weights, simulated) for export in sources]
-    return dict(
-        zip(chosen, prober.engine.run(jobs, "converting fragments to float16"), strict=True)
-    )
+@dataclass(frozen=True, eq=False)
+class _Search:
+    """``plan_for`` gives the file in which some ops are reduced."""
 
+    judge: PrecisionJudge
+    plan_for: Callable[[Sequence[int]], FilePlan]
 
-def _try_in_float16(
-    prober: Prober, chosen: Mapping[int, Attempt], exports: Mapping[int, Export | Failure]
-) -> dict[int, list[Outcome]]:
-    trials = {
-        op: [replace(trial, export=export) for trial in _trials(prober, chosen[op])]
-        for op, export in exports.items()
-        if not isinstance(export, Failure)
-    }
-    flat = [trial for own in trials.values() for trial in own]
-    outcomes = dict(zip(flat, prober.referees.measure(flat, "probing in float16"), strict=True))
-    return {
-        op: [Outcome.of_failure(export)]
-        if isinstance(export, Failure)
-        else [outcomes[trial] for trial in trials[op] if _counts(prober, outcomes[trial])]
-        for op, export in exports.items()
-    }
-
-
-def _smallest_trials(chosen: Mapping[int, Attempt]) -> dict[int, Trial]:
-    """For each op that ran on tensors with elements, the trial with the fewest."""
-
-    def sizes(trial: Trial) -> list[int]:
-        return [math.prod(ref.shape) for ref in (*trial.feeds.values(), *trial.expect.values())]
-
-    found = {}
-    for op, attempt in chosen.items():
-        ran = (
-            o.trial for o in attempt.outcomes if o.trial and o.trial.expect and not o.trial.loose
+    def run(
+        self,
+        gains: Mapping[int, int],
+        tries: int,
+        objection: Callable[[Agreement], str],
+        start: Sequence[int] = (),
+    ) -> tuple[list[int], dict[int, str]]:
+        """The ops that can be reduced, those of ``start`` first, and why each other cannot."""
+        taken, refused = widest(
+            gains, lambda ops: objection(self.judge(self.plan_for([*start, *ops]))), tries
         )
-        if trials := [trial for trial in ran if all(sizes(trial))]:
-            found[op] = min(trials, key=lambda trial: sum(sizes(trial)))
+        reasons = {}
+        for op, (size, problem) in refused.items():
+            which = f"a group of {size} ops with this one" if size > 1 else "it"
+            reasons[op] = f"With {which} reduced too: {problem.rstrip('.')}."
+        return [*start, *taken], reasons
+
+
+def _over(limit: float) -> Callable[[Agreement], str]:
+    return lambda found: found.problem if found.loss > limit else ""
+
+
+def _values_stray(found: Agreement) -> str:
+    return _over(1)(found) if found.values_hold else "some values are beyond the tolerance"
+
+
+def _with_evidence(
+    judge: PrecisionJudge, gains: Mapping[int, int]
+) -> tuple[dict[int, int], dict[int, str]]:
+    """The ops whose effect an output can show, and the reason to keep the others."""
+    whole, idle = judge.float32, judge(judge.proof.plan).idle
+    shown = set(feeding(whole, gains, set(whole.outputs.values()).difference(idle)))
+    unseen = dict.fromkeys(gains.keys() - shown, _IDLE)
+    return {op: gain for op, gain in gains.items() if op in shown}, unseen
+
+
+def _least_exact(gains: Mapping[int, int]) -> dict[int, int]:
+    """As many of the last ops as cost little in float32."""
+    total = sum(gains.values())
+    kept = total - max(_CHEAP_SHARE * total, _CHEAP_BYTES)
+    before = itertools.accumulate(gains.values(), initial=0)
+    return {op: gains[op] for op, size in zip(gains, before, strict=False) if size >= kept}
+
+
+def _in_float16(judge: PrecisionJudge) -> tuple[FilePlan, Precision]:
+    plan = judge.proof.plan
+    fit, kept = float16_probes.probe(judge.prober, plan)
+    gains, unseen = _with_evidence(judge, {op: size + _OP_BYTES for op, size in fit.items()})
+    search = _Search(judge, lambda ops: replace(plan, float16_ops=frozenset(ops)))
+    taken, refused = search.run(gains, _TRIES, _over(1))
+    if taken and not judge(search.plan_for(taken)).values_hold:
+        spare = _least_exact({op: gain for op, gain in gains.items() if op in taken})
+        rest = [op for op in taken if op not in spare]
+        if judge(search.plan_for(rest)).values_hold:
+            taken, more = search.run(spare, _FURTHER_TRIES, _values_stray, rest)
+            refused |= more
+    reduced = replace(search.plan_for(taken), kept_in_float32=kept | unseen | refused)
+    return reduced, _stated(judge, reduced, Precision(dtype="float16", ops=len(taken)))
+
+
+def _split(runs: Sequence[OnnxRun]) -> tuple[Sequence[OnnxRun], Sequence[OnnxRun]]:
+    """The samples to calibrate on, and those that are held out."""
+    if len(runs) < ENOUGH_SAMPLES:
+        return runs, ()
+    shuffled = random.Random(0).sample(runs, len(runs))
+    middle = min(len(runs) // 2, _MOST_CALIBRATED)
+    return shuffled[:middle], shuffled[middle:]
+
+
+def _in_int8(judge: PrecisionJudge) -> tuple[FilePlan, Precision]:
+    """First the weights, which decide the size. Activations then get half of what loss is left."""
+    plan, export, sizes = judge.proof.plan, judge.float32.export, Counter[int]()
+    assert isinstance(export, Stitched)
+    for weight in export.weighted:
+        sizes[weight.op] += weight.size
+    symmetric = any("symmetric_int8" in target.quirks for target in judge.prober.targets)
+    gains, unseen = _with_evidence(judge, dict(sizes.most_common()))
+    search = _Search(judge, lambda ops: replace(plan, int8=Int8(tuple(sorted(ops)), symmetric)))
+    taken, refused = search.run(gains, _TRIES, _over(1))
+    reduced, found = search.plan_for(taken), Precision(dtype="int8", ops=len(taken))
+    able = [weight.op for weight in export.weighted if weight.calibrates and weight.op in taken]
+    if not judge.given:
+        found.weights_only = "Only weights are quantised, since calibration needs real --inputs."
+    elif able:
+        seen, held_out = _split(judge.given)
+        apart = replace(judge, runs=held_out or judge.runs)
+        weights, feeds = tuple(sorted(taken)), tuple(run.feeds for run in seen)
+        search = _Search(
+            apart, lambda ops: replace(plan, int8=Int8(weights, symmetric, (*sorted(ops),), feeds))
+        )
+        limit = min(1, (1 + apart(reduced).loss) / 2)
+        calibrated, left = search.run(dict.fromkeys(able, 1), _FURTHER_TRIES, _over(limit))
+        if left:
+            found.weights_only = (
+                f"In {count(len(left), 'op')}, only weights are quantised, since calibrated "
+                f"activations cost too much agreement. {next(iter(left.values()))}"
+            )
+        if calibrated:
+            judge, reduced, found.held_out = apart, search.plan_for(calibrated), bool(held_out)
+            found.calibrated_ops, found.calibration_samples = len(calibrated), len(seen)
+    return replace(reduced, kept_in_float32=unseen | refused), _stated(judge, reduced, found)
+
+
+def _stated(judge: PrecisionJudge, plan: FilePlan, precision: Precision) -> Precision:
+    """With the agreement that was measured, which is rounded down."""
+    if not precision.ops:
+        return Precision(dtype=precision.dtype)
+    found = judge(plan)
+    idle = [f"{name} has one value on all samples, and shows nothing" for name in found.idle]
+    update = {
+        "agreement": math.floor(round((found.share or 0) * 1e4, 6)) / 1e4,
+        "measures": [*(score.text for score in found.scores), *idle],
+        "samples": len(judge.runs) + len(judge.variations),
+        "given_samples": len(judge.runs) if judge.given else 0,
+    }
+    return precision.model_copy(update=update)
+
+
+def _ran(prober: Prober, whole: Whole, ends: list[Outcome]) -> Conclusion:
+    """The search has judged this graph, and only its metadata is new."""
+    failed = next((outcome for outcome in ends if outcome.failure), None)
+    return Conclusion("inconclusive", failed.problem) if failed else Conclusion("proved")
+
+
+def judge_before_reducing(
+    judge: Judge, prober: Prober, whole: Whole, ends: list[Outcome]
+) -> Conclusion:
+    """Right ops may amplify the float32 file's rounding as far as float16's tolerance."""
+    found = judge(prober, whole, ends)
+    limit = rules.tolerance_for(prober.options.model_copy(update={"fp16": True}), None)
+    within = (rules.passes(d, limit) for outcome in ends for d in outcome.differences.values())
+    if found.amplifying and not any(outcome.failure for outcome in ends) and all(within):
+        return Conclusion("proved", f"In float32: {found.message}")
     return found
 
 
-def _reason(prober: Prober, outcomes: list[Outcome]) -> str:
-    if not outcomes:
-        return "No ordinary sample runs it, so it was not tried in float16."
-    trial = worst_of(outcomes).trial
-    refs = (*trial.feeds.values(), *trial.expect.values()) if trial else ()
-    job = FindOverflows(tuple(ref.key for ref in refs))
-    found = prober.engine.one(job, "looking for overflows")
-    if not isinstance(found, Failure) and found.values:
-        return f"It meets values over {FLOAT16_MAX}, which overflow float16."
-    return f"In float16: {worst_of(outcomes).problem}"
-
-
-def _passes(outcomes: list[Outcome]) -> bool:
-    return bool(outcomes) and all(outcome.good for outcome in outcomes)
-
-
-def _plans(prober: Prober, plan: FilePlan) -> Iterator[FilePlan]:
-    """The widest use of float16 that the probes allow, then ever more careful ones."""
-    graph = prober.graph
-    floats = {
-        op: attempt
-        for op, attempt in plan.chosen.items()
-        if attempt.op == op and op not in graph.from_shapes
-        if any(graph.types[k].dtype == "float32" for k in (*graph.reads[op], *graph.writes[op]))
-    }
-    found = _try_in_float16(prober, floats, _converted(prober, floats, simulated=False))
-    passing = {op: attempt for op, attempt in floats.items() if _passes(found[op])}
-    simulated = _converted(prober, passing, simulated=True)
-    several = {op: e for op, e in simulated.items() if floats[op].trial.export.values[2:]}
-    inside = _try_in_float16(prober, floats, several)
-    found |= {op: outcomes for op, outcomes in inside.items() if not _passes(outcomes)}
-    rounding = {op: e.objects[0] for op, e in simulated.items() if not isinstance(e, Failure)}
-    kept = unfit_ops(prober, _smallest_trials(floats), rounding)
-    kept |= {op: _reason(prober, own) for op, own in found.items() if not _passes(own)}
-    passed = (op for op in found if op not in kept)
-    ranked = sorted(passed, key=lambda op: -(largest_error(found[op]) or 0))
-    for share in _FLOAT32_SHARES:
-        worst = ranked[: math.ceil(share * len(ranked))]
-        reason = "It is among the least exact in float16, and the outputs strayed too far."
-        rest = frozenset(ranked[len(worst) :])
-        yield replace(plan, float16_ops=rest, kept_in_float32=kept | dict.fromkeys(worst, reason))
-
-
-def _judge(prober: Prober, whole: Whole, ends: list[Outcome]) -> Conclusion:
-    """The file's float32 twin is proved, so only the loss of precision is in question."""
-    wrong = [outcome for outcome in ends if not outcome.good and _counts(prober, outcome)]
-    slack = slack_of(prober, ends)
-    for outcome in (o for o in wrong if not differs_slightly(prober, o, _ELEMENTS_CHANGED, slack)):
-        return Conclusion("inconclusive", f"In float16 the outputs stray. {outcome.problem}")
-    few = f"up to {_ELEMENTS_CHANGED:.0%} of an output's elements, or 5% of its rows"
-    notes = [f"In float16 {few}, differ."] if wrong else []
-    for outcome in (o for o in ends if not (o.good or o in wrong)):
-        notes.append(
-            f"On the padded sample, float16 stays finite but is less exact. {outcome.problem}"
-        )
-    return Conclusion("proved", " ".join(notes))
-
-
-def prove_in_float16(prober: Prober, plan: FilePlan) -> Proof:
-    """The proof of the file that has most float16 in it, or that of the last one to fail."""
-    prober = replace(prober, options=prober.options.model_copy(update={"fp16": True}))
-    for each in _plans(prober, plan):
-        if (proof := prove(prober, each, _judge)).holds:
-            break
-    return proof
+def reduce(prober: Prober, proof: Proof, given: int, fp16: bool) -> Proof:
+    """The proof of the file in float16, or else in int8. The first samples are the ``given``."""
+    prober = replace(prober, options=prober.options.model_copy(update={"fp16": fp16}))
+    if fp16:
+        plan, precision = _in_float16(PrecisionJudge.of(prober, proof, given, FLOAT16))
+    else:
+        plan, precision = _in_int8(PrecisionJudge.of(prober, proof, given, INT8, _INT8_TOLERANCE))
+    kept, note = plan.kept_in_float32, ""
+    if precision.ops:
+        if (reduced := prove(prober, replace(plan, precision=precision), _ran)).holds:
+            return reduced
+        note = f"The file in {precision.dtype} is not proved. {reduced.conclusion.message}"
+    unreduced = replace(
+        proof.plan, kept_in_float32=kept, precision=Precision(dtype=precision.dtype)
+    )
+    return replace(proof, plan=unreduced, conclusion=Conclusion("proved", note))

@@ -70,14 +70,14 @@ def prove(prober: Prober, plan: FilePlan, judge: Judge) -> Proof:
 
 
 def _run(prober: Prober, plan: FilePlan, whole: Whole) -> list[Outcome]:
-    """A file of reduced precision gets no referee, and float16 need not hold extreme values."""
-    samples, fp16 = prober.recording.samples, prober.options.fp16
+    """A file of reduced precision gets no referee, and need not hold extreme values."""
+    samples, reduced = prober.recording.samples, plan.precision is not None
     trials = [
         replace(whole.ends(k, ()), loose=())
         for k in prober.samples
-        if not fp16 or samples[k].tests_float16
+        if not reduced or samples[k].tests_float16
     ]
-    run = prober.referees.measure if fp16 or plan.quantisers else prober.assess
+    run = prober.referees.measure if reduced or plan.quantisers else prober.assess
     return run(trials, "proving the file")
 
 
@@ -131,19 +131,14 @@ def named(prober: Prober, ops: Iterable[int]) -> str:
     return some((f"op {op} ({prober.graph.ops[op].name})" for op in sorted(ops)), 4)
 
 
-def differs_slightly(
-    prober: Prober,
-    outcome: Outcome,
-    elements: float = _ELEMENTS_CHANGED,
-    slack: dict[str, float] | None = None,
-) -> bool:
+def differs_slightly(prober: Prober, outcome: Outcome) -> bool:
     if outcome.trial is None or outcome.failure:
         return False
     limit = rules.tolerance_for(prober.options, None)
-    job = CountDiffering(prober.recording.onnx_run(outcome.trial), limit, slack or {})
+    job = CountDiffering(prober.recording.onnx_run(outcome.trial), limit)
     shares = prober.engine.one(job, "counting what differs")
     return isinstance(shares, Shares) and all(
-        shares.elements[name] <= elements or shares.rows[name] <= _ROWS_CHANGED
+        shares.elements[name] <= _ELEMENTS_CHANGED or shares.rows[name] <= _ROWS_CHANGED
         for name in outcome.beyond
     )
 

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from opdiff.report import deployment, groups, text
+from opdiff.report import deployment, groups, precision, text
 from opdiff.report.schema import (
     Axis,
     Counts,
@@ -84,6 +84,7 @@ def headline(report: Report) -> tuple[str, str]:
         return fix.status, f"No file was written. {fix.message}"
     repaired = text.count(len(report.repairs), "repair") if report.repairs else "no repair needed"
     wrote = f"Wrote {' and '.join(fix.files)}: {repaired}."
+    wrote += f" {precision.verdict(fix.precision)}" if fix.precision else ""
     return fix.status, f"{wrote} {deployment.not_run(fix)}".rstrip()
 
 
@@ -117,6 +118,8 @@ def proof(fix: Fix) -> str:
         f"It passes ONNX's checker, and was run{where} against Paddle on the inputs and variations "
         f"of them: {tried}."
     )
+    if fix.precision and fix.precision.ops:
+        return lead
     largest = f"their largest relative error is {text.error(max(errors, default=0))}"
     if len(errors) == len(fix.outputs):
         return f"{lead} The outputs agree on all; {largest}."

@@ -3,7 +3,7 @@
 import textwrap
 from pathlib import Path
 
-from opdiff.report import deployment, facts, groups, text
+from opdiff.report import deployment, facts, groups, precision
 from opdiff.report.schema import Fix, Report
 from opdiff.report.summary import show_summary
 from opdiff.report.terminal import listed, say, show_effects, show_inputs, verdict
@@ -46,9 +46,10 @@ def _show_targets(fix: Fix) -> None:
 
 
 def _show_precision(fix: Fix) -> None:
-    if fix.float16_ops or fix.float32_ops:
+    if lines := precision.details(fix):
         say()
-        say(f"{text.count(fix.float16_ops, 'op')} in float16, {len(fix.float32_ops)} in float32.")
+    for line in lines:
+        say(line)
     for own in groups.kept_in_float32(fix.float32_ops)[:_GROUPS]:
         say((groups.title(own), "bold"), f": {textwrap.shorten(own[0].reason, _PROBLEM_WIDTH)}")
 

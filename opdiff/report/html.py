@@ -10,7 +10,7 @@ from urllib.parse import quote
 import jinja2
 
 from opdiff.judge.scales import HISTOGRAM_EDGES, MAP_LEVELS
-from opdiff.report import deployment, facts, groups, summary, text
+from opdiff.report import deployment, facts, groups, precision, summary, text
 from opdiff.report.schema import Report
 from opdiff.report.sweep import Sweep, equal_faults
 
@@ -40,7 +40,7 @@ def _environment() -> jinja2.Environment:
         facts=facts, text=text, asset=lambda name: (_TEMPLATES / name).read_text(encoding="utf-8")
     )
     environment.globals.update(groups=groups, map_layers=_map_layers, equal_faults=equal_faults)
-    environment.globals.update(deployment=deployment, file_summary=summary)
+    environment.globals.update(deployment=deployment, file_summary=summary, precision=precision)
     environment.filters["path_part"] = lambda name: quote(name, safe="", errors="replace")
     return environment
 

@@ -307,6 +307,25 @@ class KeptWide(OpName):
     reason: str
 
 
+class Precision(Record):
+    """What --fp16 or --int8 came to. ``ops`` are reduced; ``calibrated_ops`` have int8 activations.
+
+    ``agreement`` is the lowest share that agrees with Paddle, of all that the ``measures`` count
+    on so many ``samples``. If ``held_out``, calibration saw none of those.
+    """
+
+    dtype: Literal["float16", "int8"]
+    ops: int = 0
+    agreement: float | None = None
+    measures: list[str] = []
+    samples: int = 0
+    given_samples: int = 0
+    calibrated_ops: int = 0
+    calibration_samples: int = 0
+    held_out: bool = False
+    weights_only: str = ""
+
+
 class Tolerances(Record):
     """The errors that passed without a referee: of outputs, of ops, and of some types of op."""
 
@@ -358,6 +377,7 @@ class Fix(Record):
     limits: list[Limit] = []
     runtime: str = ""
     loosened_tolerance: Tolerances | None = None
+    precision: Precision | None = None
     float16_ops: int = 0
     float32_ops: list[KeptWide] = []
     targets: list[Suitability] = []

@@ -54,6 +54,7 @@ _PAIRS: list[tuple[type[Job[Any]], Callable[[Workspace, Any], Any]]] = [
     repair.RenameData.performed_by(external_data.rename_data),
     repair.CountDiffering.performed_by(runs.count_differing),
     repair.MeasureWithSlack.performed_by(runs.measure_with_slack),
+    repair.TakeTallies.performed_by(runs.take_tallies),
     TryFills.performed_by(try_fills),
     repair.CountSteps.performed_by(int8_steps.count_steps),
     repair.ToFloat16.performed_by(fragments.to_float16),

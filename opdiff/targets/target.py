@@ -10,6 +10,7 @@ Quirk = Literal[
     "int64_compared_by_low_bits",  # Max, Min, Clip and Sign read only 32 bits.
     "integers_reduced_as_doubles",  # ReduceSum and ReduceProd lose low bits, and do not wrap.
     "crashes_on_no_rows",  # In ONNX Runtime 1.22, TopK and Einsum crash on some empty tensors.
+    "symmetric_int8",  # It takes only quantisers of int8 whose zero point is 0.
     "unstable_sort",  # TopK mixes equal elements up. Its scatters do write in order.
 ]
 

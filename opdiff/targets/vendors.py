@@ -6,5 +6,6 @@ TENSORRT = Target(
     provider="tensorrt",
     runtime="TensorRT",
     lacks=frozenset({"BitShift", "Compress", "DFT", "Unique", "float64"}),
+    quirks=("symmetric_int8",),
 )
 RKNN = Target(provider="rknn", runtime="RKNN", opsets=(7, 19), needs_static_inputs=True)

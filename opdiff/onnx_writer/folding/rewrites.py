@@ -189,6 +189,7 @@ class Rewriter:
                 if is_float and weight.constant and added.shape == weight.shape[1:]:
                     node.name = product.name
                     self.editor.turn_into(node, "Gemm", [*product.inputs, bias])
+                    node.meta.update(product.meta)
                     return
 
     def _state_kernel(self, node: ir.Node) -> None:

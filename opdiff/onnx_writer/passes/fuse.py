@@ -89,6 +89,7 @@ def _merge_into_convolution(node: ir.Node, x: ir.Value, editor: Editor) -> bool:
     added = editor.store(x, "bias", ir.Tensor(bias.astype(weight.dtype.numpy())))
     # The node takes the convolution's place, since its result is the Paddle value that is left.
     node.op_type, node.name = conv.op_type, conv.name
+    node.meta.update(conv.meta)
     node.attributes.clear()
     node.attributes.update(conv.attributes)
     set_inputs(node, source, stored, added)

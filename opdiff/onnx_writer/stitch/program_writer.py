@@ -15,7 +15,7 @@ from opdiff.jobs.repair import Fragment, Stitch
 from opdiff.onnx_writer import models
 from opdiff.onnx_writer.lowerings.builder import element_type
 from opdiff.onnx_writer.lowerings.lower import as_pairs, as_real
-from opdiff.onnx_writer.passes import clean, float16, int8
+from opdiff.onnx_writer.passes import clean, float16, int8, quantise
 from opdiff.onnx_writer.stitch import sequences
 from opdiff.onnx_writer.stitch.graph_writer import GraphWriter
 from opdiff.program.literals import literal_value
@@ -129,7 +129,7 @@ class ProgramWriter:
                 output.type = output.shape = None
             self._loaded[fragment.export] = graph
         inputs = {port.name: self._value(port.leaf) for port in fragment.inputs}
-        meta = {float16.MARK: True} if fragment.float16 else {}
+        meta = {float16.MARK: fragment.float16, quantise.OP: fragment.op}
         made = self.writer.inline(self._loaded[fragment.export], inputs, meta)
         return {port.leaf: made[port.name] for port in fragment.outputs}
 

@@ -13,6 +13,7 @@ from opdiff.jobs.failure import FailedError
 from opdiff.jobs.repair import PASSES, TARGET_PASSES, Levels, Stitch, Stitched
 from opdiff.messages import tidy
 from opdiff.onnx_writer import models
+from opdiff.onnx_writer.passes import quantise
 from opdiff.onnx_writer.passes.fold import STORE_ALL
 from opdiff.onnx_writer.passes.int8 import LEVELS
 from opdiff.onnx_writer.stitch.program_writer import LEAF, ProgramWriter
@@ -77,9 +78,10 @@ def stitch(workspace: Workspace, job: Stitch) -> Stitched:
         metadata_props=job.metadata,
     )
     model.meta[STORE_ALL] = job.stores_all
+    model.meta[quantise.ASKED] = job.int8 and quantise.Quantisation(job.int8, workspace.values)
     for name in sorted(job.passes, key=(*PASSES, *TARGET_PASSES).index):
         model = importlib.import_module(f"opdiff.onnx_writer.passes.{name}").apply(model)
-    tensors = _take_tensors(model)
+    weighted, tensors = quantise.weighted(model), _take_tensors(model)
     try:
         onnx.checker.check_model(proto := models.to_proto(model))
     except onnx.checker.ValidationError as error:
@@ -92,6 +94,7 @@ def stitch(workspace: Workspace, job: Stitch) -> Stitched:
     metas = {value.name: value.meta for node in model.graph for value in node.outputs if value.name}
     return Stitched(
         **fields,
+        weighted=weighted,
         names=sorted((meta[LEAF], name) for name, meta in metas.items() if LEAF in meta),
         levels=[Levels(name, *meta[LEVELS]) for name, meta in metas.items() if LEVELS in meta],
     )

@@ -10,7 +10,8 @@ import onnx
 from opdiff.jobs.failure import FailedError
 from opdiff.jobs.infer_onnx import Measure, Measured, OnnxRun, Tap
 from opdiff.jobs.infer_paddle import Differences
-from opdiff.jobs.repair import CountDiffering, MeasureWithSlack, Shares
+from opdiff.jobs.repair import CountDiffering, MeasureWithSlack, Shares, TakeTallies, Tallies
+from opdiff.judge.agreement import tallies
 from opdiff.judge.meaning import difference_map, meaning
 from opdiff.judge.measure import Difference, WorstElement, details, measure, measure_layout
 from opdiff.judge.shares import differing_elements, differing_rows, moved_closer
@@ -114,6 +115,13 @@ def load(workspace: Workspace, run: OnnxRun, feeds: Mapping[str, Feed]) -> Loade
     return workspace.cached(which, make, lambda loaded: loaded.size + _SESSION_BYTES)
 
 
+def _kept_loaded(workspace: Workspace, run: OnnxRun, feeds: Mapping[str, Feed]) -> LoadedRun:
+    """For one of many runs of a whole export."""
+    which = run.export, tuple(run.expect), run.target, run.bound
+    workspace.drop("model")
+    return workspace.latest("export", which, lambda: LoadedRun(workspace, run, feeds))
+
+
 def outputs_of(workspace: Workspace, run: OnnxRun) -> dict[str, Any]:
     feeds = workspace.values(run.feeds)
     return load(workspace, run, feeds).run(feeds)
@@ -141,12 +149,7 @@ def compare(
 def measure_run(workspace: Workspace, job: Measure) -> Measured:
     run = job.onnx
     feeds = workspace.values(run.feeds)
-    if job.one_of_many and not run.carve:
-        which = run.export, tuple(run.expect), run.target, run.bound
-        workspace.drop("model")
-        loaded = workspace.latest("export", which, lambda: LoadedRun(workspace, run, feeds))
-    else:
-        loaded = load(workspace, run, feeds)
+    loaded = (_kept_loaded if job.one_of_many and not run.carve else load)(workspace, run, feeds)
     got, like = loaded.run(feeds), next(iter(feeds.values()), None)
     differences, histograms, meanings = {}, {}, {}
     private: dict[str, list[WorstElement] | str] = {}
@@ -166,25 +169,30 @@ def measure_run(workspace: Workspace, job: Measure) -> Measured:
 
 
 def _pairs(
-    workspace: Workspace, job: CountDiffering | MeasureWithSlack
+    workspace: Workspace, run: OnnxRun, slack: Mapping[str, float]
 ) -> dict[str, tuple[Array, Array]]:
     """Paddle's value of each output, and ONNX's moved towards it by the slack."""
-    got = outputs_of(workspace, job.onnx)
-    expected = {name: workspace.value(key) for name, key in job.onnx.expect.items()}
-    return {k: (x, moved_closer(x, got[k], job.slack.get(k, 0))) for k, x in expected.items()}
+    feeds = workspace.values(run.feeds)
+    got = _kept_loaded(workspace, run, feeds).run(feeds)
+    expected = {name: workspace.value(key) for name, key in run.expect.items()}
+    return {k: (x, moved_closer(x, got[k], slack.get(k, 0))) for k, x in expected.items()}
 
 
 def measure_with_slack(workspace: Workspace, job: MeasureWithSlack) -> Differences:
-    pairs = _pairs(workspace, job).items()
+    pairs = _pairs(workspace, job.onnx, job.slack).items()
     return Differences({name: compare(*pair, name in job.onnx.loose) for name, pair in pairs})
 
 
 def count_differing(workspace: Workspace, job: CountDiffering) -> Shares:
-    pairs = _pairs(workspace, job)
+    pairs = _pairs(workspace, job.onnx, {})
     return Shares(
         {name: differing_elements(*pair, job.tolerance) for name, pair in pairs.items()},
         {name: differing_rows(*pair, job.tolerance) for name, pair in pairs.items()},
     )
+
+
+def take_tallies(workspace: Workspace, job: TakeTallies) -> Tallies:
+    return Tallies(tallies(_pairs(workspace, job.onnx, job.slack), job.tolerance))
 
 
 def tap(workspace: Workspace, job: Tap) -> Differences:
