@@ -21,7 +21,7 @@ class RuntimeProcess:
     def __init__(self, target, packages=None):
         self.target, self.packages, self.process = target, packages, None
 
-    def run(self, content, outputs, samples):
+    def run(self, content, outputs, samples, constants=()):
         """The outputs for each sample. Raises FailedError, or ChildProcessError for a crash."""
         if self.process is None:
             path = os.pathsep.join(filter(None, [self.packages, os.environ.get("PYTHONPATH")]))
@@ -31,7 +31,7 @@ class RuntimeProcess:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
             )
-        pickle.dump((content, outputs, samples), self.process.stdin)
+        pickle.dump((content, outputs, samples, constants), self.process.stdin)
         self.process.stdin.flush()
         try:
             results, refusal = pickle.load(self.process.stdout)
@@ -48,10 +48,11 @@ def serve(provider):
     os.dup2(2, 1)
     with tempfile.TemporaryDirectory() as folder:
         while sys.stdin.buffer.peek():
-            content, outputs, samples = pickle.load(sys.stdin.buffer)
+            content, outputs, samples, constants = pickle.load(sys.stdin.buffer)
             signal.alarm(HANG_SECONDS)
             try:
-                runner = RUNNERS[provider](content, Path(folder, "objects"), TARGETS[provider])
+                target = TARGETS[provider].for_part(constants)
+                runner = RUNNERS[provider](content, Path(folder, "objects"), target)
                 reply = [runner.run(outputs, feeds) for feeds in samples], None
             except FailedError as error:
                 reply = None, str(error)

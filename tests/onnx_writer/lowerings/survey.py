@@ -49,10 +49,15 @@ depend on where `TopK` puts NaN, or on which of two writes to one place a scatte
 |---|---|---|---|---|---|
 {runtimes}
 
-These are the cases below, less those that the lowerings decline. Each op is lowered alone at opset
-17, or later if it needs that, and is compared with Paddle at two sizes on an x86 CPU. The tolerance
-is 2e-5 for most cases, and 1e-13 for those that test float64. `./run ops` writes the name of each
-failing case to `tests/onnx_writer/lowerings/results.json`. The tests run a fixed part of the cases.
+These are the cases below for which opdiff has a lowering. Each op is lowered alone at opset 17, or
+later if it needs that, and is compared with Paddle at two sizes on an x86 machine. The tolerance is
+2e-5 for most cases, and 1e-13 for those that test float64. `./run ops` writes the name of each
+failing case to `tests/onnx_writer/lowerings/results.json`. It tries CUDA only where there is a GPU.
+OpenCV gets each size that is not empty as a graph of static shapes, in which the operands after the
+first are constants if their shapes never change. The tests run a fixed part of the cases.
+
+Every case is also right on the installed ONNX Runtime at opsets 11, 13 and 21, or at the later one
+that [it needs](fix.md#the-opset).
 
 These limits remain:
 
@@ -84,8 +89,11 @@ the counts do not say how often a real model meets one. An op that is not listed
 file proved at one size, then runs it against Paddle on other values at another. paddle2onnx counts
 as right where `fix` made no repair, so an export that fails a synthetic case counts as wrong.
 
-| Op | Cases | Right with paddle2onnx | Right with `fix` | Mended by | Refused because |
-|---|---|---|---|---|---|
+The column of a runtime says in how many cases a lowering is right there, of those that have one.
+It does not count paddle2onnx's exports, so `fix` may do better on that runtime.
+
+| Op | Cases | Right with paddle2onnx | Right with `fix` | {columns} | Mended by | Refused because |
+|---|---|---|---|{rules}---|---|
 """
 WHOLE_TOLERANCE = 1e-4
 
@@ -155,12 +163,29 @@ def run_case(number):
             return False, set(), None, repr(error)
 
 
+@cache
+def table_results():
+    return json.loads(RESULTS.read_text())
+
+
+def runners():
+    """The table's results on each provider that it ran on."""
+    return [result for name, result in table_results()["runtimes"].items() if name != "oldest"]
+
+
+def runner_cells(op):
+    cases = table_results()["cases"].get(op)
+    failed = (sum(name.startswith(f"{op}:") for name in each["failures"]) for each in runners())
+    return [f"{cases - count} of {cases}" if cases else "" for count in failed]
+
+
 def row(op, results):
     plain = sum(right for right, *_ in results)
     fixed = sum(not (refusal or surprise) for *_, refusal, surprise in results)
     ways = sorted({by for _, used, *_ in results for by in used})
     refusals = sorted({refusal for *_, refusal, _ in results if refusal})
-    cells = f"`{op}`", len(results), plain, fixed, "; ".join(ways), " ".join(refusals)
+    cells = f"`{op}`", len(results), plain, fixed, *runner_cells(op)
+    cells += "; ".join(ways), " ".join(refusals)
     return f"| {' | '.join(map(str, cells))} |", Counter(
         cases=len(results), plain=plain, fixed=fixed
     )
@@ -172,12 +197,19 @@ def library_versions():
 
 
 def runtime_rows():
-    rows = []
-    for result in json.loads(RESULTS.read_text()).values():
-        kinds, cases = Counter(result["failures"].values()), result["cases"]
-        counts = cases, cases - kinds.total(), kinds["wrong"], kinds["refused"], kinds["crashed"]
+    rows, cases = [], sum(table_results()["cases"].values())
+    for result in table_results()["runtimes"].values():
+        kinds = Counter(result["failures"].values())
+        stopped = kinds["refused"] + kinds["declined"]
+        counts = cases, cases - kinds.total(), kinds["wrong"], stopped, kinds["crashed"]
         rows.append(f"| {result['title']} | {' | '.join(f'{count:,}' for count in counts)} |")
     return "\n".join(rows)
+
+
+def head(totals):
+    titles = [result["title"] for result in runners()]
+    columns = {"columns": " | ".join(titles), "rules": "---|" * len(titles)}
+    return HEAD.format(versions=library_versions(), runtimes=runtime_rows(), **columns, **totals)
 
 
 def main(*ops):
@@ -197,8 +229,7 @@ def main(*ops):
         print(*rows, sep="\n")
     else:
         totals = sum(counts, Counter(ops=len(rows)))
-        head = HEAD.format(versions=library_versions(), runtimes=runtime_rows(), **totals)
-        PAGE.write_text(head + "\n".join(rows) + "\n")
+        PAGE.write_text(head(totals) + "\n".join(rows) + "\n")
     return bool(surprises)
 
 

@@ -1,11 +1,12 @@
 """Try the lowerings on the tables of cases, and print what fails.
 
 Each op of the case's type is cut out as its probe, lowered, checked, and run against Paddle at two
-sizes of the dynamic axes. Of several lowerings the last is tried, which must pass every case;
-../test_fragments.py compares the earlier ones with it.
+sizes of the dynamic axes. On ONNX Runtime's CPU provider the last of several lowerings is tried,
+which must pass every case; ../test_fragments.py compares the earlier ones with it. On any other
+provider it is enough that one of them passes.
 
-A run of the whole table on all runtimes writes results.json. OpenVINO may fail the cases that are
-listed there, and other runs leave those out.
+A run of the whole table on all runtimes writes results.json. The other providers may fail the cases
+that are listed there, and other runs leave those out. CUDA is run only where there is a GPU.
 """
 
 import argparse
@@ -14,8 +15,10 @@ import os
 import sys
 import tempfile
 import zlib
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 
@@ -39,7 +42,7 @@ from opdiff.program.graph import parse_graph
 from opdiff.program.model import Type
 from opdiff.runtimes.paddle.kernels import Executor
 from opdiff.runtimes.workspace import Workspace
-from opdiff.targets import CPU, OPENVINO
+from opdiff.targets import CPU, PROVIDERS, TARGETS
 
 RESULTS = Path(__file__).with_name("results.json")
 # The folder into which `./run` installs the oldest ONNX Runtime that files must run on.
@@ -57,12 +60,13 @@ class Runtime:
 
 
 INSTALLED = RuntimeProcess(CPU)
+OTHER_PROVIDERS = [provider for provider in PROVIDERS if provider != CPU.provider]
 RUNTIMES = {
     "installed": Runtime(INSTALLED, (13, 17, 21)),
     "opset-11": Runtime(INSTALLED, (11,)),
     "oldest": Runtime(RuntimeProcess(CPU, OLDEST)),
     "other-choices": Runtime(INSTALLED, lower=lower_with_other_choices),
-    "openvino": Runtime(RuntimeProcess(OPENVINO)),
+    **{provider: Runtime(RuntimeProcess(TARGETS[provider])) for provider in OTHER_PROVIDERS},
 }
 
 
@@ -111,14 +115,31 @@ def recorded(case):
                 rng = np.random.default_rng(size)
                 arrays = {f"input{k}": x.draw(rng, size) for k, x in enumerate(case.inputs)}
                 samples.append(paddle_values(workspace, graph, op, probe, arrays))
-            found.append((probe, samples))
+            found.append((probe, samples, len(lowerings_of(graph, op))))
         return found
 
 
-def lowered(probe, case, runtime):
-    graph, targets = parse_graph(probe.text), (runtime.process.target,)
+def graphs_for(target, probe, samples):
+    """The probe with its samples or, as `--pin` would make it, a static one for each sample."""
+    graph = parse_graph(probe.text)
+    if not target.takes_empty:
+        samples = [s for s in samples if all(array.size for array in s.values())] or samples
+    if not target.needs_constants:
+        return [(graph, samples)]
+    leaves = {op.results[0]: op for op in graph.program.inputs}
+    leaves |= {op.operands[0]: op for op in graph.program.outputs}
+
+    def pinned(leaf, sample):
+        declared, array = graph.types[leaf], sample[leaves[leaf].attributes["name"]]
+        return replace(declared, shape=array.shape[: len(declared.shape)])
+
+    return [(graph.with_types({k: pinned(k, s) for k in leaves}), [s]) for s in samples]
+
+
+def lowered(graph, case, runtime, index):
+    targets = (runtime.process.target,)
     for opset in sorted({max(opset, case.opset) for opset in runtime.opsets}):
-        model = runtime.lower(graph, opset, targets=targets, index=-1)
+        model = runtime.lower(graph, opset, targets=targets, index=index)
         content = model.SerializeToString()
         for output in model.graph.output:
             output.type.tensor_type.shape.SetInParent()
@@ -126,30 +147,45 @@ def lowered(probe, case, runtime):
         yield opset, content
 
 
-def fault(case, probes, runtime):
-    """The kind of fault and what was seen, or None."""
-    for probe, samples in probes:
+def weights_of(probe):
+    """The operands after the first whose shapes are static. In a model they would be constants."""
+    types = parse_graph(probe.text).program.signature
+    return [port.name for port in probe.inputs[1:] if -1 not in types[port.name].shape]
+
+
+def fault_of_lowering(case, probe, graph, samples, runtime, index):
+    try:
+        models = dict(lowered(graph, case, runtime, index))
+    except DeclinedError as error:
+        return None if case.declined and case.declined in str(error) else ("declined", error)
+    except OpsetError as error:
+        return "declined", f"{error} The table says {case.opset}."
+    if case.declined:
+        return "wrong", "it is not declined any more"
+    names = [port.name for port in probe.outputs]
+    for opset, content in models.items():
         try:
-            models = dict(lowered(probe, case, runtime))
-        except DeclinedError as error:
-            return None if case.declined and case.declined in str(error) else ("declined", error)
-        except OpsetError as error:
-            return "declined", f"{error} The table says {case.opset}."
-        if case.declined:
-            return "wrong", "it is not declined any more"
-        names = [port.name for port in probe.outputs]
-        for opset, content in models.items():
-            try:
-                results = runtime.process.run(content, names, samples)
-            except FailedError as error:
-                return "refused", error
-            except ChildProcessError as error:
-                return "crashed", error
-            for size, (values, outputs) in enumerate(zip(samples, results, strict=True)):
-                for name, got in zip(names, outputs, strict=True):
-                    difference = measure(values[name], got)
-                    if difference.issue or difference.error > case.tolerance:
-                        return "wrong", f"at opset {opset}, {name} at size {size}: {difference}"
+            results = runtime.process.run(content, names, samples, weights_of(probe))
+        except FailedError as error:
+            return "refused", error
+        except ChildProcessError as error:
+            return "crashed", error
+        for size, (values, outputs) in enumerate(zip(samples, results, strict=True)):
+            for name, got in zip(names, outputs, strict=True):
+                difference = measure(values[name], got)
+                if difference.issue or difference.error > case.tolerance:
+                    return "wrong", f"at opset {opset}, {name} at size {size}: {difference}"
+    return None
+
+
+def fault(case, probes, name):
+    """The kind of fault and what was seen, or None."""
+    for probe, samples, lowerings in probes:
+        earlier = range(lowerings - 1 if name in OTHER_PROVIDERS else 0)
+        for graph, own in graphs_for(RUNTIMES[name].process.target, probe, samples):
+            of_index = partial(fault_of_lowering, case, probe, graph, own, RUNTIMES[name])
+            if (found := of_index(-1)) and all(map(of_index, earlier)):
+                return found
     return None
 
 
@@ -157,9 +193,12 @@ def report(where, case, seen):
     print(f"FAIL on {where}: {case.name}: {' '.join(str(seen).split())[-600:]}", flush=True)
 
 
-def try_cases(cases, runtimes, left_out):
-    """For Paddle and each runtime, the kind of fault of each case that fails."""
-    failures, tried = {name: {} for name in ("paddle", *runtimes)}, 0
+def try_cases(cases, runtimes, left_out, unreported):
+    """For Paddle and each runtime, the kind of fault of each case that fails.
+
+    Also the number of cases that Paddle ran, and for each op those that have a lowering.
+    """
+    failures, tried, counts = {name: {} for name in ("paddle", *runtimes)}, 0, Counter()
     for case in cases:
         try:
             probes = recorded(case)
@@ -170,27 +209,35 @@ def try_cases(cases, runtimes, left_out):
                 report("paddle", case, repr(error))
             continue
         tried += 1
-        for name in (name for name in runtimes if case.name not in left_out.get(name, ())):
-            if found := fault(case, probes, RUNTIMES[name]):
+        counts[case.op] += bool(probes and not case.declined)
+        for name in runtimes:
+            if case.name in left_out.get(name, ()) or (case.declined and name in OTHER_PROVIDERS):
+                continue
+            if found := fault(case, probes, name):
                 failures[name][case.name] = found[0]
-                report(name, case, found[1])
-    return failures, tried
+                if name not in unreported:
+                    report(name, case, found[1])
+    return failures, tried, counts
 
 
-def unreliable_on_openvino():
-    """Its recorded failures, and all cases of an op that has crashed: those crashes come and go."""
-    failures = json.loads(RESULTS.read_text())["openvino"]["failures"]
+def unreliable(failures):
+    """Recorded failures, and all cases of an op that has crashed: those crashes come and go."""
     crashing = {name.split(":")[0] for name, kind in failures.items() if kind == "crashed"}
     return {case.name for case in all_cases() if case.name in failures or case.op in crashing}
 
 
-def titles():
-    (oldest,) = metadata.distributions(name="onnxruntime", path=[OLDEST])
-    return {
-        "installed": f"ONNX Runtime {build('onnxruntime').version}",
-        "oldest": f"ONNX Runtime {oldest.version}",
-        "openvino": f"OpenVINO {metadata.version('openvino')}",
-    }
+def title(name):
+    target = RUNTIMES[name].process.target
+    if name == "oldest":
+        (oldest,) = metadata.distributions(name=target.library, path=[OLDEST])
+        return f"{target.runtime} {oldest.version}"
+    return f"{target.runtime} {build(target.library).version}" + f" ({name})" * target.gpu
+
+
+def runtimes_here():
+    from opdiff.flows.local_cluster import visible_gpus  # Dask is slow to import.
+
+    return [name for name in RUNTIMES if not RUNTIMES[name].process.target.gpu or visible_gpus()]
 
 
 def main():
@@ -199,7 +246,7 @@ def main():
     parser.add_argument("--one-in", type=int, help="try a fixed share of the other cases too")
     parser.add_argument("--on", action="append", choices=RUNTIMES, help="the default is all")
     options = parser.parse_args()
-    runtimes, is_part = options.on or list(RUNTIMES), bool(options.texts or options.one_in)
+    runtimes, is_part = options.on or runtimes_here(), bool(options.texts or options.one_in)
     if "oldest" in runtimes and not OLDEST:
         parser.error("OPDIFF_OLDEST_ONNXRUNTIME is not set. Use `./run ops`, or give --on.")
 
@@ -208,20 +255,19 @@ def main():
         return is_drawn or any(text in name for text in options.texts)
 
     is_whole = not is_part and not options.on
-    left_out = {} if is_whole else {"openvino": unreliable_on_openvino()}
+    others = [name for name in runtimes if name in OTHER_PROVIDERS]
+    known = {} if is_whole else json.loads(RESULTS.read_text())["runtimes"]
+    left_out = {name: unreliable(known[name]["failures"]) for name in others if name in known}
     cases = [case for case in all_cases() if not is_part or is_chosen(case.name)]
     if IS_OLD_PADDLE:
         cases = [case for case in cases if not case.name.startswith(DIFFERENT_IN_OLD_PADDLE)]
-    failures, tried = try_cases(cases, runtimes, left_out)
+    failures, tried, counts = try_cases(cases, runtimes, left_out, others if is_whole else ())
     print(f"{tried} of {len(cases)} cases ran. Failed:", {k: len(v) for k, v in failures.items()})
     if is_whole:
-        count = sum(not case.declined for case in cases)
-        results = {
-            name: {"title": title, "cases": count, "failures": failures[name]}
-            for name, title in titles().items()
-        }
-        RESULTS.write_text(json.dumps(results, indent=1) + "\n")
-        del failures["openvino"]
+        shown = ("installed", "oldest", *others)
+        results = {name: {"title": title(name), "failures": failures[name]} for name in shown}
+        RESULTS.write_text(json.dumps({"cases": counts, "runtimes": results}, indent=1) + "\n")
+        failures = {name: found for name, found in failures.items() if name not in others}
     return any(failures.values()) or tried <= len(cases) / 2
 
 
