@@ -1,13 +1,17 @@
 """Random ops are judged by their distribution, and a file draws as Paddle does."""
 
+import os
+
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from helpers import opdiff, read_json
 
 from opdiff.runtimes.onnx.graphs import seed_random_nodes
 
 RUNS = 400
+OLDEST = os.environ.get("OPDIFF_OLDEST_ONNXRUNTIME")
 
 
 @pytest.fixture(scope="module")
@@ -68,6 +72,18 @@ def test_each_random_lowering_has_paddles_distribution(fix, models):
         "bernoulli", "randint", "randperm", "uniform", "dropout", "rrelu", "gumbel_softmax",
         "exponential_", "uniform_inplace", "gaussian_inplace",
     }  # fmt: skip
+
+
+@pytest.mark.skipif(not OLDEST, reason="`./run test` installs the oldest ONNX Runtime")
+@pytest.mark.parametrize(("name", "lowered"), [("tokens", 5), ("other_draws", 10)])
+def test_the_random_lowerings_are_right_on_the_oldest_onnx_runtime(models, tmp_path, name, lowered):
+    folder, path = models / name, os.pathsep.join([OLDEST, os.environ.get("PYTHONPATH", "")])
+    flags = "--inputs", folder / "inputs.npz", "--output", tmp_path / "m.onnx", "--no-diagnosis"
+    done = opdiff("fix", folder, *flags, "--out", tmp_path, env={"PYTHONPATH": path})
+    report = read_json(tmp_path / "report.json")
+    assert done.returncode == 0, done.stdout
+    assert OLDEST.rpartition("-")[2] in report["fix"]["runtime"]
+    assert sum(repair["by"] == "opdiff's lowering" for repair in report["repairs"]) >= lowered
 
 
 def test_equal_random_ops_draw_independently(fix, models):
