@@ -29,33 +29,51 @@ def _load_cuda() -> None:
         onnxruntime.preload_dlls()
 
 
+class _Session(onnxruntime.InferenceSession):  # type: ignore[misc]
+    """It never goes on with the CPU after CUDA has failed, while it loads or while it runs.
+
+    ONNX Runtime 1.22 ignores ``enable_fallback``, and ``disable_fallback`` comes too late to load.
+    """
+
+    _enable_fallback = property(lambda _: False, lambda *_: None)
+
+
+def session_options(target: Target) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+    if not target.rewrite_graph:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if target.gpu:
+        options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+    return options
+
+
+def open_session(model: bytes | str, options: Any, target: Target) -> Any:
+    """A session of a model or of its file, on the target's device."""
+    providers: list[Any] = [CPU]
+    if target.gpu:
+        _load_cuda()
+        tuning = {"use_tf32": int(target.tf32), "cudnn_conv_algo_search": "HEURISTIC"}
+        tuning["arena_extend_strategy"] = "kSameAsRequested"
+        providers.insert(0, (CUDA, tuning))
+    try:
+        session = _Session(model, options, providers=providers, enable_fallback=False)
+    except Exception as error:
+        invalid = Wording.INVALID_GRAPH.search(str(error))
+        raise refusal(error, "invalid_graph" if invalid else "refused") from None
+    if target.gpu and session.get_providers()[0] != CUDA:
+        raise FailedError("input", "ONNX Runtime could not start its CUDA provider.")
+    return session
+
+
 class OnnxRuntimeRunner:
     def __init__(self, content: bytes, folder: Path, target: Target) -> None:
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 3
-        options.intra_op_num_threads = options.inter_op_num_threads = 1
-        options.enable_cpu_mem_arena = options.enable_mem_pattern = False
+        options, cuda = session_options(target), target.gpu
         entry = "session.model_external_initializers_file_folder_path"
         options.add_session_config_entry(entry, str(folder))
-        if not target.rewrite_graph:
-            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        cuda = target.gpu
-        providers: list[Any] = [CPU]
-        if cuda:
-            _load_cuda()
-            options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
-            tuning = {"use_tf32": int(target.tf32), "cudnn_conv_algo_search": "HEURISTIC"}
-            tuning["arena_extend_strategy"] = "kSameAsRequested"
-            providers.insert(0, (CUDA, tuning))
-        try:
-            self._session = onnxruntime.InferenceSession(
-                content, options, providers=providers, enable_fallback=False
-            )
-        except Exception as error:
-            invalid = Wording.INVALID_GRAPH.search(str(error))
-            raise refusal(error, "invalid_graph" if invalid else "refused") from None
-        if cuda and self._session.get_providers()[0] != CUDA:
-            raise FailedError("input", "ONNX Runtime could not start its CUDA provider.")
+        self._session = open_session(content, options, target)
         self.providers = [CUDA if cuda else CPU]
         # Nodes without a CUDA kernel run on the CPU; older releases cannot tell which.
         if cuda and hasattr(self._session, "get_provider_graph_assignment_info"):
