@@ -6,6 +6,7 @@ import numpy as np
 
 from opdiff.onnx_writer.lowerings import rows
 from opdiff.onnx_writer.lowerings.builder import Builder, DeclinedError, Value
+from opdiff.onnx_writer.lowerings.older_roi_align import ALIGNED_OPSET, aligned_roi_align
 from opdiff.onnx_writer.lowerings.registry import lowers
 from opdiff.onnx_writer.lowerings.rounding import round_away
 
@@ -31,19 +32,22 @@ def roi_align(
     sampling_ratio: int,
     aligned: bool,
 ) -> Value:
-    if aligned:
-        b.require(16)
-    mode = "half_pixel" if aligned else "output_half_pixel"
-    pooled = b.RoiAlign(
-        x,
-        boxes,
-        _image_of_boxes(b, x, boxes, boxes_num),
-        output_height=pooled_height,
-        output_width=pooled_width,
-        spatial_scale=float(spatial_scale),
-        sampling_ratio=max(sampling_ratio, 0),
-        coordinate_transformation_mode=mode if b.opset >= 16 else None,
-    )
+    image, samples = _image_of_boxes(b, x, boxes, boxes_num), max(sampling_ratio, 0)
+    if aligned and b.opset < ALIGNED_OPSET:
+        shape = pooled_height, pooled_width
+        pooled = aligned_roi_align(b, x, boxes * spatial_scale - 0.5, image, shape, samples)
+    else:
+        mode = "half_pixel" if aligned else "output_half_pixel"
+        pooled = b.RoiAlign(
+            x,
+            boxes,
+            image,
+            output_height=pooled_height,
+            output_width=pooled_width,
+            spatial_scale=float(spatial_scale),
+            sampling_ratio=samples,
+            coordinate_transformation_mode=mode if b.opset >= ALIGNED_OPSET else None,
+        )
     if not aligned or sampling_ratio > 0:
         return pooled
     # A box without area gets no samples, and Paddle's mean of none is NaN.

@@ -20,7 +20,7 @@ DELICATE = [
     "erf: edges", "matmul: float64", "qr: float64", "multiclass_nms3: no", "allclose:",
     "imum: edges", "logit:", "[2, 3], 'padding': 1, 'ceil_mode",
 ]  # fmt: skip
-CHANGED_BY_OPSET_13 = ["squeeze:", "split:", "softmax:", "celu:"]
+OTHERWISE_AT_OPSET_11 = ["squeeze:", "split:", "softmax:", "celu:", "roi_align:"]
 
 
 def passes_table(*arguments):
@@ -32,7 +32,7 @@ def test_each_lowering_is_right_or_declines_for_its_reason():
     """Under `./run lowest` the installed ONNX Runtime is the oldest. `./run test` adds that one."""
     oldest = ["--on=oldest"] if "OPDIFF_OLDEST_ONNXRUNTIME" in os.environ else []
     runtimes = "--on=installed", "--on=opset-11", "--on=other-choices", *oldest
-    passes_table(*DELICATE, *CHANGED_BY_OPSET_13, "--one-in=5", *runtimes)
+    passes_table(*DELICATE, *OTHERWISE_AT_OPSET_11, "--one-in=5", *runtimes)
 
 
 def test_openvino_fails_only_the_recorded_cases():

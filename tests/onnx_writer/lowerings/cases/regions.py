@@ -18,6 +18,13 @@ def small(rng, shape):
     return np.concatenate([corner, corner + rng.integers(0, 3, corner.shape) / 2], -1)
 
 
+def thin(rng, shape):
+    """Boxes of less than a cell on one axis, and of a whole number of cells a bin on the other."""
+    corner = rng.uniform(0, 8, (shape[0], 2))
+    sizes = np.where(rng.integers(0, 2, (shape[0], 1)), [0.7, 8], [12, 1.3])
+    return np.concatenate([corner, corner + sizes], -1)
+
+
 def pooled(
     op,
     what,
@@ -40,7 +47,6 @@ def pooled(
         Tensor(images, 12, (11, 8), (9, 14), dtype=dtype, values=x),
         Tensor(tuple(map(sum, lists)), 4, dtype=dtype, values=boxes),
         Tensor(images, dtype="int32", values=counts(*lists)),
-        opset=16 if op == "roi_align" and options.get("aligned", True) else 11,
         declined=declined,
     )
 
@@ -69,6 +75,7 @@ CASES = [
     pooled("roi_align", "adaptive, not aligned", aligned=False),
     pooled("roi_align", "two samples", sampling_ratio=2),
     pooled("roi_align", "small", small),
+    pooled("roi_align", "thin", thin, lists=([40], [4, 0, 7])),
     pooled("roi_align", "small, three samples", small, sampling_ratio=3),
     pooled("roi_align", "small, not aligned", small, aligned=False),
     pooled("roi_align", "inside out", whole, sampling_ratio=2),
