@@ -33,7 +33,7 @@ def positions(x):
 
 @static({"x": [0]}, x=X)
 def distinct_values(x):
-    return paddle.unique(paddle.floor(x * 2.0))
+    return paddle.unique(paddle.floor(x * 2.0), axis=0)
 
 
 @static({"x": [0]}, x=noise(2, 3, 3))

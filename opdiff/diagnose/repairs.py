@@ -123,7 +123,7 @@ def _suitability(converted: Converted, name: str, target: Target) -> schema.Suit
         return row(status="agreed")
     found = converted.conclusion.lacks if converted.conclusion.against == target else ()
     if proof and file:
-        found = tuple(tables.lacks(prober.graph, proof.plan, file.export, target))
+        found = tuple(tables.lacks(prober.recording, proof.plan, file.export, target))
     lacks = [
         schema.Shortfall(what=lack.what, ops=[_name(prober.graph.ops[op]) for op in lack.ops])
         for lack in found

@@ -64,7 +64,7 @@ class Export(Result, frozen=True):
     values: list[str]
     float16: bool
     inferred: dict[str, list[int]]
-    uses: tuple[str, ...] = ()  # Its ONNX op types and dtypes, for `Target.accepts`.
+    uses: tuple[str, ...] = ()  # Its ONNX op types, dtypes and forms, for `Target.accepts`.
     nodes: int = 0  # Subgraphs count too. Constant and Identity nodes, which cost nothing, do not.
     unread: list[str] = []
     optimized: bool | None = None
@@ -101,7 +101,7 @@ class Conversion(Job[Export], frozen=True, kw_only=True):
 class ExportCut(Conversion, frozen=True):
     """Export a program given as text, with the stored values that it bakes in as weights."""
 
-    KIND, GROUP = "export", "converter"
+    KIND, GROUP, REVISION = "export", "converter", 2
 
     text: str
     weights: tuple[str, ...]

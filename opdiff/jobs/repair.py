@@ -117,7 +117,8 @@ class Quantiser(msgspec.Struct, frozen=True):
     """An op that rounds the leaf ``source`` to 8 bits, no lower than the level ``lowest``.
 
     ``scale`` is the key of the largest magnitude. If the source is constant, ``weight`` is that of
-    the op's result, whose own magnitudes along ``axis`` may be the scale.
+    the op's result, whose own magnitudes along ``axis`` may be the scale. A ``symmetric`` one is
+    written as int8 with a zero point of 0.
     """
 
     op: int
@@ -126,15 +127,17 @@ class Quantiser(msgspec.Struct, frozen=True):
     axis: int
     lowest: int = -127
     weight: str | None = None
+    symmetric: bool = False
 
 
 class Levels(msgspec.Struct, frozen=True):
-    """The uint8 tensor of this name stands for a leaf, whose value is ``(it - zero) * step``."""
+    """The tensor of this name stands for a leaf, whose value is ``(it - zero) * step``."""
 
     name: str
     leaf: int
     step: float
     zero: int
+    dtype: str
 
 
 class Weighted(msgspec.Struct, frozen=True):

@@ -22,6 +22,7 @@ from opdiff.repair.precision_judge import ENOUGH_SAMPLES, PrecisionJudge
 from opdiff.repair.proof import Conclusion, Judge, Proof, prove
 from opdiff.report.schema import Precision
 from opdiff.report.text import count
+from opdiff.targets import forms
 
 # How many files a search may try: one that decides the size, and one that only improves on it.
 _TRIES, _FURTHER_TRIES = 24, 7
@@ -119,7 +120,7 @@ def _in_int8(judge: PrecisionJudge) -> tuple[FilePlan, Precision]:
     assert isinstance(export, Stitched)
     for weight in export.weighted:
         sizes[weight.op] += weight.size
-    symmetric = any("symmetric_int8" in target.quirks for target in judge.prober.targets)
+    symmetric = any(forms.ZERO_POINT in target.lacks for target in judge.prober.targets)
     gains, unseen = _with_evidence(judge, dict(sizes.most_common()))
     search = _Search(judge, lambda ops: replace(plan, int8=Int8(tuple(sorted(ops)), symmetric)))
     taken, refused = search.run(gains, _TRIES, _over(1))

@@ -89,7 +89,7 @@ def on_deployed(prober: Prober, proof: Proof, judge: Judge) -> Proof:
     if not (proof.holds and proof.whole):
         return proof
     for target in (target for target in prober.deployed if not target.runner):
-        if lacks := tuple(tables.lacks(prober.graph, proof.plan, proof.whole.export, target)):
+        if lacks := tuple(tables.lacks(prober.recording, proof.plan, proof.whole.export, target)):
             listed = "; ".join(
                 f"{lack.what}, at {named(prober, lack.ops)}" if lack.ops else lack.what
                 for lack in lacks

@@ -6,6 +6,8 @@ Their exact fragments round as Paddle does, with nodes that keep a runtime from 
 from collections.abc import Iterator
 from dataclasses import replace
 
+from msgspec import structs
+
 from opdiff.jobs.repair import CountSteps, Quantiser, Steps, Stitched
 from opdiff.judge import rules
 from opdiff.probe.prober import Prober
@@ -15,6 +17,7 @@ from opdiff.probe.whole import Whole
 from opdiff.program.model import DEQUANTIZE, Op
 from opdiff.repair.assembly import FilePlan
 from opdiff.repair.proof import Conclusion, Proof, named, prove
+from opdiff.targets import forms
 
 _HIGHEST_LEVEL = 127
 _FAKE = frozenset(
@@ -73,6 +76,8 @@ def prove_in_int8(prober: Prober, plan: FilePlan) -> Proof | None:
     """The proved file with standard quantisers, if the model has any that can be written so."""
     if not (quantisers := tuple(find_quantisers(prober.recording))):
         return None
+    if any(forms.ZERO_POINT in target.lacks for target in prober.targets):
+        quantisers = tuple(structs.replace(each, symmetric=True) for each in quantisers)
     proof = prove(prober, replace(plan, quantisers=quantisers), _judge_steps)
     if not proof.holds:
         prober.engine.log(f"opdiff: the int8 form is not proved. {proof.conclusion.message}\n")

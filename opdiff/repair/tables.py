@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from opdiff.jobs.export import Export
+from opdiff.probe.recording import Recording
 from opdiff.program.arrays import touches_array
 from opdiff.program.graph import Graph
 from opdiff.program.model import WHILE, Op
 from opdiff.repair.assembly import FilePlan
-from opdiff.targets import Target
+from opdiff.repair.control_shapes import varying
+from opdiff.targets import Target, forms
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ def _stitched_with(graph: Graph, plan: FilePlan, op: Op) -> Iterator[str]:
     if op in graph.program.inputs:
         yield graph.types[op.results[0]].dtype
     if any(quantiser.op == op.id for quantiser in plan.quantisers):
-        yield from ("QuantizeLinear", "DequantizeLinear")
+        yield from ("QuantizeLinear", "DequantizeLinear", forms.ZERO_POINT, forms.BYTES)
 
 
 def _behind(graph: Graph, plan: FilePlan, target: Target) -> dict[str, list[int]]:
@@ -46,9 +48,9 @@ def _behind(graph: Graph, plan: FilePlan, target: Target) -> dict[str, list[int]
     return {entry: list(filter(is_computed, ops)) or ops for entry, ops in found.items()}
 
 
-def lacks(graph: Graph, plan: FilePlan, file: Export, target: Target) -> list[Lack]:
+def lacks(recording: Recording, plan: FilePlan, file: Export, target: Target) -> list[Lack]:
     """All that the table has against a file. Fragments may use more, which the passes removed."""
-    entries = target.lacking(file.uses)
+    graph, entries = recording.graph, target.lacking(file.uses)
     behind = _behind(graph, plan, target) if entries else {}
     # An entry of several words, such as "Cos float64", applies only where one op uses them all.
     found = [
@@ -56,6 +58,7 @@ def lacks(graph: Graph, plan: FilePlan, file: Export, target: Target) -> list[La
         for entry in entries
         if entry in behind or entry in file.uses
     ]
+    found += [Lack(form, ops) for form, ops in varying(recording).items() if form in target.lacks]
     if not target.accepts(file.opset, ()):
         found.append(Lack(f"opset {file.opset}"))
     if target.needs_static_inputs and (dynamic := dynamic_inputs(graph)):

@@ -10,8 +10,8 @@ Quirk = Literal[
     "int64_compared_by_low_bits",  # Max, Min, Clip and Sign read only 32 bits.
     "integers_reduced_as_doubles",  # ReduceSum and ReduceProd lose low bits, and do not wrap.
     "crashes_on_no_rows",  # In ONNX Runtime 1.22, TopK and Einsum crash on some empty tensors.
-    "symmetric_int8",  # It takes only quantisers of int8 whose zero point is 0.
     "unstable_sort",  # TopK mixes equal elements up. Its scatters do write in order.
+    "suppresses_5000_boxes",  # NonMaxSuppression reads no more of one image, and drops the others.
 ]
 
 
@@ -28,7 +28,7 @@ class Target:
     offered: bool = True  # Whether users may ask for it.
     gpu: bool = False
     opsets: tuple[int, int] = (7, 23)  # The lowest and the highest.
-    # What it cannot run: an ONNX op type, a dtype, or both together, as in "Cos float64".
+    # What it cannot run: an ONNX op type, a dtype, both as in "Cos float64", or one of forms.py.
     lacks: frozenset[str] = frozenset()
     quirks: tuple[Quirk, ...] = ()
     passes: tuple[str, ...] = ()  # Those of TARGET_PASSES that a file for it gets.
@@ -52,7 +52,7 @@ class Target:
     def lacking(self, uses: Iterable[str]) -> list[str]:
         """The entries of ``lacks`` that apply to a graph which uses these."""
         used = set(uses)
-        return sorted(entry for entry in self.lacks if used.issuperset(entry.split()))
+        return sorted(e for e in self.lacks if e in used or used.issuperset(e.split()))
 
     def for_part(self, constants: Iterable[str]) -> Self:
         """The target for a part of a model, of whose inputs these are constants in the whole."""

@@ -97,6 +97,6 @@ def test_int8_leaves_an_activation_whose_scale_is_zero():
 def test_an_int8_model_can_be_cut_at_its_levels():
     model = quantised()
     first = next(v.name for node in model.graph for v in node.outputs if int8.LEVELS in v.meta)
-    proto = models.to_proto(int8.cut_at(model, {first: X.shape}))
+    proto = models.to_proto(int8.cut_at(model, {first: np.zeros(X.shape, np.uint8)}))
     y, levels = evaluate(proto, x=X, **{f"{first}.given": np.full(X.shape, 128 - 1, "uint8")})
     np.testing.assert_array_equal([y.ravel(), levels.ravel()], [[4] * 4, [98, 126, 128, 133]])

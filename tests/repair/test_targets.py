@@ -60,7 +60,7 @@ def test_the_table_names_the_ops_that_a_target_lacks(fix, hard):
 def test_a_file_is_run_on_each_target_that_can_run_and_says_which_cannot(fix, hard):
     report, file = fix(hard / "truncated", targets=["opencv", "openvino", "tensorrt"])
     assert list(statuses(report).values()) == ["agreed"] * 3 + ["not_run"] * 2
-    assert "TensorRT itself was not run" in facts.headline(report)[1]
+    assert "TensorRT 10.15 itself was not run" in facts.headline(report)[1]
     metadata = {entry.key: entry.value for entry in onnx.load(file).metadata_props}
     assert all(name in metadata["opdiff.runtime"] for name in ("ONNX Runtime", "VINO", "OpenCV"))
     assert_opencv_runs(file, hard / "truncated")

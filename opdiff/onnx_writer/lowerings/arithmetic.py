@@ -4,7 +4,7 @@ import functools
 import operator
 
 from opdiff.onnx_writer.lowerings.builder import Builder, DeclinedError, Value
-from opdiff.onnx_writer.lowerings.idioms import is_float, repeated, scalar, where, widened
+from opdiff.onnx_writer.lowerings.idioms import is_float, is_nan, repeated, scalar, where, widened
 from opdiff.onnx_writer.lowerings.registry import lowers
 from opdiff.program.model import Type
 
@@ -92,21 +92,22 @@ def sign(b: Builder, x: Value) -> Value:
     return ((x > 0).to("int32") - (x < 0).to("int32")).to(x.dtype)
 
 
-def _as_float(x: Value) -> Value:
+def _as_float(b: Builder, x: Value) -> Value:
     """Paddle's fmax and fmin round integers to the float of their width."""
-    return x.to({"int32": "float32", "int64": "float64"}.get(x.dtype, x.dtype))
+    wide = "float64" if b.has_doubles else "int64"
+    return x.to({"int32": "float32", "int64": wide}.get(x.dtype, x.dtype))
 
 
 @lowers("fmax")
 def fmax(b: Builder, x: Value, y: Value) -> Value:
-    first, second = _as_float(x), _as_float(y)
-    return b.Where((first > second) | b.IsNaN(second), first, second).to(x.dtype)
+    first, second = _as_float(b, x), _as_float(b, y)
+    return b.Where((first > second) | is_nan(b, second), first, second).to(x.dtype)
 
 
 @lowers("fmin")
 def fmin(b: Builder, x: Value, y: Value) -> Value:
-    first, second = _as_float(x), _as_float(y)
-    return b.Where((first < second) | b.IsNaN(second), first, second).to(x.dtype)
+    first, second = _as_float(b, x), _as_float(b, y)
+    return b.Where((first < second) | is_nan(b, second), first, second).to(x.dtype)
 
 
 @lowers("heaviside")
@@ -138,6 +139,8 @@ def pow_number(b: Builder, x: Value, *, y: float) -> Value:
 def elementwise_pow(b: Builder, x: Value, y: Value) -> Value:
     if is_float(x):
         return b.Pow(x, y)
+    if not b.has_doubles:
+        raise DeclinedError("It raises integers to a power, which needs float64.")
     # ONNX does not promise that Pow is exact.
     power = b.Round(b.Pow(x.to("float64"), y.to("float64")))
     return b.Where(b.Equal(x, 0) & (y < 0), 0, power).to(x.dtype)

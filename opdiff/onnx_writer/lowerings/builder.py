@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 from onnx import GraphProto, NodeProto, ValueInfoProto, helper, numpy_helper
 
+from opdiff.onnx_writer.lowerings.substitutes import SUBSTITUTES
 from opdiff.program.dtypes import numpy_type
 from opdiff.program.weights import Array
 from opdiff.targets import CPU, Quirk, Target
@@ -79,7 +80,7 @@ class Value:
         return self.constant.tolist()
 
     def to(self, dtype: str) -> "Value":
-        if dtype == self.dtype:
+        if (dtype := self.builder.written_as(dtype)) == self.dtype:
             return self
         (cast,) = self.builder.node("Cast", self, to=element_type(dtype))
         return Value(self.builder, cast.name, dtype, self.declared)
@@ -134,6 +135,7 @@ class Builder:
         self, opset: int, targets: Sequence[Target] = (CPU,), signed_zeros: bool = False
     ) -> None:
         self.opset, self.targets, self.signed_zeros = opset, targets, signed_zeros
+        self.has_doubles = True
         self.nodes: list[NodeProto] = []
         self._numbers: Iterator[int] = itertools.count()
 
@@ -155,6 +157,14 @@ class Builder:
         """Whether any of the targets has it."""
         return any(quirk in target.quirks for target in self.targets)
 
+    def lacks(self, entry: str) -> bool:
+        """Whether any of the targets lacks this op type, dtype or form."""
+        return any(entry in target.lacks for target in self.targets)
+
+    def written_as(self, dtype: str) -> str:
+        """Without ``has_doubles``, float32 stands in for float64."""
+        return "float32" if dtype == "float64" and not self.has_doubles else dtype
+
     def require(self, opset: int) -> None:
         """For an attribute that came later than its op. A later op needs no such call."""
         if self.opset < opset:
@@ -162,6 +172,8 @@ class Builder:
 
     def node(self, op_type: str, *inputs: Any, results: int = 1, **attributes: Any) -> list[Value]:
         """Add a node with so many results."""
+        if op_type in SUBSTITUTES and self.lacks(op_type):
+            return [SUBSTITUTES[op_type](self, *inputs)]
         schema = _schema(op_type, self.opset)
         formal = [schema.inputs[min(k, len(schema.inputs) - 1)] for k in range(len(inputs))]
         pairs = list(zip(formal, inputs, strict=True))
@@ -191,8 +203,9 @@ class Builder:
         array = np.asarray(content)
         if dtype is None and array.dtype == np.float64 and not isinstance(content, np.ndarray):
             dtype = "float32"
-        with np.errstate(over="ignore"):
-            array = array.astype(numpy_type(dtype)) if dtype else array
+        if dtype or array.dtype == np.float64:
+            with np.errstate(over="ignore"):
+                array = array.astype(numpy_type(self.written_as(dtype or "float64")))
         name = self._value("").name
         tensor = numpy_helper.from_array(array)
         self.nodes.append(helper.make_node("Constant", [], [name], value=tensor))
@@ -211,6 +224,7 @@ class Builder:
         return self.Range(0, stop, 1).to(dtype)
 
     def full(self, shape: "Value | Sequence[int]", fill: Any, dtype: str) -> Value:
+        dtype = self.written_as(dtype)
         tensor = numpy_helper.from_array(np.full(1, fill, numpy_type(dtype)))
         return Value(self, self.ConstantOfShape(shape, value=tensor).name, dtype)
 
@@ -246,8 +260,8 @@ class Builder:
     ) -> list[Value]:
         """A ``Loop``. ``body(trip, *state)`` gives the next state, then anything to be stacked.
 
-        State may change its shape. The loop ends early after a trip on whose next state
-        ``until(*state)`` holds. OpenVINO runs it only if it is given the state's ``ranks``.
+        For TensorRT, state must keep its shape. The loop ends early after a trip on whose next
+        state ``until(*state)`` holds. OpenVINO runs it only if it is given the state's ``ranks``.
         """
         trip, going = self._value("int64"), self._value("bool")
         current = [self._value(value.dtype) for value in state]

@@ -3,6 +3,8 @@
 from opdiff.onnx_writer.lowerings.builder import Builder, Value
 from opdiff.onnx_writer.lowerings.idioms import END, any_along, flat, is_float, part, scalar
 from opdiff.onnx_writer.lowerings.registry import lowers
+from opdiff.onnx_writer.lowerings.rows import starts
+from opdiff.onnx_writer.lowerings.top_k import nan_largest, order
 
 
 @lowers("nonzero")
@@ -16,7 +18,12 @@ def unique(
 ) -> tuple[Value, ...]:
     keys = x if is_float(x) else x.to("int64")
     keys, along = (keys, axis[0] % x.rank) if axis else (flat(b, keys), None)
-    values, *indices = b.node("Unique", keys, results=4, axis=along, sorted=int(is_sorted))
+    if b.lacks("Unique") and is_sorted and not axis:
+        at = order(b, nan_largest(b, keys))
+        values, runs, counts = unique_consecutive(b, b.Gather(keys, at), axis=[], dtype="int64")
+        indices = [b.Gather(at, starts(b, counts)), b.ScatterElements(at, at, runs), counts]
+    else:
+        values, *indices = b.node("Unique", keys, results=4, axis=along, sorted=int(is_sorted))
     return values.to(x.dtype), *(y.to(dtype) for y in indices)
 
 
@@ -29,10 +36,10 @@ def unique_consecutive(b: Builder, x: Value, *, axis: list[int], dtype: str) -> 
     if axis and x.rank > 1:
         differs = any_along(b, differs, [k for k in range(x.rank) if k != along])
     first = differs | b.Equal(positions, 0)
-    starts = flat(b, b.NonZero(first))
+    at = flat(b, b.NonZero(first))
     inverse = b.CumSum(first.to("int64"), 0) - 1
-    counts = part(b, b.sizes(starts, length), 1, END) - starts
-    return b.Gather(items, starts, axis=along), inverse.to(dtype), counts.to(dtype)
+    counts = part(b, b.sizes(at, length), 1, END) - at
+    return b.Gather(items, at, axis=along), inverse.to(dtype), counts.to(dtype)
 
 
 def _tally(b: Builder, bins: Value, weights: Value | None, length: Value, dtype: str) -> Value:

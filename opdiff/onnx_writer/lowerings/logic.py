@@ -18,6 +18,8 @@ from opdiff.onnx_writer.lowerings.registry import lowers
 # Paddle takes floats that are this close for equal.
 _NO_DIFFERENCE = 1e-15
 
+_POWERS_OF_TWO = np.int64(1) << np.arange(64, dtype=np.int64)
+
 
 @lowers("equal")
 def equal(b: Builder, x: Value, y: Value) -> Value:
@@ -106,8 +108,17 @@ def _bits(x: Value) -> int:
 def _shifted(b: Builder, x: Value, distance: Value, direction: str) -> Value:
     """An int64's bits. A distance that is negative or the whole width of its type gives 0."""
     valid = (distance >= 0) & (distance < _bits(distance))
-    steps = b.Where(valid, distance.to("int64"), 0).to("uint64")
-    return b.Where(valid, b.BitShift(x.to("uint64"), steps, direction=direction).to("int64"), 0)
+    steps = b.Where(valid, distance.to("int64"), 0)
+    if not b.lacks("BitShift"):
+        shifted = b.BitShift(x.to("uint64"), steps.to("uint64"), direction=direction).to("int64")
+    elif direction == "LEFT":
+        shifted = x * b.Gather(_POWERS_OF_TWO, steps)
+    else:
+        # The sign bit moves apart from the others.
+        sign = (x < 0).to("int64")
+        rest = (x - sign * _POWERS_OF_TWO[-1]) / b.Gather(_POWERS_OF_TWO, steps)
+        shifted = rest + sign * b.Gather(_POWERS_OF_TWO, 63 - steps)
+    return b.Where(valid, shifted, 0)
 
 
 @lowers("bitwise_left_shift")

@@ -45,6 +45,14 @@ def _is_complex(graph: Graph, op: Op) -> bool:
     return any(graph.types[k].dtype in _PARTS for k in graph.flat([*op.operands, *op.results]))
 
 
+def _passes_doubles(graph: Graph, constants: Mapping[str, Array]) -> bool:
+    """Whether float64 enters or leaves the cut."""
+    program = graph.program
+    leaves = [op.results[0] for op in program.inputs if op.attributes["name"] not in constants]
+    leaves += [graph.reads[op.id][0] for op in program.outputs]
+    return any(as_real(graph.types[leaf]).dtype == "float64" for leaf in leaves)
+
+
 def lower(
     graph: Graph,
     opset: int,
@@ -56,6 +64,7 @@ def lower(
     """A cut's ONNX form, with ``constants`` for some inputs. Raises DeclinedError or OpsetError."""
     builder = Builder if opset >= LOWERINGS_OPSET else OlderBuilder
     b, values = builder(opset, targets, signed_zeros), dict[int, Value]()
+    b.has_doubles = not b.lacks("float64") or _passes_doubles(graph, constants or {})
     inputs, outputs = [], []
     for op in graph.program.body.ops:
         if op.name in INPUTS and constants and op.attributes["name"] in constants:

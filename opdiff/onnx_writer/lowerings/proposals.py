@@ -2,12 +2,15 @@
 
 import math
 
+import numpy as np
+
 from opdiff.onnx_writer.lowerings import rows
 from opdiff.onnx_writer.lowerings.boxes import clip_to, decode
 from opdiff.onnx_writer.lowerings.builder import Builder, DeclinedError, Value
+from opdiff.onnx_writer.lowerings.idioms import reversed_along
 from opdiff.onnx_writer.lowerings.registry import lowers
 from opdiff.onnx_writer.lowerings.suppression import survivors
-from opdiff.onnx_writer.lowerings.top_k import order, top_positions
+from opdiff.onnx_writer.lowerings.top_k import top_positions
 
 _LARGEST_GROWTH = math.log(1000 / 16)
 
@@ -35,7 +38,7 @@ def generate_proposals(
     scores, offset = b.Flatten(scores), int(pixel_offset)
     images, total = rows.columns(b, b.Shape(scores), 2)
     width = b.Min(total, pre_nms_top_n) if pre_nms_top_n > 0 else total
-    at = top_positions(b, scores, b.sizes(width))
+    at = top_positions(b, scores, b.sizes(width), most=pre_nms_top_n or -1)
     scores = b.GatherElements(scores, at, axis=1)
     anchors, variances = (b.Gather(b.Reshape(x, [-1, 4]), at) for x in (anchors, variances))
     deltas = b.Gather(b.Reshape(deltas, [-1, 4]), b.Unsqueeze(b.arange(images) * total, [1]) + at)
@@ -46,19 +49,24 @@ def generate_proposals(
     valid = b.And(*rows.columns(b, high - low + offset >= max(min_size, 1), 2))
     if nms_thresh > 0:
         limit = post_nms_top_n or -1
-        kept = survivors(b, boxes, valid, nms_thresh, offset=offset, eta=eta, limit=limit)
-    else:
-        kept = rows.true_at(b, valid)
-    # An image without proposals gets one row of zeros, which is put after all others here.
-    counts = rows.rows_of_images(b, kept / width, images)
-    bare = rows.true_at(b, counts < 1)
-    by_image = rows.by_image(b, b.sizes(kept / width, bare))
-    kept = b.Gather(b.sizes(kept, b.full(b.Shape(bare), -1, "int64")), by_image)
+        valid = survivors(b, boxes, valid, nms_thresh, offset=offset, eta=eta, limit=limit)
+    # An image without proposals gets one row of zeros.
+    counts = rows.count_true(b, valid, 1)
+    kept = rows.true_at(b, b.Concat(valid, b.Unsqueeze(counts < 1, [1]), axis=1))
     boxes, scores = (
-        b.Gather(b.Pad(b.Reshape(x, [-1, size]), [0, 0, 1, 0]), kept)
-        for x, size in ((boxes, 4), (scores, 1))
+        b.Gather(b.Flatten(b.Pad(x, [0, 0, 0, 0, 1, 0]), axis=2), kept)
+        for x in (boxes, b.Unsqueeze(scores, [2]))
     )
-    return boxes, scores, b.Max(counts, 1)
+    return boxes, scores, b.Max(counts, 1).to("int32")
+
+
+def _least_size(level: int, refer_level: int, dtype: str) -> float:
+    """The least size that Paddle puts on a level. Its sum with the logarithm may round upwards."""
+    number = np.dtype(dtype).type
+    size = number(2.0 ** (level - refer_level))
+    while number(math.log2(below := np.nextafter(size, number(0)))) + number(refer_level) >= level:
+        size = below
+    return float(size)
 
 
 @lowers("distribute_fpn_proposals")
@@ -79,11 +87,12 @@ def distribute_fpn_proposals(
     width, height = rows.columns(b, high - low, 2)
     area = (width + int(pixel_offset)) * (height + int(pixel_offset))
     area = b.Where((width >= 0) & (height >= 0) & (area < math.inf), area, 0)
-    # In float64, so that a box on the border of two levels is rounded as by a real log2.
-    octaves = b.Log((b.Sqrt(area) / refer_scale + 1e-6).to("float64")) / math.log(2)
-    level = b.Clip(b.Floor(octaves.to(boxes.dtype) + refer_level), min_level, max_level).to("int64")
-    members = [rows.true_at(b, b.Equal(level, k)) for k in range(min_level, max_level + 1)]
-    restore = b.Unsqueeze(order(b, b.sizes(*members)), [1]).to("int32")
+    size = b.Unsqueeze(b.Sqrt(area) / refer_scale + 1e-6, [1])
+    borders = [_least_size(k + 1, refer_level, boxes.dtype) for k in range(min_level, max_level)]
+    level = rows.count_true(b, size >= [0, *borders], 1) - 1
+    members = [rows.true_at(b, b.Equal(level, k)) for k in range(len(borders) + 1)]
+    places = b.arange(b.Size(level), "int32")
+    restore = b.Unsqueeze(b.ScatterElements(places, b.sizes(*members), places), [1])
     counts = None
     if rois_num is not None:
         image = rows.image_of_rows(b, boxes, rois_num)
@@ -105,8 +114,11 @@ def collect_fpn_proposals(
         raise rows.lod_declined()
     image = b.sizes(*(rows.image_of_rows(b, *level) for level in zip(boxes, rois_num, strict=True)))
     score = b.Concat(*(rows.flat(b, level) for level in scores), axis=0)
-    # Paddle puts the later of two equal scores first: the ascending order, read from its end.
-    at = b.Slice(order(b, score), [-1], [-1 - post_nms_topn], [0], [-1])
+    # Paddle puts the later of two equal scores first.
+    count, images = b.Size(score), b.Size(rois_num[0])
+    taken = b.sizes(b.Min(count, post_nms_topn))
+    at = count - 1 - top_positions(b, reversed_along(b, score, [0]), taken, most=post_nms_topn)
     image = b.Gather(image, at)
-    chosen = b.Gather(b.Concat(*boxes, axis=0), b.Gather(at, rows.by_image(b, image)))
-    return chosen, rows.rows_of_images(b, image, b.Size(rois_num[0]))
+    by_image = b.Gather(b.NonZero(b.Equal(b.Unsqueeze(b.arange(images), [1]), image)), 1)
+    chosen = b.Gather(b.Concat(*boxes, axis=0), b.Gather(at, by_image))
+    return chosen, rows.rows_of_images(b, image, images)

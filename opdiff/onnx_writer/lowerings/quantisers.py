@@ -1,6 +1,6 @@
 """Quantisers. Paddle's scale is the largest magnitude, and its kernels ignore the zero point.
 
-These round exactly as Paddle does. stitch/int8.py writes the form that runs on integers.
+These round exactly as Paddle does. passes/int8.py writes the form that runs on integers.
 """
 
 import math

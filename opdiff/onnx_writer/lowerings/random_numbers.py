@@ -6,16 +6,18 @@ In Paddle a seed of 0 means that there is none, so only other seeds are passed o
 from opdiff.onnx_writer.lowerings.builder import Builder, DeclinedError, Value, element_type
 from opdiff.onnx_writer.lowerings.idioms import Integers, integers, part, scalar, widened
 from opdiff.onnx_writer.lowerings.registry import lowers
+from opdiff.onnx_writer.lowerings.top_k import top_positions
 
 # Added to a draw of exactly 0, this keeps its logarithm finite.
 _TINY = 2.0**-30
+_MOST_INTEGERS_IN_FLOAT32 = 2**16
 
 
 def _drawn(b: Builder, op_type: str, shape: Value, dtype: str, seed: int) -> Value:
     """In float32, unless float64 is asked for."""
     if "complex" in dtype:
         raise DeclinedError("Its numbers are complex.")
-    dtype = dtype if dtype == "float64" else "float32"
+    dtype = b.written_as(dtype) if dtype == "float64" else "float32"
     like = b.full(shape, 0, "float32")
     (made,) = b.node(op_type, like, dtype=element_type(dtype), seed=float(seed) or None)
     return Value(b, made.name, dtype)
@@ -73,6 +75,8 @@ def exponential(b: Builder, x: Value, *, lam: float) -> Value:
 @lowers("randint")
 def randint(b: Builder, shape: Integers, *, low: int, high: int, dtype: str) -> Value:
     """Float32 has too few values to give each of many integers the same chance."""
+    if not b.has_doubles and high - low > _MOST_INTEGERS_IN_FLOAT32:
+        raise DeclinedError("It draws from so many integers that it needs float64.")
     unit = unit_uniform(b, integers(b, shape), "float64")
     return (b.Min(unit * (high - low), high - low - 1).to("int64") + low).to(dtype)
 
@@ -80,7 +84,7 @@ def randint(b: Builder, shape: Integers, *, low: int, high: int, dtype: str) -> 
 @lowers("randperm")
 def randperm(b: Builder, *, n: int, dtype: str) -> Value:
     keys = unit_uniform(b, b.sizes(n), "float64")
-    return b.node("TopK", keys, [n], results=2)[1].to(dtype)
+    return top_positions(b, keys, b.constant([n])).to(dtype)
 
 
 @lowers("bernoulli")
@@ -105,7 +109,7 @@ def multinomial_by_noise(b: Builder, x: Value, count: Value, *, replacement: boo
     """With replacement, this needs a random number for each weight and each draw."""
     logarithms, count = b.Log(widened(x)).to("float32"), integers(b, count)
     if not replacement:
-        return b.node("TopK", logarithms + _gumbel(b, b.Shape(x)), count, results=2)[1]
+        return top_positions(b, logarithms + _gumbel(b, b.Shape(x)), count)
     shape = b.sizes(part(b, b.Shape(x), 0, -1), count, b.size(x, -1))
     return b.ArgMax(b.Unsqueeze(logarithms, [-2]) + _gumbel(b, shape), axis=-1, keepdims=0)
 

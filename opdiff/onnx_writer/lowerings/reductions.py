@@ -99,11 +99,12 @@ def prod(b: Builder, x: Value, axis: Integers, *, keepdim: bool, reduce_all: boo
 
 def _extreme(b: Builder, kind: str, x: Value, axes: list[int], keepdim: bool) -> Value:
     if x.dtype == "int64" and b.has_quirk("int64_compared_by_low_bits"):
-        # The high and the low 32 bits are compared apart.
-        high = x / WORD
-        best = b.reduce(kind, high.to("float64"), axes, True).to("int64")
-        low = b.Where(b.Equal(high, best), x - high * WORD, -WORD if kind == "Max" else WORD)
-        y = best * WORD + b.reduce(kind, low.to("float64"), axes, True).to("int64")
+        # The high and the low 32 bits are compared apart, each as an int32.
+        rest = b.Mod(x, WORD)
+        high, low = ((x - rest) / WORD).to("int32"), (rest - WORD // 2).to("int32")
+        best = b.reduce(kind, high, axes, True)
+        low = b.Where(b.Equal(high, best), low, -WORD // 2 if kind == "Max" else WORD // 2 - 1)
+        y = best.to("int64") * WORD + (b.reduce(kind, low, axes, True).to("int64") + WORD // 2)
         return y if keepdim or not axes else b.Squeeze(y, axes)
     y = b.reduce(kind, widened(x), axes, keepdim).to(x.dtype)
     return b.Where(any_along(b, b.IsNaN(x), axes, keepdim), math.nan, y) if is_float(x) else y

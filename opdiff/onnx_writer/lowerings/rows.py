@@ -1,9 +1,6 @@
 """What the detection ops share: boxes, and lists whose rows belong to one image after another."""
 
-import math
-
 from opdiff.onnx_writer.lowerings.builder import Builder, DeclinedError, Value
-from opdiff.onnx_writer.lowerings.top_k import order, top_positions
 
 
 def halves(b: Builder, boxes: Value) -> list[Value]:
@@ -19,11 +16,6 @@ def flat(b: Builder, x: Value) -> Value:
     return b.Reshape(x, [-1])
 
 
-def none_of(b: Builder, x: Value) -> Value:
-    """An empty 1-d tensor of its dtype. OpenVINO would take an empty constant for a scalar."""
-    return b.Slice(flat(b, x), [0], [0])
-
-
 def count_true(b: Builder, mask: Value, axis: int) -> Value:
     return b.reduce("Sum", mask.to("int32"), [axis]).to("int64")
 
@@ -36,24 +28,6 @@ def largest(b: Builder, counts: Value) -> Value:
 def true_at(b: Builder, mask: Value) -> Value:
     """The positions in the flattened mask at which it holds."""
     return b.Squeeze(b.NonZero(flat(b, mask)), [0])
-
-
-def by_image(b: Builder, image: Value) -> Value:
-    """As `order`, without relying on a stable sort: ONNX asks for one, and OpenVINO's is not."""
-    return order(b, image * b.Size(image) + b.arange(b.Size(image)))
-
-
-def best(b: Builder, scores: Value, valid: Value, limit: int) -> tuple[Value, Value]:
-    """Each row's valid scores from the highest down: their positions, and which are not padding.
-
-    A negative limit is none. No valid score may be minus infinity.
-    """
-    counts = count_true(b, valid, 1)
-    width = largest(b, counts) if limit < 0 else b.Min(largest(b, counts), limit)
-    # OpenVINO refuses to take none of some.
-    width = b.Min(b.Max(width, 1), b.size(scores, -1))
-    at = top_positions(b, b.Where(valid, scores, -math.inf), b.sizes(width))
-    return at, b.arange(width) < b.Unsqueeze(counts, [-1])
 
 
 def starts(b: Builder, counts: Value) -> Value:

@@ -19,6 +19,7 @@ from opdiff.onnx_writer.lowerings.idioms import (
 )
 from opdiff.onnx_writer.lowerings.registry import lowers
 from opdiff.onnx_writer.lowerings.special_functions import log1p
+from opdiff.targets import forms
 
 
 def running(
@@ -71,6 +72,9 @@ def cumprod(
     """One factor after another: the product of a later stretch alone could overflow."""
 
     def scan(rows: Value) -> list[Value]:
+        if b.lacks(forms.DYNAMIC_SCAN):
+            previous = b.Gather(appended(b, rows, 1), b.arange(b.size(rows, -1)) - 1, axis=-1)
+            return list(running(b, [previous if exclusive else rows], lambda y, z: [y * z]))
         # The extra factor gives the loop a trip even on an empty axis, and so its result a shape.
         factors = appended(b, rows, 1)
         ones = b.full(part(b, b.Shape(rows), 0, -1), 1, x.dtype)

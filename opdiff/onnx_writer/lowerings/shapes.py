@@ -19,6 +19,7 @@ from opdiff.onnx_writer.lowerings.idioms import (
 from opdiff.onnx_writer.lowerings.ordering import bisect
 from opdiff.onnx_writer.lowerings.registry import lowers
 from opdiff.program.model import Type
+from opdiff.targets import forms
 
 
 def _length(operand: Value, what: str) -> int:
@@ -35,7 +36,8 @@ def squeeze(b: Builder, x: Value, axis: Integers) -> Value:
         return x
     if axes.constant is not None:
         listed = [k for k in positive_axes(axes.known("axis"), x.rank) if x.shape[k] in (1, -1)]
-        if all(x.shape[k] == 1 for k in listed):
+        # Where ranks are fixed, a dynamic axis is squeezed always, as Paddle declares it to be.
+        if b.lacks(forms.COMPUTED_AXES) or all(x.shape[k] == 1 for k in listed):
             return b.Squeeze(x, listed) if listed else x
         named = b.constant([k in listed for k in range(x.rank)])
     else:

@@ -9,6 +9,7 @@ from opdiff.onnx_writer.lowerings.spatial import Size, along, padded, quotient
 
 # Up to this length a transform is a matrix product, which is quick and needs no late opset.
 _LONGEST_PRODUCT = 1024
+_LONGEST_PRODUCT_WITHOUT_DFT = 4096
 # From this opset on, DFT takes its axis as an input.
 _AXIS_AS_INPUT = 20
 
@@ -89,7 +90,8 @@ def _transform(
     order[axis], order[rank - 1] = order[rank - 1], order[axis]
     x = b.Transpose(x, perm=order)
     kept = quotient(length, 2) + 1 if onesided else length
-    if isinstance(length, int) and isinstance(kept, int) and length <= _LONGEST_PRODUCT:
+    longest = _LONGEST_PRODUCT_WITHOUT_DFT if b.lacks("DFT") else _LONGEST_PRODUCT
+    if isinstance(length, int) and isinstance(kept, int) and length <= longest:
         x = _product(b, x, length, kept, parts, forward)
     else:
         x = _dft(b, x, length, kept, parts, forward)

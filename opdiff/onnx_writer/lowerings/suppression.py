@@ -1,64 +1,53 @@
-"""Non-maximum suppression."""
+"""Non-maximum suppression. The state of each loop keeps its shape, as TensorRT demands."""
 
 import math
+from collections.abc import Callable
 
 from opdiff.onnx_writer.lowerings import rows
 from opdiff.onnx_writer.lowerings.builder import Builder, DeclinedError, Value
+from opdiff.onnx_writer.lowerings.detections import Detections, Suppression, as_results
+from opdiff.onnx_writer.lowerings.idioms import any_along, part
+from opdiff.onnx_writer.lowerings.overlaps import has_area, measures, overlap
 from opdiff.onnx_writer.lowerings.registry import lowers
-from opdiff.onnx_writer.lowerings.top_k import order
+from opdiff.onnx_writer.lowerings.top_k import top_positions
 
 _NO_LIMIT = 2**31 - 1
-
-
-def _area(b: Builder, box: list[Value], offset: int) -> Value:
-    width, height = box[2] - box[0], box[3] - box[1]
-    return b.Where((width < 0) | (height < 0), 0, (width + offset) * (height + offset))
-
-
-def _overlap(b: Builder, one: list[Value], other: list[Value], offset: int) -> Value:
-    """Paddle's intersection over union, which is NaN for two touching boxes without area."""
-    apart, sides = [], []
-    for low, high in (0, 2), (1, 3):
-        apart.append((other[low] > one[high]) | (other[high] < one[low]))
-        sides.append(b.Min(one[high], other[high]) - b.Max(one[low], other[low]) + offset)
-    shared = sides[0] * sides[1]
-    union = _area(b, one, offset) + _area(b, other, offset) - shared
-    return b.Where(apart[0] | apart[1], 0, shared / union)
-
-
-def _has_area(b: Builder, boxes: Value, offset: int = 0, least: float = 0) -> Value:
-    """Whether both sides are longer than least, and the area is finite."""
-    low, high = rows.halves(b, boxes)
-    width, height = rows.columns(b, high - low + offset, 2)
-    area = width * height
-    return (width > least) & (height > least) & (area > 0) & (area < math.inf)
+_MOST_BOXES_OF_TENSORRT = 5000
+# Matrix NMS compares so many boxes at a time with the others of their class.
+_BLOCK = 512
 
 
 def _greedy(
     b: Builder, boxes: Value, valid: Value, threshold: float, offset: int, eta: float, limit: int
 ) -> Value:
     """``survivors`` as a loop. A trip keeps each group's first box, and drops what it covers."""
-    width, boxes = b.size(valid, 1), b.Reshape(boxes, [-1, 4])
 
-    def step(_: Value, left: Value, worst: Value, allowed: Value, kept: Value) -> list[Value]:
-        group = left / width
-        first = group > b.Slice(b.sizes(-1, group), [0], [-1])
-        leaders = b.Compress(left, first, axis=0)
-        leader = b.GatherElements(leaders, b.CumSum(first.to("int64"), 0) - 1)
-        one, other = (rows.columns(b, b.Gather(boxes, at), 4) for at in (left, leader))
-        overlap = _overlap(b, one, other, offset)
+    def step(_: Value, left: Value, kept: Value, allowed: Value, worst: Value) -> list[Value]:
+        first, each = b.ArgMax(left.to("int32"), axis=1), measures(b, boxes, offset)
+        is_first = b.Equal(b.arange(b.size(left, 1)), first)
+        shared = overlap(b, each, [b.GatherElements(x, first, axis=1) for x in each], offset)
         if eta < 1:
+            # A lowered threshold also applies to the boxes that were kept before.
             allowed = b.Where(allowed > 0.5, allowed * eta, allowed)
-        # A lowered threshold also applies to the boxes that were kept before.
-        stays = rows.true_at(b, ~first & (overlap <= allowed) & (worst <= allowed))
-        left, worst = (b.GatherElements(v, stays) for v in (left, b.Max(worst, overlap)))
-        return [left, worst, allowed, b.Concat(kept, leaders, axis=0)]
+            worst = b.Max(worst, shared)
+        stays = ~is_first & (shared <= allowed) & (worst <= allowed)
+        return [left & stays, kept | (left & is_first), allowed, worst]
 
-    left = rows.true_at(b, valid)
-    worst = b.full(b.Shape(left), -math.inf, boxes.dtype)
-    state = [left, worst, b.constant(threshold, boxes.dtype), rows.none_of(b, left)]
-    trips = b.Min(b.Size(left), limit)
-    return b.loop(trips, state, step, lambda left, *_: b.Size(left) < 1, ranks=[1, 1, 0, 1])[-1]
+    shape = b.Shape(valid)
+    kept, worst = b.full(shape, False, "bool"), b.full(shape, -math.inf, boxes.dtype)
+    state = [valid, kept, b.constant(threshold, boxes.dtype), worst]
+    trips = b.Min(b.Size(valid), limit)
+    return b.loop(trips, state, step, lambda left, *_: ~any_along(b, left, []), [2, 2, 0, 2])[1]
+
+
+def _standard(b: Builder, boxes: Value, valid: Value, threshold: float, limit: int) -> Value:
+    """``survivors`` by NonMaxSuppression, as numbers that are negative for those."""
+    # Ranks stand in for scores, since ONNX leaves the order of ties open. 0 takes no part.
+    ranks = b.Unsqueeze(b.Where(valid, b.Range(b.size(valid, 1), 0, -1).to("float32"), 0), [1])
+    boxes = b.Reshape(boxes, [0, 0, 4])  # OpenVINO must know the last size.
+    found = b.NonMaxSuppression(boxes, ranks, [limit], [threshold], [0.5])
+    marks = b.full(part(b, b.Shape(found), 0, 1), -1, "float32")
+    return b.Flatten(b.ScatterND(ranks, found, marks))
 
 
 def survivors(
@@ -73,62 +62,47 @@ def survivors(
 ) -> Value:
     """Suppress within groups of boxes [groups, width, 4] that are sorted from the best down.
 
-    Gives the ascending positions of at most limit survivors a group, in the flattened ``valid``.
+    Gives the mask of the survivors, at most limit a group.
     ``offset`` is 1 where a box includes its last pixel.
     """
-    limit, kept = limit if limit >= 0 else _NO_LIMIT, []
-    if boxes.dtype == "float32" and 0 < threshold <= 1 and (eta >= 1 or threshold <= 0.5):
-        # NonMaxSuppression differs from Paddle on boxes without area. With the offset, boxes less
-        # than a pixel apart overlap for it, which can pass the threshold only if they are thin.
-        odd = valid & ~_has_area(b, boxes, offset, offset / threshold)
-        usual = b.Unsqueeze(rows.count_true(b, odd, 1) < 1, [1])
-        width = b.size(valid, 1)
-        # Ranks stand in for scores, since ONNX leaves the order of ties open. 0 takes no part.
-        ranks = (valid & usual).to("float32") * (width - b.arange(width)).to("float32")
-        grown = b.Add(boxes, [0, 0, offset, offset]) if offset else boxes
-        grown = b.Reshape(grown, [0, 0, 4])  # OpenVINO must know the last size.
-        found = b.NonMaxSuppression(grown, b.Unsqueeze(ranks, [1]), [limit], [threshold], [0.5])
-        group, _, place = rows.columns(b, found, 3)
-        kept, valid = [group * width + place], valid & ~usual
-    places = b.sizes(*kept, _greedy(b, boxes, valid, threshold, offset, eta, limit))
-    return b.Gather(places, order(b, places))
-
-
-def _candidates(b: Builder, scores: Value, threshold: float, background: int) -> Value:
-    """Which of the scores [images, classes, boxes] take part, as [images * classes, boxes]."""
-    valid = scores > threshold
-    if background >= 0:
-        valid &= b.Unsqueeze(~b.Equal(b.arange(b.size(scores, 1)), background), [1])
-    return b.Flatten(valid, axis=2)
-
-
-def _best_of_images(b: Builder, image: Value, images: Value, score: Value, limit: int) -> Value:
-    """The positions of each image's best rows, by image and then by falling score."""
-    at = order(b, score, descending=True)
-    at = b.Gather(at, rows.by_image(b, b.Gather(image, at)))
-    if limit < 0:
-        return at
-    first = b.Gather(rows.starts(b, rows.rows_of_images(b, image, images)), b.Gather(image, at))
-    return b.Gather(at, rows.true_at(b, b.arange(b.Size(at)) - first < limit))
-
-
-def _detections(
-    b: Builder, boxes: Value, index: Value, group: Value, score: Value, scores: Value
-) -> tuple[Value, Value, Value]:
-    """Rows of (class, score, box), their indices among all boxes, and each image's count."""
-    images, classes = b.size(scores, 0), b.size(scores, 1)
-    label = b.Mod(group, classes).to(score.dtype)
-    parts = b.Unsqueeze(label, [1]), b.Unsqueeze(score, [1]), b.Gather(boxes, index)
-    counts = rows.rows_of_images(b, group / classes, images)
-    # Without any rows, OpenVINO would give no columns either.
-    found = b.Reshape(b.Concat(*parts, axis=1), b.sizes(b.Size(index), 6))
-    return found, b.Unsqueeze(index, [1]).to("int32"), counts
+    limit = limit if limit >= 0 else _NO_LIMIT
+    if not (boxes.dtype == "float32" and 0 < threshold <= 1 and (eta >= 1 or threshold <= 0.5)):
+        return _greedy(b, boxes, valid, threshold, offset, eta, limit)
+    # NonMaxSuppression differs from Paddle on boxes without area. With the offset, boxes less
+    # than a pixel apart overlap for it, which can pass the threshold only if they are thin.
+    suits = has_area(b, boxes, offset, offset / threshold)
+    if b.has_quirk("suppresses_5000_boxes"):
+        suits &= b.arange(b.size(valid, 1)) < _MOST_BOXES_OF_TENSORRT
+    is_odd = any_along(b, valid & ~suits, [1], keepdims=True)
+    grown = b.Add(boxes, [0, 0, offset, offset]) if offset else boxes
+    kept = _standard(b, grown, valid & ~is_odd, threshold, limit)
+    odd = b.Gather(b.NonZero(is_odd), 0)
+    others = _greedy(b, b.Gather(boxes, odd), b.Gather(valid, odd), threshold, offset, eta, limit)
+    return b.ScatterND(kept, b.Unsqueeze(odd, [1]), b.Where(others, -1.0, 0.0)) < 0
 
 
 def _listed(b: Builder, boxes: Value) -> Value:
     if boxes.shape[-1] not in (4, -1):
         raise DeclinedError("Its boxes are polygons.")
     return b.Flatten(boxes, axis=2)
+
+
+def _by_image(b: Builder, scores: Value) -> Callable[[Value], Value]:
+    """Where the classes of an image share its boxes."""
+    first = b.Unsqueeze(b.arange(b.size(scores, 0)) * b.size(scores, 2), [1, 2])
+    return lambda places: first + places
+
+
+def _by_roi(b: Builder, scores: Value, rois_num: Value) -> tuple[Value, Callable[[Value], Value]]:
+    """Scores [rois, classes] as [images, classes, rois of an image], and the way to their boxes."""
+    counts, classes = b.Unsqueeze(rois_num.to("int64"), [1]), b.size(scores, 1)
+    first, places = rows.starts(b, counts), b.arange(rows.largest(b, counts))
+    padded = b.Pad(scores, [0, 0, 1, 0], -math.inf)
+    table = b.Gather(padded, b.Where(places < counts, first + places, -1))
+    start = b.Unsqueeze(first * classes + b.arange(classes), [2])
+    return b.Transpose(table, perm=[0, 2, 1]), lambda at: b.Min(
+        start + at * classes, b.Size(scores)
+    )
 
 
 @lowers("multiclass_nms3")
@@ -147,49 +121,60 @@ def multiclass_nms3(
     background_label: int,
 ) -> tuple[Value, Value, Value]:
     """Scores are [images, classes, boxes], or [rois, classes] with a box for each score."""
-    boxes, by_roi = _listed(b, boxes), scores.rank == 2
-    classes = b.size(scores, 1)
-    if by_roi:
-        if rois_num is None:
-            raise rows.lod_declined()
-        counts = b.Unsqueeze(rois_num.to("int64"), [1])
-        first, places = rows.starts(b, counts), b.arange(rows.largest(b, counts))
-        padded = b.Pad(scores, [0, 0, 1, 0], -math.inf)
-        scores = b.Gather(padded, b.Where(places < counts, first + places, -1))
-        scores = b.Transpose(scores, perm=[0, 2, 1])
-    images, table = b.size(scores, 0), b.Flatten(scores, axis=2)
-    valid = _candidates(b, scores, score_threshold, background_label)
+    boxes, has_rois, offset = _listed(b, boxes), scores.rank == 2, int(not normalized)
+    if not has_rois:
+        locate = _by_image(b, scores)
+    elif rois_num is None:
+        raise rows.lod_declined()
+    else:
+        scores, locate = _by_roi(b, scores, rois_num)
+
+    def rescore(boxes: Value, scores: Value, valid: Value) -> Value:
+        kept = survivors(
+            b, boxes, valid, nms_threshold, offset=offset, eta=nms_eta, limit=keep_top_k
+        )
+        return b.Where(kept, scores, -math.inf)
+
     # Paddle compares scores in float32 whatever their type.
-    at, valid = rows.best(b, table.to("float32"), valid, nms_top_k)
-    groups = b.Unsqueeze(b.arange(images * classes), [1])
-    if by_roi:
-        roi = b.GatherElements(first, groups / classes) + at
-        indices = b.Where(valid, roi * classes + b.Mod(groups, classes), 0)
-    else:
-        indices = groups / classes * b.size(scores, 2) + at
-    ranked, offset = b.Gather(boxes, indices), int(not normalized)
-    kept = survivors(b, ranked, valid, nms_threshold, offset=offset, eta=nms_eta, limit=keep_top_k)
-    group, index = kept / b.Max(b.size(at, 1), 1), b.Gather(rows.flat(b, indices), kept)
-    score = b.Gather(rows.flat(b, b.GatherElements(table, at, axis=1)), kept)
-    chosen = _best_of_images(b, group / classes, images, score.to("float32"), keep_top_k)
-    place = group * b.size(boxes, 0) + index if by_roi else kept
-    chosen = b.Gather(chosen, order(b, b.Gather(place, chosen)))
-    index, group, score = (b.Gather(column, chosen) for column in (index, group, score))
-    return _detections(b, boxes, index, group, score, scores)
+    kind = Suppression(boxes, locate, rescore, "float32", nms_top_k, keep_top_k)
+    found = kind.best(b, scores, score_threshold, background_label)
+    # Within a class, rois keep their order, and other boxes go from the best down.
+    count = b.size(found.score, 1)
+    within, span = (found.index_of_box, b.Size(boxes)) if has_rois else (b.arange(count), count)
+    at = top_positions(
+        b, found.label * span + within, b.sizes(count), largest=False, most=keep_top_k
+    )
+    return as_results(b, boxes, Detections(*(b.GatherElements(x, at, axis=1) for x in found)))
 
 
-def _decay(b: Builder, boxes: Value, offset: int, sigma: float | None) -> Value:
-    """The factor on each score, for boxes that are sorted from the best down."""
-    box, place = rows.columns(b, boxes, 4), b.arange(b.size(boxes, 0), "int32")
-    overlap = _overlap(b, box, [b.Unsqueeze(side, [1]) for side in box], offset)
-    better = b.Unsqueeze(place, [1]) < place
-    # Like Paddle's running extremes, these comparisons pass over NaN.
-    worst = b.Unsqueeze(b.reduce("Max", b.Where(better & (overlap > 0), overlap, 0), [0]), [1])
-    if sigma is None:
-        decay = (1 - overlap) / (1 - worst)
-    else:
-        decay = b.Exp((worst * worst - overlap * overlap) * sigma)
-    return b.reduce("Min", b.Where(better & (decay < 1), decay, 1), [0])
+def _decay(b: Builder, boxes: Value, valid: Value, offset: int, sigma: float | None) -> Value:
+    """The factor on each score, for groups of boxes that are sorted from the best down."""
+    each, shape = measures(b, boxes, offset), b.Shape(valid)
+    listed, width = rows.true_at(b, valid), b.size(valid, 1)
+    count = b.Size(listed)
+    block = b.Unsqueeze(b.arange(b.Min(count, _BLOCK)), [1])
+
+    def step(trip: Value, worst: Value, least: Value) -> list[Value]:
+        # The last block is filled up with its last box.
+        at = b.Gather(listed, b.Min(trip * _BLOCK + block, count - 1))
+        places = rows.flat(b, at)
+        group, better = places / width, b.arange(width) < b.Mod(at, width)
+        own = [b.Gather(rows.flat(b, x), at) for x in each]
+        shared = overlap(b, own, [b.Gather(x, group) for x in each], offset)
+        # Like Paddle's running extremes, these comparisons pass over NaN.
+        most = b.reduce("Max", b.Where(better & (shared > 0), shared, 0), [1])
+        worst = b.ScatterElements(worst, places, most)
+        theirs = b.Gather(b.Reshape(worst, shape), group)
+        if sigma is None:
+            decay = (1 - shared) / (1 - theirs)
+        else:
+            decay = b.Exp((theirs * theirs - shared * shared) * sigma)
+        decay = b.reduce("Min", b.Where(better & (decay < 1), decay, 1), [1])
+        return [worst, b.ScatterElements(least, places, decay)]
+
+    zeros = b.full(b.sizes(b.Size(valid)), 0, boxes.dtype)
+    _, least = b.loop((count + (_BLOCK - 1)) / _BLOCK, [zeros, zeros], step, ranks=[1, 1])
+    return b.Reshape(least, shape)
 
 
 @lowers("matrix_nms")
@@ -208,29 +193,14 @@ def matrix_nms(
     normalized: bool,
 ) -> tuple[Value, Value, Value]:
     """Equal scores keep their order here. Paddle's sort leaves them in no defined order."""
-    boxes, table = _listed(b, boxes), b.Flatten(scores, axis=2)
-    images, classes, width = rows.columns(b, b.Shape(scores), 3)
-    valid = _candidates(b, scores, score_threshold, background_label)
-    ranked, valid = rows.best(b, table, valid, nms_top_k)
-    counts = rows.count_true(b, valid, 1)
-    groups = rows.true_at(b, counts > 0)
+    boxes, sigma = _listed(b, boxes), gaussian_sigma if use_gaussian else None
 
-    # One class at a time, so that no matrix is padded to the size of the largest.
-    def step(trip: Value, *found: Value) -> list[Value]:
-        group = b.Gather(groups, trip)
-        at = b.Slice(b.Gather(ranked, group), [0], b.sizes(b.Gather(counts, group)))
-        index, sigma = group / classes * width + at, gaussian_sigma if use_gaussian else None
-        decay = _decay(b, b.Gather(boxes, index), int(not normalized), sigma)
-        score = b.Gather(b.Gather(table, group), at) * decay
-        stays, new = score > post_threshold, (index, b.Expand(group, b.Shape(at)), score)
-        pairs = zip(found, new, strict=True)
-        return [b.Concat(old, b.Compress(more, stays, axis=0), axis=0) for old, more in pairs]
+    def rescore(boxes: Value, scores: Value, valid: Value) -> Value:
+        scores *= _decay(b, boxes, valid, int(not normalized), sigma)
+        return b.Where(valid & (scores > post_threshold), scores, -math.inf)
 
-    nothing = [rows.none_of(b, like) for like in (groups, groups, table)]
-    index, group, score = b.loop(b.Size(groups), nothing, step, ranks=[1, 1, 1])
-    chosen = _best_of_images(b, group / classes, images, score, keep_top_k)
-    index, group, score = (b.Gather(column, chosen) for column in (index, group, score))
-    return _detections(b, boxes, index, group, score, scores)
+    kind = Suppression(boxes, _by_image(b, scores), rescore, scores.dtype, nms_top_k, keep_top_k)
+    return as_results(b, boxes, kind.best(b, scores, score_threshold, background_label))
 
 
 @lowers("nms")
@@ -239,6 +209,5 @@ def nms(b: Builder, boxes: Value, *, threshold: float) -> Value:
         raise DeclinedError("Its threshold is negative.")
     # Unlike the other kinds, this one always keeps a box without area.
     boxes = b.Unsqueeze(boxes, [0])
-    valid = _has_area(b, boxes)
-    kept = b.sizes(survivors(b, boxes, valid, threshold), rows.true_at(b, ~valid))
-    return b.Gather(kept, order(b, kept))
+    valid = has_area(b, boxes)
+    return rows.true_at(b, survivors(b, boxes, valid, threshold) | ~valid)

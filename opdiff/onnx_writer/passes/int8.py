@@ -4,7 +4,7 @@ A convolution runs on integers only if it reads two DequantizeLinear nodes and a
 follows at once. So a bias, a batch norm and a ReLU between them are folded away.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +16,7 @@ from opdiff.jobs.repair import Quantiser
 from opdiff.onnx_writer.passes import clean
 from opdiff.program.weights import Array
 
-# Keys in meta: a node's `Mark`, and the fields of `Levels` for the uint8 value written for it.
+# Keys in meta: a node's `Mark`, and the fields of `Levels` for the integers written for it.
 MARK, LEVELS = "int8", "levels"
 _HIGHEST_LEVEL, _UINT8_ZERO = 127, 128
 # From these opsets on, Clip takes integers, and DequantizeLinear a scale for each channel.
@@ -115,6 +115,11 @@ def _fold_relu(quantiser: ir.Node, activation: _Activation) -> None:
     """Unsigned levels make a ReLU before the quantiser needless, and a Clip from 0 as well."""
     if not (node := _read_once_from(quantiser.inputs[0], "Relu", "Clip")):
         return
+    if quantiser.meta[MARK].quantiser.symmetric:
+        # Signed levels need the node, but no bound below it.
+        if node.op_type == "Relu":
+            activation.lowest = -_UINT8_ZERO
+        return
     bounds = [0, np.inf] if node.op_type == "Relu" else list(map(_constant, node.inputs[1:]))
     if len(bounds) == 2 and bounds[0] == 0 and bounds[1] is not None:
         activation.signed = False
@@ -197,19 +202,24 @@ def _write_activation(node: ir.Node, activation: _Activation, opset: int) -> Non
         node.prepend(ir.node(op_type, inputs, outputs=[made := ir.val(f"{name}.0")], name=name))
         return made
 
-    zero = _UINT8_ZERO * activation.signed
-    scale = _initializer(node, "step", activation.step), _initializer(node, "zero", np.uint8(zero))
-    bounds = {"lowest": max(0, zero + activation.lowest), "highest": zero + activation.highest}
-    source, is_clipped = node.inputs[0], tuple(bounds.values()) != (0, 255)
-    if is_clipped and opset < _INTEGER_CLIP_OPSET:
+    symmetric = node.meta[MARK].quantiser.symmetric
+    kind = np.iinfo(np.int8 if symmetric else np.uint8)
+    zero = 0 if symmetric else _UINT8_ZERO * activation.signed
+    parts = {"step": activation.step, "zero": kind.dtype.type(zero)}
+    scale = [_initializer(node, *part) for part in parts.items()]
+    lowest = max(kind.min, zero + activation.lowest)
+    bounds = {"lowest": lowest, "highest": zero + activation.highest}
+    source, is_clipped = node.inputs[0], tuple(bounds.values()) != (kind.min, kind.max)
+    clips_floats = symmetric or opset < _INTEGER_CLIP_OPSET
+    if is_clipped and clips_floats:
         ends = {k: np.float32(n - zero) * activation.step for k, n in bounds.items()}
         source = add("Clip", source, *(_initializer(node, *end) for end in ends.items()))
     levels = add("QuantizeLinear", source, *scale)
-    if is_clipped and opset >= _INTEGER_CLIP_OPSET:
+    if is_clipped and not clips_floats:
         levels = add(
             "Clip", levels, *(_initializer(node, k, np.uint8(n)) for k, n in bounds.items())
         )
-    levels.meta[LEVELS] = node.meta[MARK].leaf, float(activation.step), zero
+    levels.meta[LEVELS] = node.meta[MARK].leaf, float(activation.step), zero, kind.dtype.name
     _set_inputs(node, levels, *scale)
 
 
@@ -228,7 +238,8 @@ def apply(model: ir.Model) -> ir.Model:
         if isinstance(form := forms[node], _Activation):
             _fold_relu(node, form)
             _fold_into_convolution(node, forms)
-    unsigned = {node for node in nodes if _meets_signed_levels(node, forms)}
+    free = (node for node in nodes if not node.meta[MARK].quantiser.symmetric)
+    unsigned = {node for node in free if _meets_signed_levels(node, forms)}
     for node in nodes:
         if isinstance(form := forms[node], _Activation):
             _write_activation(node, form, model.opset_imports[""])
@@ -239,12 +250,13 @@ def apply(model: ir.Model) -> ir.Model:
     return common.DeduplicateHashedInitializersPass()(clean.apply(model)).model
 
 
-def cut_at(model: ir.Model, shapes: Mapping[str, Sequence[int]]) -> ir.Model:
-    """Make outputs of these uint8 values. Their readers get new inputs, named ``NAME.given``."""
+def cut_at(model: ir.Model, given: Mapping[str, Array]) -> ir.Model:
+    """Make outputs of these integer values. Their readers get new inputs, named ``NAME.given``."""
     values = ir.convenience.create_value_mapping(model.graph)
-    for name, shape in shapes.items():
-        model.graph.inputs.append(given := ir.val(f"{name}.given", ir.DataType.UINT8, shape))
-        values[name].replace_all_uses_with(given)
-        values[name].dtype = ir.DataType.UINT8
+    for name, array in given.items():
+        dtype = ir.DataType.from_numpy(array.dtype)
+        model.graph.inputs.append(fed := ir.val(f"{name}.given", dtype, array.shape))
+        values[name].replace_all_uses_with(fed)
+        values[name].dtype = dtype
         model.graph.outputs.append(values[name])
     return model

@@ -29,10 +29,12 @@ _GRAPH_TAG = onnx.ModelProto.GRAPH_FIELD_NUMBER << 3 | 2
 
 
 def _take_tensors(model: ir.Model) -> dict[str, ir.TensorProtocol]:
-    """Leave empty ones in their place, so that the model can be checked without reading them."""
+    """Leave empty ones in place of the large, so that the model is checked without reading them."""
     tensors = dict(model.graph.initializers.tensor_items())
     for name, tensor in tensors.items():
-        model.graph.initializers[name].const_value = ir.Tensor(np.empty(0, tensor.dtype.numpy()))
+        if tensor.nbytes >= _EXTERNAL_BYTES:
+            empty = ir.Tensor(np.empty(0, tensor.dtype.numpy()))
+            model.graph.initializers[name].const_value = empty
     return tensors
 
 

@@ -13,6 +13,7 @@ from opdiff.jobs.export import Export
 from opdiff.program.dtypes import is_bfloat16
 from opdiff.program.graph import reach
 from opdiff.program.weights import Array
+from opdiff.runtimes.onnx.forms import forms_in
 
 # What a graph is fed: a tensor, or the tensors of a sequence.
 Feed = Array | list[Array]
@@ -80,6 +81,7 @@ def describe(model: ModelProto, objects: Sequence[str], holds_weights: bool) -> 
     nodes = (node.op_type for inner in nested for node in inner.node)
     op_types = [op_type for op_type in nodes if op_type not in NOT_COMPUTING]
     dtypes = {kind for inner in nested for kind in _element_types(inner)}
+    named = (_DTYPES[kind] for kind in dtypes if kind in _DTYPES)
     return Export(
         objects=tuple(objects),
         holds_weights=holds_weights,
@@ -89,7 +91,7 @@ def describe(model: ModelProto, objects: Sequence[str], holds_weights: bool) -> 
         values=[name for node in graph.node for name in node.output],
         float16=TensorProto.FLOAT16 in dtypes and has_float16(model),
         inferred={} if holds_weights else dict(_inferred_shapes(model)),
-        uses=tuple(sorted({*op_types, *(_DTYPES[kind] for kind in dtypes if kind in _DTYPES)})),
+        uses=tuple(sorted({*op_types, *named, *forms_in(nested, dtypes)})),
         nodes=len(op_types),
         unread=unread_inputs(graph),
     )

@@ -15,9 +15,8 @@ def count_steps(workspace: Workspace, job: CountSteps) -> Steps:
     feeds, expected = workspace.values(job.onnx.feeds), {}
     for levels, key in job.levels:
         exact = np.rint(workspace.value(key) / np.float32(levels.step)) + levels.zero
-        expected[levels.name] = feeds[f"{levels.name}.given"] = np.asarray(exact, np.uint8)
-    shapes = {name: exact.shape for name, exact in expected.items()}
-    model = models.to_proto(cut_at(models.load(workspace, job.onnx.export[0]), shapes))
+        expected[levels.name] = feeds[f"{levels.name}.given"] = np.asarray(exact, levels.dtype)
+    model = models.to_proto(cut_at(models.load(workspace, job.onnx.export[0]), expected))
     names = [*expected, *job.onnx.expect]
     results = runs.start(workspace, model, job.onnx.target).run(names, feeds)
     got = dict(zip(names, results, strict=True))

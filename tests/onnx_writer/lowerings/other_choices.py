@@ -25,7 +25,7 @@ def node(b, op_type, *inputs, **attributes):
     if op_type in RANKING:
         inputs = [without_nan(b, x) for x in inputs]
     elif op_type == "ScatterElements" and not attributes.get("reduction"):
-        inputs = inputs[0], *(reversed_along(b, x, [attributes["axis"]]) for x in inputs[1:])
+        inputs = inputs[0], *(reversed_along(b, x, [attributes.get("axis", 0)]) for x in inputs[1:])
     elif op_type == "Cast" and is_float(x := inputs[0]):
         dtype = helper.tensor_dtype_to_np_dtype(attributes["to"])
         if dtype.kind in "iu":

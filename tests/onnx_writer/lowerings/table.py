@@ -29,6 +29,7 @@ import onnx
 import paddle
 from cases import all_cases
 from cases._old_paddle import DIFFERENT_IN_OLD_PADDLE
+from for_vendors import DIFFERENT_FOR_VENDORS, lower_for_vendors
 from other_choices import lower_with_other_choices
 from runtime_process import RuntimeProcess
 
@@ -66,6 +67,7 @@ RUNTIMES = {
     "opset-11": Runtime(INSTALLED, (11,)),
     "oldest": Runtime(RuntimeProcess(CPU, OLDEST)),
     "other-choices": Runtime(INSTALLED, lower=lower_with_other_choices),
+    "vendors": Runtime(INSTALLED, lower=lower_for_vendors),
     **{provider: Runtime(RuntimeProcess(TARGETS[provider])) for provider in OTHER_PROVIDERS},
 }
 
@@ -259,6 +261,7 @@ def main():
     known = {} if is_whole else json.loads(RESULTS.read_text())["runtimes"]
     left_out = {name: unreliable(known[name]["failures"]) for name in others if name in known}
     cases = [case for case in all_cases() if not is_part or is_chosen(case.name)]
+    left_out["vendors"] = {c.name for c in cases if c.name.startswith(DIFFERENT_FOR_VENDORS)}
     if IS_OLD_PADDLE:
         cases = [case for case in cases if not case.name.startswith(DIFFERENT_IN_OLD_PADDLE)]
     failures, tried, counts = try_cases(cases, runtimes, left_out, others if is_whole else ())

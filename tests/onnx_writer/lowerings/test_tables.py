@@ -35,6 +35,11 @@ def test_each_lowering_is_right_or_declines_for_its_reason():
     passes_table(*DELICATE, *OTHERWISE_AT_OPSET_11, "--one-in=5", *runtimes)
 
 
+def test_the_forms_for_tensorrt_and_rknn_are_right():
+    second_forms = "shift:", "unique:", "roi_pool:", "cumprod:", "argsort:", "set_value:"
+    passes_table("[suppression]", "[proposals]", *second_forms, "--one-in=25", "--on=vendors")
+
+
 def test_openvino_fails_only_the_recorded_cases():
     passes_table("median: odd", "scatter: one row", "nll_loss: sum", "--one-in=25", "--on=openvino")
 

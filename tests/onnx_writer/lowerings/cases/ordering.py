@@ -23,6 +23,7 @@ from cases._inputs import (
 
 # Paddle leaves the order of equal elements to std::sort, except in a stable argsort.
 LONG_TIES = among([NAN, INF, -INF, 0, 1], 3, (40, 50))
+THOUSANDS = among([NAN, INF, -INF, 0, 1], (3840, 8000), 2)
 FEW_TIES = among([-1, 0, 2, 3], (9, 14), (5, 6))
 SORTED = Tensor((1, 13), values=lambda rng, shape: sorted(rng.integers(-2, 4, shape)))
 
@@ -41,6 +42,7 @@ CASES = [
         partial(paddle.argsort, stable=True, descending=True),
         LONG_TIES,
     ),
+    Case("argsort", "thousands", partial(paddle.argsort, axis=0, stable=True), THOUSANDS),
     Case("argsort", "int64", paddle.argsort, LONGS),
     Case("argsort", "0-d", paddle.argsort, SCALAR),
     Case("argsort", "no columns", paddle.argsort, NO_COLUMNS),

@@ -16,6 +16,10 @@ def some_odd(rng, shape):
     return np.where(rng.random((*shape[:-1], 1)) < 0.04, coarse(rng, shape), proper(rng, shape, 4))
 
 
+def crowded(rng, shape):
+    return np.add([0, 0, 8, 8], rng.random(shape))
+
+
 def some_nan(draw):
     return lambda rng, shape: np.where(rng.random(shape) < 0.02, np.nan, draw(rng, shape))
 
@@ -80,6 +84,12 @@ CASES = [
     multiclass("no limits", batch(), nms_top_k=-1, keep_top_k=-1, background_label=1),
     multiclass("few kept", batch(scores=tied), nms_top_k=6, keep_top_k=3),
     multiclass("none kept", batch(), keep_top_k=0),
+    multiclass("none of a class", batch(), nms_top_k=0),
+    multiclass("most suppressed", batch(crowded), nms_top_k=-1, keep_top_k=5, nms_threshold=0.1),
+    multiclass("negative scores", batch(scores=uniform(-1, 0.1)), score_threshold=-0.5),
+    multiclass(
+        "thousands", batch(size=(5100, 9), images=(1, 2)), score_threshold=0.0, nms_top_k=-1
+    ),
     multiclass("nothing found", batch(), score_threshold=2.0),
     multiclass("little found", batch(), score_threshold=0.99),
     multiclass("no boxes", batch(size=(0, 1))),
@@ -100,6 +110,8 @@ CASES = [
     matrix("plain", batch()),
     matrix("no limits", batch(), nms_top_k=-1, keep_top_k=-1, normalized=False),
     matrix("gaussian", batch(), use_gaussian=True, gaussian_sigma=1.5, background_label=0),
+    matrix("most decayed", batch(crowded), nms_top_k=-1, keep_top_k=9, post_threshold=0.0),
+    matrix("several blocks", batch(size=(300, 200)), nms_top_k=-1, keep_top_k=-1),
     matrix("odd boxes", batch(coarse), keep_top_k=-1),
     matrix("NaN boxes", batch(some_nan(proper))),
     matrix("nothing found", batch(), score_threshold=2.0),
