@@ -1,0 +1,53 @@
+"""Save models for TensorRT and RKNN: python vendor_models.py OUT_DIR [NAME ...]"""
+
+import sys
+
+import numpy as np
+import paddle
+from paddle import _C_ops
+from paddle.static import nn as flow
+from saving import main, noise, static
+
+X = noise(4, 6)
+CORNERS = np.abs(noise(1, 30, 2)) * 4
+
+
+@static(
+    {"boxes": [0], "scores": [0]},
+    boxes=np.concatenate([CORNERS, CORNERS + 3], -1),
+    scores=np.abs(noise(1, 3, 30, seed=2)),
+)
+def detections(boxes, scores):
+    return _C_ops.multiclass_nms3(boxes, scores, None, 0.1, -1, 9, 0.4, True, 1.0, -1)[0]
+
+
+@static({"x": [0]}, x=X)
+def awkward_ops(x):
+    """By default these use a sequence, float64, Unique and a TopK without a bound."""
+    masked = paddle.static.setitem(paddle.tanh(x), np.s_[1:3, 2:], 0.5)
+    distinct = paddle.unique(paddle.floor(x * 2.0))
+    return [masked, paddle.lgamma(x * x + 3), distinct, paddle.sort(x, axis=0)]
+
+
+@static(x=X)
+def sizes_and_signs(x):
+    return paddle.abs(x) * paddle.sign(x) + paddle.reciprocal(x * x + 1)
+
+
+def _loop(x, step):
+    start = paddle.zeros([1], "int64")
+    return flow.while_loop(lambda k, _: k < 2, lambda k, y: [k + 1, step(y)], [start, x * 2])[1]
+
+
+@static({"x": [0]}, x=X)
+def growing_loop(x):
+    return _loop(x, lambda y: paddle.concat([y, x]))
+
+
+@static({"x": [0]}, x=X)
+def shifting_loop(x):
+    return _loop(x, lambda y: paddle.concat([y, x[:1]])[1:])
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
