@@ -16,7 +16,7 @@ from opdiff.options import FIX_OPSET, LOWEST_FIX_OPSET
 from opdiff.program.model import Json, Op
 from opdiff.repair import deployed, opsets, retype, tables
 from opdiff.repair.assembly import BY_INT8, FilePlan, loosened_tolerance, proving_runtime
-from opdiff.repair.attempts import Grade
+from opdiff.repair.attempts import BULK_ELEMENTS, Grade
 from opdiff.repair.convert import Converted, obstacles, strict
 from opdiff.repair.search import Choice, needing_fragments, search
 from opdiff.report import schema
@@ -61,6 +61,8 @@ def _account(
             found[op] = by, str(first.misses[0]), None
         elif first.grade <= Grade.APPROXIMATE and not first.suits([target]):
             found[op] = by, f"Older releases of {target.runtime} cannot run its export.", None
+        elif first.grade == Grade.RIGHT and first.stored_elements > BULK_ELEMENTS:
+            found[op] = by, f"Its export adds {first.stored_elements:,} numbers to the file.", None
         for other in (t for t in named if t != target and first.usable and not first.suits([t])):
             found[op] = by, first.objection(other), None
     stuck = {op.id: [schema.Tried(by=_BY_STITCHING, problem=why)] for op, why in unwritable}

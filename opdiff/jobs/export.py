@@ -66,6 +66,7 @@ class Export(Result, frozen=True):
     inferred: dict[str, list[int]]
     uses: tuple[str, ...] = ()  # Its ONNX op types, dtypes and forms, for `Target.accepts`.
     nodes: int = 0  # Subgraphs count too. Constant and Identity nodes, which cost nothing, do not.
+    stored_elements: int = 0  # Those of the tensors in it.
     unread: list[str] = []
     optimized: bool | None = None
     warnings: list[tuple[str, str]] = []
@@ -78,7 +79,7 @@ class Conversion(Job[Export], frozen=True, kw_only=True):
     Of over ``converted_bytes`` of weights, the large ones are kept from it. None keeps none.
     """
 
-    RESULT, COUNTED_AS = Export, "export"
+    RESULT, COUNTED_AS, REVISION = Export, "export", 2
     converted_bytes: int | None = msgspec.field(
         default_factory=lambda: limits.MAX_CONVERTED_WEIGHT_BYTES
     )

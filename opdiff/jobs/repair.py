@@ -21,9 +21,11 @@ from opdiff.program.model import Type
 from opdiff.targets import CPU, Target
 
 # The modules of onnx_writer/passes, in the order in which they are applied.
-PASSES = ("int8", "float16", "clean", "fold", "fuse", "quantise", "seeds")
+PASSES = ("int8", "float16", "clean", "fold", "fuse", "subnormals", "quantise", "seeds")
 # These come last, and only for a target that names them.
 TARGET_PASSES = ("opencv",)
+# These make the file smaller or faster, and merge the nodes of different ops.
+OPTIMISING_PASSES = ("fold", "fuse", "subnormals")
 # These jobs share children, since each child must import that library first.
 _WITH_ONNX_IR = "onnx-ir"
 
@@ -162,11 +164,15 @@ class Int8(msgspec.Struct, frozen=True):
 
 
 class Stitched(Export, frozen=True):
-    """``names`` pairs leaves of the main block with their names in the file."""
+    """``names`` pairs leaves of the main block with their names in the file.
+
+    ``flushed`` counts the subnormal weights that were set to zero.
+    """
 
     names: list[tuple[int, str]] = []
     levels: list[Levels] = []
     weighted: list[Weighted] = []
+    flushed: int = 0
 
 
 class Stitch(Job[Stitched], frozen=True):

@@ -18,6 +18,8 @@ from opdiff.targets import Target
 _TINY = 1e-6
 # A repair for the sake of precision must lower the error by this factor.
 WORTH_A_REPAIR = 2
+# A repair for the sake of size must save this many numbers.
+BULK_ELEMENTS = 1024
 
 
 class Grade(IntEnum):
@@ -72,6 +74,11 @@ class Attempt:
         return self.trial.export.nodes
 
     @property
+    def stored_elements(self) -> int:
+        """Weights are operands of most fragments, so these come on top of them."""
+        return self.trial.export.stored_elements
+
+    @property
     def error(self) -> float | None:
         return largest_error(self.outcomes)
 
@@ -98,6 +105,7 @@ def choose(
     """
     enough = Grade.RIGHT if exact else Grade.APPROXIMATE
     least = min((a.error or 0 for a in attempts if a.grade <= Grade.BORDERLINE), default=0)
+    smallest = min((a.stored_elements for a in attempts if a.usable), default=0)
 
     def rank(a: Attempt) -> tuple[int, ...]:
         repairs = a.candidate is not PLAIN
@@ -105,7 +113,13 @@ def choose(
         # One that got no synthetic case has no misses, and is not the better for it.
         right = enough if is_as_good else max(a.grade, enough), a.cases == NOT_TRIED, len(a.misses)
         accepted = not a.suits(targets), a.trial.export.opset
-        cheap = repairs, a.grade, len(a.cases.misses), a.cost
+        cheap = (
+            a.stored_elements > smallest + BULK_ELEMENTS,
+            repairs,
+            a.grade,
+            len(a.cases.misses),
+            a.cost,
+        )
         return not a.suits(deployed), *right, *accepted, *cheap
 
     return min((attempt for attempt in attempts if attempt.usable), key=rank, default=None)

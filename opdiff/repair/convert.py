@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from opdiff.jobs.export import Recipe
-from opdiff.jobs.repair import PASSES
+from opdiff.jobs.repair import PASSES, Stitched
 from opdiff.judge import rules
 from opdiff.limits import MAX_REPAIR_ROUNDS
 from opdiff.options import LOWEST_FIX_OPSET, FixOptions
@@ -27,11 +27,11 @@ from opdiff.repair.assembly import FilePlan
 from opdiff.repair.attempts import Grade
 from opdiff.repair.candidates import Candidate
 from opdiff.repair.dropping import FailedSample, failed_samples, invalid_samples
+from opdiff.repair.optimising import pass_to_drop
 from opdiff.repair.proof import (
     Conclusion,
     Judge,
     Proof,
-    breaking_pass,
     judge_exactly,
     named,
     on_deployed,
@@ -249,8 +249,10 @@ def _unsolved(state: _State, choices: Mapping[int, Choice]) -> Converted:
 
 def _rejected(state: _State, choices: dict[int, Choice], proof: Proof) -> _State | Converted:
     """The outputs differ. A pass that causes that is dropped. A wrong op gets another candidate."""
-    if broken := breaking_pass(state.prober, proof.plan):
-        return replace(state, passes=tuple(name for name in state.passes if name != broken))
+    if isinstance(blamed := pass_to_drop(state.prober, proof), str):
+        passes = tuple(name for name in state.passes if name != blamed)
+        return replace(state, passes=passes, exact=frozenset(), approximate=None)
+    proof = blamed
     if step := _unsuited(state, choices, proof):
         return step
     chosen, found, ops = proof.plan.chosen, proof.conclusion, state.prober.graph.ops
@@ -297,7 +299,7 @@ def _accepted(state: _State, choices: dict[int, Choice], proof: Proof) -> _State
     prober, plan = state.prober, proof.plan
     if doubts := list(dict.fromkeys(_doubts(prober, plan))):
         return _result(state, choices, Conclusion("inconclusive", " ".join(doubts)), proof)
-    notes = [proof.conclusion.message, *_caveats(prober, plan), *_left_out(state)]
+    notes = [proof.conclusion.message, *_caveats(prober, proof), *_left_out(state)]
     result = _result(state, choices, Conclusion("proved"), proof)
     step = _screened(state, replace(result, notes=list(filter(None, notes))))
     if isinstance(step, Converted) and step.file and (state.fix.fp16 or state.fix.int8):
@@ -328,13 +330,19 @@ def _doubts(prober: Prober, plan: FilePlan) -> Iterator[str]:
         )
 
 
-def _caveats(prober: Prober, plan: FilePlan) -> Iterator[str]:
+def _caveats(prober: Prober, proof: Proof) -> Iterator[str]:
+    plan, file = proof.plan, proof.whole and proof.whole.export
     doubtful = (Grade.OTHER_TIES, Grade.WARNED, Grade.BORDERLINE)
     problems = {op: a.problem for op, a in plan.chosen.items() if a.grade in doubtful}
     for ops in grouped(problems, problems.__getitem__):
         yield f"On {named(prober, ops)}: {problems[ops[0]]}"
     for name in (name for name in PASSES if name not in plan.passes):
         yield f"The pass {name!r} changed the outputs, so the file was written without it."
+    if isinstance(file, Stitched) and file.flushed:
+        yield (
+            f"{file.flushed:,} of the weights were subnormal: so near zero that a CPU computes "
+            "slowly with them. The file has zeros there, and is proved so."
+        )
     if not plan.quantisers and any(quantised.find_quantisers(prober.recording)):
         yield "Its quantisers are written exactly, in a form that is not run as int8."
 

@@ -11,7 +11,7 @@ from opdiff.probe.trial import Outcome, worst_of
 from opdiff.program.arrays import touches_array
 from opdiff.program.graph import Graph
 from opdiff.program.model import Op
-from opdiff.repair.attempts import Attempt, Grade, choose, grade
+from opdiff.repair.attempts import BULK_ELEMENTS, Attempt, Grade, choose, grade
 from opdiff.repair.candidates import CANDIDATES, PLAIN, Candidate, plain
 from opdiff.repair.deployed import try_on_deployed
 
@@ -41,11 +41,14 @@ def needing_fragments(graph: Graph) -> list[int]:
 def _is_worth_trying(
     prober: Prober, candidate: Candidate, best: Attempt | None, exact: bool
 ) -> bool:
-    """An export of paddle2onnx that will do is never replaced. A repair may get a cheaper one."""
+    """An export of paddle2onnx that will do stays, unless it stores large tensors of its own.
+
+    A repair may get a cheaper one.
+    """
     enough = Grade.RIGHT if exact else Grade.APPROXIMATE
     if best is None or best.grade > enough or not best.suits(prober.targets):
         return True
-    if best.misses:
+    if best.misses or best.stored_elements > BULK_ELEMENTS:
         return not candidate.last_resort
     return candidate.often_cheaper and best.candidate is not PLAIN and best.cost > 1
 

@@ -153,18 +153,19 @@ def test_a_file_that_is_wired_wrongly_is_never_written(fix, tmp_path, monkeypatc
     assert (report.exit_code, file.exists()) == (1, False)
 
 
-def test_a_pass_that_breaks_the_proof_is_dropped_with_a_note(fix, tmp_path, monkeypatch):
+@pytest.mark.parametrize("name", ["clean", "fold", "subnormals"])
+def test_a_pass_that_breaks_the_proof_is_dropped_with_a_note(fix, tmp_path, monkeypatch, name):
     stitch = assembly.stitch
 
     def spoiling(prober, plan):
         wrong = {**plan.chosen, 2: replace(plan.chosen[1], op=2)}
-        return stitch(prober, replace(plan, chosen=wrong) if "clean" in plan.passes else plan)
+        return stitch(prober, replace(plan, chosen=wrong) if name in plan.passes else plan)
 
     monkeypatch.setattr(assembly, "stitch", spoiling)
     report, _ = fix(chain(tmp_path, ["tanh", "sin"]))
     assert (report.exit_code, report.repairs) == (0, [])
     assert report.fix.notes == [
-        "The pass 'clean' changed the outputs, so the file was written without it."
+        f"The pass {name!r} changed the outputs, so the file was written without it."
     ]
 
 

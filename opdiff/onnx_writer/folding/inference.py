@@ -45,13 +45,6 @@ def _declared_dtype(value: ir.Value) -> ir.DataType | None:
     return value.dtype if isinstance(value.type, ir.TensorType) else None
 
 
-def _common(first: Elements | None, second: Elements | None) -> Elements | None:
-    """The sizes on which two shapes agree."""
-    if first is None or second is None or len(first) != len(second):
-        return None
-    return tuple(a if a == b else None for a, b in zip(first, second, strict=True))
-
-
 def _unknown(dtype: ir.DataType | None, shape: Elements | None) -> Fact:
     """A tensor of which no element is known."""
     fact = Fact(dtype, None if shape is None else sizes_from(shape))
@@ -168,7 +161,9 @@ class Inference:
         found: list[Elements | None] = []
         if node.op_type == "If":
             sides = zip(*map(self._results_of, graphs), strict=True)
-            found = [functools.reduce(_common, (fact.shape for fact in side)) for side in sides]
+            found = [
+                functools.reduce(shapes.common, (fact.shape for fact in side)) for side in sides
+            ]
         elif node.op_type == "Loop":
             found = self._loop(graphs[0], [fact.shape for fact in facts[2:]])
         else:
@@ -182,7 +177,9 @@ class Inference:
         while True:
             dtypes = map(_declared_dtype, body.inputs[2:])
             self._set(body.inputs[2:], list(map(_unknown, dtypes, state)))
-            kept = list(map(_common, state, (fact.shape for fact in self._results_of(body)[1:])))
+            kept = list(
+                map(shapes.common, state, (fact.shape for fact in self._results_of(body)[1:]))
+            )
             if kept == state:
                 return state
             state = kept

@@ -1,5 +1,6 @@
 """The shape of a node's result, where ONNX's own inference knows too little or too much."""
 
+import functools
 from collections.abc import Callable, Sequence
 from itertools import zip_longest
 
@@ -15,6 +16,22 @@ Rule = Callable[[ir.Node, Sequence[Fact]], Elements | None]
 
 def optional(facts: Sequence[Fact], position: int) -> Fact:
     return facts[position] if position < len(facts) else Fact()
+
+
+def common(first: Elements | None, second: Elements | None) -> Elements | None:
+    """The sizes on which two shapes agree."""
+    if first is None or second is None or len(first) != len(second):
+        return None
+    return tuple(a if a == b else None for a, b in zip(first, second, strict=True))
+
+
+def _concat(node: ir.Node, facts: Sequence[Fact]) -> Elements | None:
+    """ONNX takes the other axes to be equal, but in ONNX Runtime an empty part may differ."""
+    shapes: list[Elements | None] = [fact.shape for fact in facts]
+    if not (agreed := functools.reduce(common, shapes)):
+        return None
+    axis = node.attributes["axis"].as_int() % len(agreed)
+    return *agreed[:axis], None, *agreed[axis + 1 :]
 
 
 def _reshape(node: ir.Node, facts: Sequence[Fact]) -> Elements | None:
@@ -113,6 +130,7 @@ def _flatten(node: ir.Node, facts: Sequence[Fact]) -> Elements | None:
 
 
 RULES: dict[str, Rule] = {
+    "Concat": _concat,
     "ConstantOfShape": lambda _, facts: facts[0].elements,
     "Expand": _expand,
     "Flatten": _flatten,

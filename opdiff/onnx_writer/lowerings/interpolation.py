@@ -19,9 +19,12 @@ from opdiff.onnx_writer.lowerings.registry import Lowering, lowers
 from opdiff.onnx_writer.lowerings.spatial import along, channels_first, is_channels_last
 
 
-def _nearest(b: Builder, x: Value, axis: int, positions: Value, align_corners: bool) -> Value:
-    index = (positions.to("float64") + 0.5 if align_corners else positions).to("int64")
-    return b.Gather(x, b.Min(index, b.size(x, axis) - 1), axis=axis)
+def _nearest(b: Builder, x: Value, axis: int, rank: int, index: Value) -> Value:
+    """Along the last axis, ONNX Runtime gathers five times as slowly as with that axis first."""
+    if axis < rank - 1:
+        return b.Gather(x, index, axis=axis)
+    moved = b.Gather(b.Transpose(x, perm=[axis, *range(axis)]), index)
+    return b.Transpose(moved, perm=[*range(1, rank), 0])
 
 
 def _cubic(b: Builder, distance: Value, a: float) -> Value:
@@ -78,6 +81,8 @@ def _ratios(
         ratios = (1 / scales).to("float32") if scales else old.to("float32") / new.to("float32")
     if align_corners or flatten:
         ratios = b.Where(new > 1, ratios, 0)
+    elif not scales:
+        return ratios
     # Whatever the scale, Paddle copies an operand of which no size changes.
     return b.Where(any_along(b, ~b.Equal(new, old), [0]), ratios, 1)
 
@@ -124,14 +129,17 @@ def _interpolation(antialias: bool) -> Lowering:
         else:
             new = b.sizes(*[out_d, out_h, out_w][-count:])
         # In an image, and there alone, an axis of one element reads the operand's first.
-        ratios = _ratios(b, old, new, scales, align_corners, count == 2 and not antialias)
+        flatten = count == 2 and not (antialias or nearest)
+        ratios = _ratios(b, old, new, scales, align_corners, flatten)
         rank = x.rank
         for k in reversed(range(count)):
             steps, ratio = b.arange(b.Gather(new, k), "float32"), b.Gather(ratios, k)
             if antialias:
                 x = _filter(b, x, first + k, rank, steps, ratio, cubic)
             elif nearest:
-                x = _nearest(b, x, first + k, ratio * steps, align_corners)
+                positions = ratio * steps
+                index = (positions.to("float64") + 0.5 if align_corners else positions).to("int64")
+                x = _nearest(b, x, first + k, rank, b.Min(index, b.Gather(old - 1, k)))
             else:
                 # Paddle rounds a cubic's position once, and a linear one's at each step.
                 exact = "float64" if cubic else "float32"

@@ -16,6 +16,7 @@ from opdiff.onnx_writer import models
 from opdiff.onnx_writer.passes import quantise
 from opdiff.onnx_writer.passes.fold import STORE_ALL
 from opdiff.onnx_writer.passes.int8 import LEVELS
+from opdiff.onnx_writer.passes.subnormals import FLUSHED
 from opdiff.onnx_writer.stitch.program_writer import LEAF, ProgramWriter
 from opdiff.program.weights import varint
 from opdiff.runtimes.onnx import graphs
@@ -97,6 +98,7 @@ def stitch(workspace: Workspace, job: Stitch) -> Stitched:
     return Stitched(
         **fields,
         weighted=weighted,
+        flushed=sum(model.meta.get(FLUSHED, {}).values()),
         names=sorted((meta[LEAF], name) for name, meta in metas.items() if LEAF in meta),
         levels=[Levels(name, *meta[LEVELS]) for name, meta in metas.items() if LEVELS in meta],
     )

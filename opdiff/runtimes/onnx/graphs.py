@@ -2,6 +2,7 @@
 
 import contextlib
 import heapq
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
@@ -93,6 +94,7 @@ def describe(model: ModelProto, objects: Sequence[str], holds_weights: bool) -> 
         inferred={} if holds_weights else dict(_inferred_shapes(model)),
         uses=tuple(sorted({*op_types, *named, *forms_in(nested, dtypes)})),
         nodes=len(op_types),
+        stored_elements=sum(math.prod(t.dims) for inner in nested for t in tensors_of(inner)),
         unread=unread_inputs(graph),
     )
 
