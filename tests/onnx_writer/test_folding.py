@@ -87,6 +87,14 @@ def test_a_size_of_zero_in_a_computed_shape_still_copies_the_operand_s():
     optimised(model, {"a": noise(3, 4), "b": noise(0)}, {"a": noise(3, 4), "b": noise(2)})
 
 
+def test_the_rank_of_a_selection_is_known():
+    nodes = """flags = GreaterOrEqual(x, one)  found = NonZero(flags)  row = Squeeze(found, zero)
+        y = Reshape(row, rest)"""
+    model = parse("(int64[N] x) => (int64[K] y)", nodes)
+    graph = optimised(model, {"x": np.array([1, 0, 2])}, {"x": np.array([0])})
+    assert op_types(graph) == ["GreaterOrEqual", "NonZero", "Squeeze"]
+
+
 def test_random_nodes_are_neither_folded_nor_shared():
     nodes = "a = RandomNormal <shape = [2]> ()  b = RandomNormal <shape = [2]> ()  y = Sub(a, b)"
     graph = optimised(parse("() => (float[2] y)", nodes))

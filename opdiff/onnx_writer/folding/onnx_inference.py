@@ -13,6 +13,8 @@ from opdiff.onnx_writer.folding.nodes import operation
 
 # More floats than this are weights. Fewer may decide a shape, as the scales of a Resize do.
 _TOLD_FLOATS = 8
+# ONNX 1.17 infers nothing for these at some opsets. Each has the types of another op.
+_ALIKE = {"GreaterOrEqual": "Greater", "LessOrEqual": "Less"}
 # A dynamic size is its name, which is empty if the size is a new one.
 _Shape = tuple[int | str, ...] | None
 _Old = TypeVar("_Old")
@@ -58,7 +60,8 @@ class OnnxInference:
     ) -> list[tuple[ir.DataType | None, _Shape]]:
         inputs = [f"input{k}" if value else "" for k, value in enumerate(node.inputs)]
         outputs = [f"output{k}" for k in range(len(node.outputs))]
-        proto = onnx.NodeProto(op_type=node.op_type, input=inputs, output=outputs)
+        op_type = _ALIKE.get(node.op_type, node.op_type)
+        proto = onnx.NodeProto(op_type=op_type, input=inputs, output=outputs)
         proto.attribute.extend(map(ir.serde.serialize_attribute, node.attributes.values()))
         types = {k: helper.make_tensor_type_proto(t, s) for k, (t, s, _) in given.items() if t}
         data = {
@@ -70,7 +73,7 @@ class OnnxInference:
         # It raises errors of many kinds, for example in a branch that these sizes never take.
         with contextlib.suppress(Exception):
             found = onnx.shape_inference.infer_node_outputs(
-                onnx.defs.get_schema(node.op_type, self._opset), proto,
+                onnx.defs.get_schema(op_type, self._opset), proto,
                 types, data, opset_imports=[helper.make_opsetid("", self._opset)],
             )  # fmt: skip
         return [_read(found.get(name, onnx.TypeProto()).tensor_type) for name in outputs]

@@ -134,6 +134,8 @@ RULES: dict[str, Rule] = {
     "ConstantOfShape": lambda _, facts: facts[0].elements,
     "Expand": _expand,
     "Flatten": _flatten,
+    "GroupNormalization": lambda _, facts: facts[0].shape,
+    "NonZero": lambda _, facts: (len(facts[0].shape or ()) or None, None),
     "Range": _range,
     "Reshape": _reshape,
     "Resize": _resize,
