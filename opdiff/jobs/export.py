@@ -102,7 +102,7 @@ class Conversion(Job[Export], frozen=True, kw_only=True):
 class ExportCut(Conversion, frozen=True):
     """Export a program given as text, with the stored values that it bakes in as weights."""
 
-    KIND, GROUP, REVISION = "export", "converter", 2
+    KIND, GROUP, REVISION = "export", "converter", 3
 
     text: str
     weights: tuple[str, ...]

@@ -16,7 +16,7 @@ RELEASED = {
     "translate": "a2bb687b20fd1e59625dd5d11b59e2b98dfb8c4e",
     "import": "ac8560560cd4cf2667d210d4a9dca1c41f934127",
     "index": "671eaddbcc14644902c2f5f5e3dac5f1a0a01f76",
-    "export": "500cd6631cdcb211db4b72fb69348dc13ed23834",
+    "export": "de1dd835df60800ce51e56397ade5d9008e14441",
     "export model": "61e331ba645c89e18134a9732903b9a6f500c9cf",
     "trace": "a796d59e6c38ad52d6246d04ec35e4017ba00fa3",
     "symbolic": "08d5944424ddd71d8b5dc00e0b906df039a30d93",

@@ -38,5 +38,7 @@ def apply(model: ir.Model) -> ir.Model:
                 and tensor.dtype in (ir.DataType.FLOAT, ir.DataType.DOUBLE)
             ):
                 read = functools.partial(_flushed, tensor, name, counts)
-                value.const_value = ir.LazyTensor(read, tensor.dtype, tensor.shape)
+                value.const_value = ir.LazyTensor(
+                    read, tensor.dtype, ir.Shape(tensor.shape.numpy())
+                )
     return model
