@@ -10,9 +10,10 @@ from paddle.base.proto import framework_pb2
 from saving import count, main, noise, static, weight
 
 IMAGE, X = noise(2, 3, 8, 8), noise(2, 6)
-# An attribute that the op gained after Paddle 2.0.
-LATER = {"prelu": "data_format"}
+LEFT_OUT = {"prelu": "data_format", "batch_norm": "is_test"}
+FIRST_RESULTS = {"conv2d": "Output", "cross_entropy": "Y", "anchor_generator": "Anchors"}
 FURTHER_RESULTS = {
+    "Variances": ("anchor_generator",),
     "XShape": ("flatten2", "reshape2", "squeeze2", "transpose2"),
     "Indices": ("top_k",),
 }
@@ -21,7 +22,7 @@ FURTHER_RESULTS = {
 def old(kind, result="Out", dtype="float32", **arguments):
     """Append an op, whose inputs have capitals, and give one of its results."""
     block = paddle.static.default_main_program().current_block()
-    slots = [{"conv2d": "Output", "cross_entropy": "Y"}.get(kind, "Out")]
+    slots = [FIRST_RESULTS.get(kind, "Out")]
     slots += [slot for slot, kinds in FURTHER_RESULTS.items() if kind in kinds]
     outputs = {
         slot: block.create_var(name=paddle.utils.unique_name.generate(f"{kind}.tmp"), dtype=dtype)
@@ -68,6 +69,14 @@ def detector(image):
     )  # fmt: skip
 
 
+@static({"image": [0, 2, 3]}, legacy=True, image=IMAGE)
+def anchors(image):
+    return old(
+        "anchor_generator", Input=image, anchor_sizes=[32.0, 48.0], aspect_ratios=[0.5, 1.0, 3.0],
+        variances=[0.1, 0.1, 0.2, 0.2], stride=[16.0, 8.0],
+    )  # fmt: skip
+
+
 @static({"ids": [0, 1]}, legacy=True, ids=np.arange(6).reshape(2, 3, 1))
 def encoder(ids):
     h = old("lookup_table", W=weight(9, 4), Ids=ids, padding_idx=0)
@@ -91,7 +100,7 @@ def control_flow(x):
     _, h = paddle.static.nn.while_loop(lambda k, h: k < count(3), step, [count(0), x * 2])
     total = old("reduce_sum", X=h, dim=[0], reduce_all=True)
     with mock.patch("paddle.logical_not", lambda x: old("logical_not", dtype="bool", X=x)):
-        return paddle.static.nn.cond(total > 0, lambda: old("flatten2", X=h) + total, lambda: h * 3)
+        return paddle.static.nn.cond(total > 0, lambda: old("flatten2", X=h) + total, lambda: h[:1])
 
 
 @static({"x": [0]}, legacy=True, x=X)
@@ -109,9 +118,9 @@ def untranslatable(x, label):
     return old("cross_entropy", X=old("softmax", X=x), Label=label)
 
 
-@static({"x": [0]}, legacy=True, x=X)
-def no_weights(x):
-    return old("expand", X=x, expand_times=[1, 2])
+@static(legacy=True, image=IMAGE)
+def training_mode(image):
+    return paddle.static.nn.batch_norm(image)
 
 
 @static(legacy=True, x=X)
@@ -120,11 +129,11 @@ def loose_weights(x):
 
 
 def age(file):
-    """Leave out the later attributes, and declare each scalar with one axis."""
+    """Leave out some attributes, and declare each scalar with one axis."""
     program = framework_pb2.ProgramDesc.FromString(file.read_bytes())
     for block in program.blocks:
         for op in block.ops:
-            for attribute in [a for a in op.attrs if a.name == LATER.get(op.type)]:
+            for attribute in [a for a in op.attrs if a.name == LEFT_OUT.get(op.type)]:
                 op.attrs.remove(attribute)
         for declared in (v.type for v in block.vars if v.type.HasField("dense_tensor")):
             if not declared.dense_tensor.tensor.dims:

@@ -28,6 +28,8 @@ from opdiff.runtimes.workspace import Workspace
 
 PLACE = paddle.CPUPlace()
 RUNS = ("old executor", "opdiff", "Paddle alone")
+# Without is_test these are in training mode, where their results do not agree.
+TRAINING = {("dropout", "is_test"), ("batch_norm", "is_test")}
 WRITTEN_BACK = {"MeanOut": "Mean", "VarianceOut": "Variance"}
 
 
@@ -152,15 +154,17 @@ def main():
     if arguments.sample:
         programs = random.Random(0).sample(programs, arguments.sample)
     counts = {"whole": Counter(), "less an attribute": Counter()}
+    failed = False
     for name, without in programs:
         problems, row = survey(name, without), counts["less an attribute" if without else "whole"]
         row.update(["tried", *(run for run in RUNS if not problems[run])])
         if problems["opdiff"] and not (without and problems["old executor"]):
+            failed |= (name, without) not in TRAINING
             label = f"{name} without {without}" if without else name
             print(f"{label}: {problems['old executor'] or problems['opdiff']}", flush=True)
     for label, row in counts.items():
         print(f"{label}:", ", ".join(f"{column} {row[column]}" for column in ("tried", *RUNS)))
-    return any(row["opdiff"] < row["old executor"] for row in counts.values())
+    return failed
 
 
 if __name__ == "__main__":

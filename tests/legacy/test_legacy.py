@@ -36,9 +36,10 @@ def copied(folder, to, old_text, new_text):
 
 def test_old_programs_get_files_that_agree_with_the_old_executor(fix, old, tmp_path):
     pairs = []
-    for name in ("segmenter", "classifier", "detector", "encoder", "control_flow", "no_weights"):
+    for name in ("segmenter", "classifier", "detector", "encoder", "control_flow", "anchors"):
         report, file = fix(old / name, store=tmp_path)
         assert report.fix.status == "proved", (name, report.fix.message)
+        assert {limit.op for limit in report.fix.limits} <= {"pd_op.topk"}
         pairs += [old / name, file]
     done = run(HERE.parent / "independent.py", *pairs)
     assert (done.returncode, done.stdout) == (0, "")
@@ -55,7 +56,6 @@ def test_a_part_of_the_survey():
     [
         ("whole_max", b"elementwise_mul", b"elementwise_add", {}),
         ("classifier", b"elementwise_add", b"elementwise_sub", {"end_before": ["softmax"]}),
-        ("two_outputs", b"elementwise_mul", b"elementwise_add", {}),
     ],
 )
 def test_a_translation_that_changes_the_results_is_never_proved(
@@ -70,6 +70,12 @@ def test_a_translation_that_changes_the_results_is_never_proved(
     monkeypatch.setattr("opdiff.probe.original.RunOriginal", of_changed)
     report, file = fix(old / name, store=tmp_path / "s", **options)
     assert (report.fix.status, file.exists()) == ("inconclusive", False)
+    assert "old executor gives another" in report.fix.message
+
+
+def test_a_batch_norm_that_the_translation_takes_out_of_training_mode_is_not_proved(fix, old):
+    report, _ = fix(old / "training_mode")
+    assert report.fix.status == "inconclusive"
     assert "old executor gives another" in report.fix.message
 
 

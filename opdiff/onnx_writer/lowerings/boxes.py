@@ -107,6 +107,26 @@ def prior_box(
     return boxes, b.Expand(b.constant(variances, x.dtype), b.Shape(boxes))
 
 
+@lowers("anchor_generator")
+def anchor_generator(
+    b: Builder,
+    x: Value,
+    *,
+    anchor_sizes: list[float],
+    aspect_ratios: list[float],
+    variances: list[float],
+    stride: list[float],
+    offset: float,
+) -> tuple[Value, Value]:
+    step, ratios = np.array(stride), np.array(aspect_ratios)
+    widths = np.floor(np.sqrt(step.prod() / ratios) + 0.5)
+    bases = np.stack([widths, np.floor(widths * ratios + 0.5)], -1)
+    half = (np.array([base * size / step for base in bases for size in anchor_sizes]) - 1) / 2
+    centre = b.Unsqueeze(_cells(b, x, x.dtype) * step + offset * (step - 1), [2])
+    boxes = b.Concat(centre - half, centre + half, axis=-1)
+    return boxes, b.Expand(b.constant(variances, x.dtype), b.Shape(boxes))
+
+
 def _sigmoid(b: Builder, x: Value) -> Value:
     # ONNX Runtime's Sigmoid has few right digits near 0, where the thresholds lie.
     return 1 / (1 + b.Exp(-x))

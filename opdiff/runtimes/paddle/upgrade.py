@@ -2,6 +2,7 @@
 
 An op gets the attributes that it gained later, and its first version becomes today's ops. Nothing
 here is trusted: probe/original.py compares the result with the original program.
+After a change, raise the REVISION of Translate.
 """
 
 from collections.abc import Callable, Iterator
