@@ -146,6 +146,9 @@ class RunOriginal(Job[Differences], frozen=True):
     inputs: dict[str, str]
     expect: dict[str, str]
 
+    def key_parts(self) -> tuple[Any, ...]:
+        return self.files.key_parts(), self.inputs, self.expect
+
     @property
     def values(self) -> tuple[str, ...]:
         return (*self.inputs.values(), *self.expect.values())

@@ -33,7 +33,7 @@ RELEASED = {
     "join": "de7c80ae4e7891d6c52e542cfcd4d95898e43c33",
     "outputs": "2317be3c2f2438816f9e26ef9ee84aa6545361f1",
     "compare draws": "9e9389f624c51d565e7e73b16e34c0d582675d16",
-    "original": "0bd3f23d34f735baa6576d383c9a368b4aff8089",
+    "original": "756908c647c0a117a4c9a8de7a1bd588d044495d",
     "run ops": "3b893c36241eb74d5386f2a1291f6aca8a1893bb",
     "describe": "05d614097d8b2b02fb64f027fd0a4b4468cc1dca",
     "time onnx": "e4111f8b7c7565956118d3a0cc4373337260f343",
