@@ -157,7 +157,7 @@ def tallies(pairs: Mapping[str, tuple[Array, Array]], tolerance: float) -> dict[
 class Score:
     """One measure of an output over all samples. A ``loss`` over 1 is more than is allowed.
 
-    It has a ``share`` that agrees if it counts something.
+    It has a ``share`` that agrees if it counts answers or values.
     """
 
     text: str
@@ -183,7 +183,7 @@ class Agreement:
 
     @property
     def share(self) -> float | None:
-        """The lowest share that agrees, of anything counted."""
+        """The lowest share that agrees, of any answers or values."""
         return min((s.share for s in self.scores if s.share is not None), default=None)
 
 
@@ -219,7 +219,8 @@ def _judge_output(name: str, found: Sequence[Tally], demands: Demands, own: int)
     values_hold = not any(score.loss for score in values)
     if kind != "values" and (certain or enough):
         scores += _counted(name, answering, kind, demands.answers)
-        scores += _counted(name, answering, "lines", demands.answers)
+        # Lines are only told. One doubtful space changes a whole line, at any precision.
+        scores += (Score(lines.text, 0) for lines in _counted(name, answering, "lines", 1))
     if values_hold and not demands.values:
         # With every value in place, an answer changes only where two are nearly equal.
         scores = [replace(score, loss=0) for score in scores]

@@ -65,8 +65,8 @@ def test_lines_are_read_as_ctc_does():
     moved, misread = steps.copy(), steps.copy()
     moved[0, 2], misread[0, 1] = 1, 2
     exact, *others = (np.eye(4, dtype="float32")[x] for x in (steps, moved, misread))
-    lines = [[s.share for s in judged(exact, x).scores if "lines" in s.text] for x in others]
-    assert lines == [[1], [0.75]]
+    lines = [judged(exact, x).scores[1].text for x in others]
+    assert lines == [f"at y, {alike} of 4 lines are read alike" for alike in (4, 3)]
 
 
 @pytest.mark.parametrize(
