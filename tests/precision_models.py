@@ -34,9 +34,11 @@ def all_blank(x):
 def looping(ids):
     table, mix = weight(20, 16), weight(16, 16)
     start = [count(0), F.embedding(ids, table)]
-    return flow.while_loop(
+    h = flow.while_loop(
         lambda k, _: k < 2, lambda k, h: [k + 1, paddle.tanh(paddle.matmul(h, mix))], start
     )[1]
+    unused = weight(16, 16, seed=2)
+    return flow.cond(paddle.all(ids >= 0), lambda: h * 2.0, lambda: paddle.matmul(h, unused))
 
 
 if __name__ == "__main__":

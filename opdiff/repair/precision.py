@@ -114,14 +114,16 @@ def _split(runs: Sequence[OnnxRun]) -> tuple[Sequence[OnnxRun], Sequence[OnnxRun
     return shuffled[:middle], shuffled[middle:]
 
 
-def _in_int8(judge: PrecisionJudge) -> tuple[FilePlan, Precision]:
+def _in_int8(judge: PrecisionJudge, given: int) -> tuple[FilePlan, Precision]:
     """First the weights, which decide the size. Activations then get half of what loss is left."""
     plan, export, sizes = judge.proof.plan, judge.float32.export, Counter[int]()
     assert isinstance(export, Stitched)
     for weight in export.weighted:
         sizes[weight.op] += weight.size
     symmetric = any(forms.ZERO_POINT in target.lacks for target in judge.prober.targets)
-    gains, unseen = _with_evidence(judge, dict(sizes.most_common()))
+    ran = {op for trace in judge.prober.recording.traces[:given] for op in trace.by_op}
+    gains, unseen = _with_evidence(judge, {op: n for op, n in sizes.most_common() if op in ran})
+    unseen |= dict.fromkeys(sizes.keys() - ran, "No probed sample takes its branch or loop.")
     search = _Search(judge, lambda ops: replace(plan, int8=Int8(tuple(sorted(ops)), symmetric)))
     taken, refused = search.run(gains, _TRIES, _over(1))
     reduced, found = search.plan_for(taken), Precision(dtype="int8", ops=len(taken))
@@ -153,7 +155,9 @@ def _stated(judge: PrecisionJudge, plan: FilePlan, precision: Precision) -> Prec
     if not precision.ops:
         return Precision(dtype=precision.dtype)
     found = judge(plan)
-    idle = [f"{name} has one value on all samples, and shows nothing" for name in found.idle]
+    idle = [
+        f"at {name}, nothing is shown: it never varies, or only counts boxes" for name in found.idle
+    ]
     update = {
         "agreement": math.floor(round((found.share or 0) * 1e4, 6)) / 1e4,
         "measures": [*(score.text for score in found.scores), *idle],
@@ -187,7 +191,8 @@ def reduce(prober: Prober, proof: Proof, given: int, fp16: bool) -> Proof:
     if fp16:
         plan, precision = _in_float16(PrecisionJudge.of(prober, proof, given, FLOAT16))
     else:
-        plan, precision = _in_int8(PrecisionJudge.of(prober, proof, given, INT8, _INT8_TOLERANCE))
+        judge = PrecisionJudge.of(prober, proof, given, INT8, _INT8_TOLERANCE)
+        plan, precision = _in_int8(judge, given)
     kept, note = plan.kept_in_float32, ""
     if precision.ops:
         if (reduced := prove(prober, replace(plan, precision=precision), _ran)).holds:

@@ -71,7 +71,8 @@ def test_without_real_inputs_only_weights_are_quantised_even_in_a_loop(reduce, s
     found = report.fix.precision
     assert (found.ops, found.calibrated_ops, found.given_samples) == (2, 0, 0)
     assert "real --inputs" in found.weights_only
-    assert matrix_types(file) == [onnx.TensorProto.INT8] * 2
+    assert ["takes its branch" in op.reason for op in report.fix.float32_ops] == [True]
+    assert sorted(matrix_types(file)) == [onnx.TensorProto.FLOAT, *[onnx.TensorProto.INT8] * 2]
     assert "QuantizeLinear" not in op_types(file)
 
 
