@@ -35,12 +35,6 @@ _COMPUTED_ELEMENTS = 2**24
 _KEPT_BYTES = 2**20
 
 
-def branch_taken(node: ir.Node, condition: Fact) -> ir.Graph | None:
-    if node.op_type != "If" or (flag := condition.array) is None or flag.size != 1:
-        return None
-    return node.attributes["then_branch" if flag.item() else "else_branch"].as_graph()
-
-
 def _declared_dtype(value: ir.Value) -> ir.DataType | None:
     return value.dtype if isinstance(value.type, ir.TensorType) else None
 
@@ -89,6 +83,13 @@ class Inference:
                 else Fact(tensor.dtype, tuple(tensor.shape.numpy()), constant=True)
             )
         return self._facts.get(value, Fact()) if value else Fact()
+
+    def branch_taken(self, node: ir.Node) -> ir.Graph | None:
+        """The branch of an If whose condition is known."""
+        flag = self.of(node.inputs[0]).array if node.op_type == "If" else None
+        if flag is None or flag.size != 1:
+            return None
+        return node.attributes["then_branch" if flag.item() else "else_branch"].as_graph()
 
     def computation(self, value: ir.Value) -> Callable[[], Array]:
         """For a constant that a node gives."""
@@ -156,7 +157,7 @@ class Inference:
         return list(map(self.of, body.outputs))
 
     def _control_flow(self, node: ir.Node, facts: list[Fact]) -> list[Fact]:
-        graphs = [taken] if (taken := branch_taken(node, facts[0])) else bodies(node)
+        graphs = [taken] if (taken := self.branch_taken(node)) else bodies(node)
         dtypes = list(map(_declared_dtype, graphs[0].outputs))[-len(node.outputs) :]
         found: list[Elements | None] = []
         if node.op_type == "If":
@@ -177,9 +178,7 @@ class Inference:
         while True:
             dtypes = map(_declared_dtype, body.inputs[2:])
             self._set(body.inputs[2:], list(map(_unknown, dtypes, state)))
-            kept = list(
-                map(shapes.common, state, (fact.shape for fact in self._results_of(body)[1:]))
-            )
-            if kept == state:
+            following = (fact.shape for fact in self._results_of(body)[1:])
+            if (kept := list(map(shapes.common, state, following))) == state:
                 return state
             state = kept

@@ -7,7 +7,7 @@ from collections.abc import Hashable
 import onnx_ir as ir
 
 from opdiff.onnx_writer.folding.editing import Editor
-from opdiff.onnx_writer.folding.inference import Inference, branch_taken
+from opdiff.onnx_writer.folding.inference import Inference
 from opdiff.onnx_writer.folding.nodes import bodies, is_repeatable, operation
 from opdiff.onnx_writer.folding.rewrites import Rewriter
 from opdiff.onnx_writer.folding.storing import store_constants
@@ -28,9 +28,7 @@ class _Folder:
 
     def fold(self, graph: ir.Graph, seen: _Seen) -> None:
         for node in graph:
-            if node.op_type == "If" and (
-                body := branch_taken(node, self.inference.of(node.inputs[0]))
-            ):
+            if body := self.inference.branch_taken(node):
                 self._inline(node, body)
                 continue
             self.inference.learn(node)
@@ -49,7 +47,7 @@ class _Folder:
         arrays = [ir.Tensor(array) for fact in facts if (array := fact.array) is not None]
         if len(arrays) == len(facts):
             tensors = zip(node.outputs, arrays, strict=True)
-            seen.maps[-1][known] = [self.editor.store(v, "folded", t) for v, t in tensors]
+            seen[known] = [self.editor.store(v, "folded", t) for v, t in tensors]
             return seen[known]
         self._rewriter.simplify(node)
         if same := self._rewriter.passed_on(node):

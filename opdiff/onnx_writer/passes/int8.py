@@ -13,6 +13,8 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from opdiff.jobs.repair import Quantiser
+from opdiff.onnx_writer.folding.editing import set_inputs
+from opdiff.onnx_writer.folding.nodes import read_once_from
 from opdiff.onnx_writer.passes import clean
 from opdiff.program.weights import Array
 
@@ -87,13 +89,6 @@ def _constant(value: ir.Value | None) -> Array | None:
     return None if values is None or shape is None or 0 in shape else values.reshape(shape)
 
 
-def _read_once_from(value: ir.Value | None, *op_types: str) -> ir.Node | None:
-    """The node of such a type that gives a value which only one node reads."""
-    alone = value and len(value.uses()) == 1 and not value.is_graph_output()
-    node = _producer(value)
-    return node if alone and node and node.op_type in op_types else None
-
-
 def _name_beside(node: ir.Node, op_type: str) -> str:
     return f"{str(node.name).rpartition('/')[0]}/{op_type}"
 
@@ -105,15 +100,9 @@ def _initializer(node: ir.Node, role: str, content: Any) -> ir.Value:
     return value
 
 
-def _set_inputs(node: ir.Node, *values: ir.Value | None) -> None:
-    node.resize_inputs(len(values))
-    for k, value in enumerate(values):
-        node.replace_input_with(k, value)
-
-
 def _fold_relu(quantiser: ir.Node, activation: _Activation) -> None:
     """Unsigned levels make a ReLU before the quantiser needless, and a Clip from 0 as well."""
-    if not (node := _read_once_from(quantiser.inputs[0], "Relu", "Clip")):
+    if not (node := read_once_from(quantiser.inputs[0], "Relu", "Clip")):
         return
     if quantiser.meta[MARK].quantiser.symmetric:
         # Signed levels need the node, but no bound below it.
@@ -126,21 +115,21 @@ def _fold_relu(quantiser: ir.Node, activation: _Activation) -> None:
         activation.highest = int(
             min(_HIGHEST_LEVEL, np.rint(np.asarray(bounds[1]).item() / activation.step))
         )
-        _set_inputs(quantiser, node.inputs[0])
-        _set_inputs(node)
+        set_inputs(quantiser, node.inputs[0])
+        set_inputs(node)
 
 
 def _fold_into_convolution(quantiser: ir.Node, forms: _Forms) -> None:
     """Fold a bias and then a batch norm into the convolution before them."""
     value, bias = quantiser.inputs[0], None
-    if norm := _read_once_from(value, "BatchNormalization"):
+    if norm := read_once_from(value, "BatchNormalization"):
         value = norm.inputs[0]
-    if add := _read_once_from(value, "Add"):
+    if add := read_once_from(value, "Add"):
         value, bias = add.inputs[0], _constant(add.inputs[1])
-    conv = _read_once_from(value, "Conv")
+    conv = read_once_from(value, "Conv")
     if conv is None or len(conv.inputs) > 2 or not (norm or add):
         return
-    weight = forms.get(_read_once_from(conv.inputs[1], "DequantizeLinear"))
+    weight = forms.get(read_once_from(conv.inputs[1], "DequantizeLinear"))
     if not isinstance(weight, _Weight) or weight.axis > 0 or (weight.levels == -_UINT8_ZERO).any():
         return
     channels, rank = len(weight.levels), weight.levels.ndim
@@ -156,8 +145,8 @@ def _fold_into_convolution(quantiser: ir.Node, forms: _Forms) -> None:
         offset = (offset - mean) * gain + shift
     weight.levels = weight.levels * _along(np.sign(gain), 0, rank).astype(np.int8)
     weight.steps, weight.axis = (weight.steps * np.abs(gain)).astype(np.float32), 0
-    _set_inputs(conv, *conv.inputs, _initializer(conv, "bias", offset.astype(np.float32)))
-    _set_inputs(quantiser, value)
+    set_inputs(conv, *conv.inputs, _initializer(conv, "bias", offset.astype(np.float32)))
+    set_inputs(quantiser, value)
     # The convolution's result is no longer the Paddle value that it stood for.
     conv.outputs[0].meta.clear()
 
@@ -181,7 +170,7 @@ def _write_weight(node: ir.Node, weight: _Weight, unsigned: bool) -> None:
     if weight.axis >= 0:
         node.attributes.add(ir.AttrInt64("axis", weight.axis))
     parts = {"levels": levels, "step": steps, "zero": zero}
-    _set_inputs(node, *(_initializer(node, *part) for part in parts.items()))
+    set_inputs(node, *(_initializer(node, *part) for part in parts.items()))
 
 
 def _scale_apart(node: ir.Node) -> None:
@@ -193,7 +182,7 @@ def _scale_apart(node: ir.Node) -> None:
     whole = ir.val(f"{node.name}.whole")
     node.prepend(ir.node(node.op_type, [node.inputs[0], *scale], outputs=[whole], name=node.name))
     node.op_type, node.name = "Mul", f"{node.name}/Mul"
-    _set_inputs(node, whole, _initializer(node, "steps", along))
+    set_inputs(node, whole, _initializer(node, "steps", along))
 
 
 def _write_activation(node: ir.Node, activation: _Activation, opset: int) -> None:
@@ -220,7 +209,7 @@ def _write_activation(node: ir.Node, activation: _Activation, opset: int) -> Non
             "Clip", levels, *(_initializer(node, k, np.uint8(n)) for k, n in bounds.items())
         )
     levels.meta[LEVELS] = node.meta[MARK].leaf, float(activation.step), zero, kind.dtype.name
-    _set_inputs(node, levels, *scale)
+    set_inputs(node, levels, *scale)
 
 
 def apply(model: ir.Model) -> ir.Model:
@@ -229,7 +218,7 @@ def apply(model: ir.Model) -> ir.Model:
         if MARK in node.meta and (form := _form(node.meta[MARK])):
             forms[node], node.op_type = form, "DequantizeLinear"
             node.name = _name_beside(node, node.op_type)
-            _set_inputs(node, node.meta[MARK].source if isinstance(form, _Activation) else None)
+            set_inputs(node, node.meta[MARK].source if isinstance(form, _Activation) else None)
     if not forms:
         return model
     # A value is folded only if one node reads it, so no dead node may be left.
