@@ -8,6 +8,7 @@ float16 and int8, ONNX Runtime's own tools convert paddle2onnx's file, and nothi
 
 import argparse
 import contextlib
+import logging
 import subprocess
 import sys
 import tempfile
@@ -43,11 +44,11 @@ config.disable_glog_info()
 predictor, times = paddle.inference.create_predictor(config), []
 inputs = dict(numpy.load(f"{sys.argv[1]}/inputs.npz"))
 while len(times) < 9 or sum(times) < 1:
-    start = time.perf_counter()
+    start = time.process_time()
     for name in predictor.get_input_names():
         predictor.get_input_handle(name).copy_from_cpu(inputs[name])
     predictor.run()
-    times.append(time.perf_counter() - start)
+    times.append(time.process_time() - start)
 print(statistics.median(times))
 """
 
@@ -58,7 +59,7 @@ def in_paddle(model: Path) -> str:
     megabytes = sum(file.stat().st_size for file in model.glob("inference.*")) / 1e6
     if done.returncode:
         return "fails"
-    return f"{megabytes:.1f} MB, {float(done.stdout.split()[-1]) * 1000:.1f} ms"
+    return f"{megabytes:.2f} MB, {float(done.stdout.split()[-1]) * 1000:.1f} ms"
 
 
 def nodes(file: Path) -> int:
@@ -108,7 +109,7 @@ def compare(model: Path, parts: list[str], store: Path, scratch: Path) -> Iterat
         files = [file for file in (own, slimmed, other) if file]
         seconds = dict(zip(files, latencies(files, inputs), strict=True))
         cells = {
-            file: f"{file.stat().st_size / 1e6:.1f} MB, {nodes(file)} nodes, {s * 1000:.1f} ms"
+            file: f"{file.stat().st_size / 1e6:.2f} MB, {nodes(file)} nodes, {s * 1000:.1f} ms"
             for file, s in seconds.items()
         }
         found = slimmed and (
@@ -128,6 +129,7 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--store", type=Path, help="a store to use and to keep")
     given = parser.parse_args()
+    logging.disable(logging.WARNING)
     print(f"| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|")
     with tempfile.TemporaryDirectory() as store:
         for model in given.models:

@@ -41,14 +41,14 @@ def plain_export(model: Path, file: Path) -> Path | None:
 
 
 def latencies(files: list[Path], inputs: dict[str, np.ndarray]) -> list[float]:
-    """Medians of interleaved runs."""
+    """Medians of interleaved runs on one thread, in CPU time."""
     sessions, rounds, start = list(map(session, files)), [], time.perf_counter()
     while time.perf_counter() - start < LATENCY_SECONDS or len(rounds) < 9:
         rounds.append([])
         for each in sessions:
-            before = time.perf_counter()
+            before = time.thread_time()
             each.run(None, inputs)
-            rounds[-1].append(time.perf_counter() - before)
+            rounds[-1].append(time.thread_time() - before)
     return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
 

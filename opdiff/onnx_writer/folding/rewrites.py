@@ -120,12 +120,13 @@ class Rewriter:
         if (new := self.of(node.outputs[0]).shape) is None:
             return
         is_computed = node.op_type == "Reshape" and not self.of(node.inputs[1]).constant
-        for source in list(self._reshaped_from(node))[::-1]:
-            if (old := self.of(source).shape) == new:
-                self.editor.turn_into(node, "Identity", [source])
-                return
+        sources = list(self._reshaped_from(node))[::-1]
+        if same := next((each for each in sources if self.of(each).shape == new), None):
+            self.editor.turn_into(node, "Identity", [same])
+            return
+        for source in sources:
             gains = is_computed or source is not node.inputs[0]
-            if gains and (numbers := _numbers_for(old, new)) is not None:
+            if gains and (numbers := _numbers_for(self.of(source).shape, new)) is not None:
                 inputs = [source, self._store(node, "shape", numbers)]
                 self.editor.turn_into(node, "Reshape", inputs)
                 return
