@@ -108,6 +108,11 @@ def best_of_the_batch(x):
     return paddle.topk(x, 30)[1]
 
 
+@static({"x": [2]}, later={"x": noise(1, 2, 1, 6)}, x=noise(1, 2, 8, 6))
+def patches_of_one_row(x):
+    return F.unfold(x, 2, 2)
+
+
 @static(x=noise(4, 6))
 def precise_cosine(x):
     return paddle.cos(x.astype("float64"))

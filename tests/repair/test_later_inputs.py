@@ -28,6 +28,7 @@ REPAIRED = {
     "chosen_angle": "where",
     "logarithm_of_softmax": "softmax",
     "empty_beside_weights": "dist",
+    "patches_of_one_row": "unfold",
 }
 
 

@@ -76,8 +76,10 @@ def unfold(
     paddings: list[int],
     dilations: list[int],
 ) -> Value:
+    """An image that is smaller than a patch by less than a stride gives one, filled with zeros."""
     n, c, *sizes = _sizes(b, x)
-    x = padded(b, x, [(0, 0), (0, 0), *zip(paddings[:2], paddings[2:], strict=True)])
+    margins = [(paddings[k], paddings[k + 2] + strides[k] - 1) for k in (0, 1)]
+    x = padded(b, x, [(0, 0), (0, 0), *margins])
     counts = []
     for k in (1, 0):
         width, stride, dilation = kernel_sizes[k], strides[k], dilations[k]
