@@ -87,9 +87,8 @@ def widen(prober: Prober, without: Collection[Variant] = (), droppable: bool = T
                     not _is_finite(prober, added.traces[-1]) and _is_finite(prober, added.traces[0])
                 ):
                     continue
-                added = replace(
-                    added, samples=(*recording.samples, replace(sample, droppable=True))
-                )
+                marked = replace(sample, droppable=True)
+                added = replace(added, samples=(*recording.samples, marked))
             recording = added
             return True
         return False

@@ -136,7 +136,7 @@ def _other_sizes(signature: OpSignature, start: Case) -> Iterator[tuple[int, ...
     yield _from(signature, 7, 1)
     yield tuple(0 if size.can_be_zero else n for size, n in sizes)
     for number, (size, _) in enumerate(sizes):
-        if size.can_be_zero or size.varied:
+        if size.can_be_zero:
             yield alone(number, 0)
         if size.varied:
             yield alone(number, 1)
@@ -147,6 +147,8 @@ def _other_sizes(signature: OpSignature, start: Case) -> Iterator[tuple[int, ...
         for number, (size, _) in enumerate(sizes):
             if size.varied and (batches or not size.leading):
                 yield alone(number, value, others=2)
+    # These come last, as an input that is not meant to be empty seldom is.
+    yield from (alone(number, 0) for number, (size, _) in enumerate(sizes) if size.varied)
 
 
 def _counts_add_up(signature: OpSignature, sizes: tuple[int, ...]) -> bool:
