@@ -92,9 +92,10 @@ def empty_beside_weights(x):
 
 @static({"x": [0]}, x=noise(5, 3))
 def indexed(x):
-    """Paddle accepts indices into an empty tensor, and the id -1."""
+    """Paddle accepts indices into an empty tensor, and ids outside a table."""
     at = (x.sum(0, keepdim=True) > 1e6).astype("int64")
-    return [paddle.take_along_axis(x, at, 0, broadcast=False), F.embedding(at * 2, weight(5, 4))]
+    words = F.embedding(at * 2, weight(5, 4), padding_idx=1)
+    return [paddle.take_along_axis(x, at, 0, broadcast=False), words]
 
 
 @static({"x": [0, 2, 3], "grid": [0]}, x=noise(2, 2, 5, 6), grid=noise(2, 3, 3, 2))

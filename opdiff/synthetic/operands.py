@@ -81,7 +81,7 @@ class Operands:
     ) -> None:
         self.signature, self.thresholds = signature, thresholds
         self._pools_boxes = '"pooled_height"' in signature.text
-        # Paddle's embedding accepts the id -1, and reads the memory before its table.
+        # Paddle's embedding does not check every id, and then reads outside its table.
         self._embeds = '"padding_idx"' in signature.text
         self._fixed = {each.name: stored(each.key) for each in signature.operands if each.key}
         for number, each in enumerate(signature.operands):
@@ -131,7 +131,7 @@ class Operands:
             values = _floats(rng, case.floats, count, self.thresholds)
         else:
             values = _integers(rng, case.integers, each, count, shortest)
-            values = np.abs(values) if self._embeds else values
+            values = values % shortest if self._embeds else values
         values = np.abs(values) if each.low == 0 else values
         return values if each.high is None else np.clip(values, each.low, each.high)
 
