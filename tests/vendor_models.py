@@ -49,5 +49,12 @@ def shifting_loop(x):
     return _loop(x, lambda y: paddle.concat([y, x[:1]])[1:])
 
 
+@static({"x": [0]}, x=X)
+def loop_with_a_local(x):
+    """A variable that is first set in a loop starts as a placeholder of another shape."""
+    start = [paddle.zeros([1], "int64"), x * 2, paddle.zeros([1, 1])]
+    return flow.while_loop(lambda k, *_: k < 2, lambda k, y, _: [k + 1, y + x, y * x], start)[1]
+
+
 if __name__ == "__main__":
     main(*sys.argv[1:])

@@ -109,6 +109,14 @@ class Graph:
     def flat(self, values: Iterable[int]) -> list[int]:
         return [leaf for value in values for leaf in self.leaves[value]]
 
+    def carried(self, loop: Op) -> list[int]:
+        """The positions of a loop's variables that are read on a later trip, or after the loop."""
+        arguments, used = self.flat(loop.blocks[0].arguments), self.used(loop)
+        pairs = enumerate(zip(arguments, self.flat(loop.results), strict=True))
+        return [
+            k for k, (own, result) in pairs if self.home(own) in self._last_read or result in used
+        ]
+
     def used(self, op: Op) -> list[int]:
         """The leaves of an op that something reads, or its first if nothing reads any."""
         writes = self.writes[op.id]

@@ -7,12 +7,13 @@ from opdiff.targets import forms
 
 def _state_changes(recording: Recording, op: Op) -> bool:
     graph = recording.graph
-    _, *initial = graph.flat(op.operands)
-    state = [*initial, *graph.writes[op.id][len(initial) :]]
+    (_, *initial), writes = graph.flat(op.operands), graph.writes[op.id]
+    pairs = [(initial[k], writes[k]) for k in graph.carried(op)]
+    pairs += [(capture, capture) for capture in writes[len(initial) :]]
     return any(
         step.reads[before].shape != step.writes[after].shape
         for step in recording.steps(op.id)
-        for before, after in zip(state, graph.writes[op.id], strict=True)
+        for before, after in pairs
         if before in step.reads and after in step.writes
     )
 

@@ -16,7 +16,9 @@ def op_types(file):
     return {node.op_type for graph in all_graphs(onnx.load(file).graph) for node in graph.node}
 
 
-@pytest.mark.parametrize("name", ["detections", "awkward_ops", "shifting_loop"])
+@pytest.mark.parametrize(
+    "name", ["detections", "awkward_ops", "shifting_loop", "loop_with_a_local"]
+)
 def test_tensorrt_gets_a_file_without_what_it_lacks(fix, hard, name):
     report, file = fix(hard / name, targets="tensorrt", diagnosis=False)
     assert report.exit_code == 0, report.fix.message

@@ -115,8 +115,10 @@ class ProgramWriter:
             return {op.results[0]: self._literal(op)}
         if not (graph.is_computation(op) and graph.writes[op.id]):
             return {}
+        if op.name == WHILE:
+            return self._loop(op)
         if op.blocks:
-            made = self._loop(op) if op.name == WHILE else self._branch(op)
+            made = self._branch(op)
         else:
             operands = list(map(self._value, graph.flat(op.operands)))
             made = sequences.write(self.writer, graph, op, operands)
@@ -185,11 +187,17 @@ class ProgramWriter:
         yields = bool(block.ops) and block.ops[-1].name == YIELD
         return self.graph.flat(block.ops[-1].operands) if yields else []
 
-    def _loop(self, op: Op) -> Sequence[ir.Value]:
+    def _loop(self, op: Op) -> dict[int, ir.Value]:
+        """Variables that only one trip reads are no state. They start in any shape."""
         graph, writer, (block,) = self.graph, self.writer, op.blocks
         going, *initial = graph.flat(op.operands)
-        state, captures = graph.flat(block.arguments), self._captures(op)
-        types = [graph.types[leaf] for leaf in (*graph.flat(op.results), *captures)]
+        again, *following = self._yielded(block)
+        carried, captures = graph.carried(op), self._captures(op)
+        initial, state, following, results = (
+            [leaves[k] for k in carried]
+            for leaves in (initial, graph.flat(block.arguments), following, graph.flat(op.results))
+        )
+        types = [graph.types[leaf] for leaf in (*results, *captures)]
         starts = map(self._cast, (*initial, *captures), types)
         inputs, prefix = [None, self._condition(going), *starts], writer.prefix
         with self._subgraph() as body:
@@ -199,10 +207,10 @@ class ProgramWriter:
                 self._current[leaf] = self._add_input("state", declared, self.job.ranked)
             self._write_block(block)
             writer.prefix = prefix
-            again, *following = self._yielded(block)
             writer.add_output(self._condition(again), _type(_BOOL))
             self._add_results([*following, *captures], types)
-        return writer.add_many("Loop", inputs, len(types), body=body)
+        made = writer.add_many("Loop", inputs, len(types), body=body)
+        return dict(zip((*results, *captures), made, strict=True))
 
     def _branch(self, op: Op) -> Sequence[ir.Value]:
         graph, writer, captures = self.graph, self.writer, self._captures(op)
