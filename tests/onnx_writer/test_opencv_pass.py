@@ -18,6 +18,7 @@ CONSTANTS = {
     "kernel": _RNG.standard_normal((3, 1, 3, 3), "f"),
 }  # fmt: skip
 VECTOR, MATRIX, IMAGE = (4,), (3, 4), (2, 3, 6, 8)
+REUSING = """a = Softmax(x) b = Softmax(a) c = ReduceMax<axes = [1]>(b) d = Concat<axis = 1>(c, c)"""
 COMPARED = "a = Greater(x, zero) b = Less(x, one)"
 
 
@@ -40,6 +41,7 @@ COMPARED = "a = Greater(x, zero) b = Less(x, one)"
         (VECTOR, "y = MatMul(matrix, x)"),
         ((2, 3, 4), "y = MatMul(x, vector)"),
         (MATRIX, "y = Concat<axis = 0>(matrix, x)"),
+        ((1, 8), f"{REUSING} y = Gather<axis = 1>(d, last)"),
         (MATRIX, "y = Unsqueeze(x, axes)"),
         (MATRIX, "y = Slice(x, last, least, last, last)"),
         (MATRIX, "y = Identity(vector)"),

@@ -153,6 +153,15 @@ def _last_axis(site: _Site) -> ir.Value | None:
     return None if site.node.op_type.startswith("Reduce") else site.again(*site.inputs, axis=0)
 
 
+def _gather(site: _Site) -> ir.Value | None:
+    """A matrix of one row keeps the row length of the memory that it reuses. Rank 3 does not."""
+    (x, indices), shape = site.inputs, site.shape(site.inputs[0])
+    if len(shape) != 2 or shape[0] > 1 or x.const_value is not None:
+        return _last_axis(site)
+    axis = site.node.attributes.get_int("axis", 0) % 2 + 1
+    return site.as_result(site.again(site.reshape(x, [1, *shape]), indices, axis=axis))
+
+
 def _product(site: _Site) -> ir.Value | None:
     """Both factors must be matrices."""
     x, y = site.inputs
@@ -249,10 +258,10 @@ def _for(names: str, rule: Callable[[_Site], ir.Value | None]) -> dict[str, Any]
 _ROUNDS: tuple[dict[str, Callable[[_Site], ir.Value | None]], ...] = (
     {
         "AveragePool": _padded_average, "Cast": _cast, "Concat": _concat, "Div": _integer_division,
-        "Expand": _expand, "Identity": _constant_output, "MatMul": _product,
+        "Expand": _expand, "Gather": _gather, "Identity": _constant_output, "MatMul": _product,
         "Slice": _backward_slice, "Softplus": _softplus, "Unsqueeze": _unsqueeze,
         **_for("And Or Xor", _logic), **_for("Conv ConvTranspose", _uneven_pads),
-        **_for("ArgMax ArgMin CumSum Gather LogSoftmax Softmax", _last_axis),
+        **_for("ArgMax ArgMin CumSum LogSoftmax Softmax", _last_axis),
         **_for("ReduceMax ReduceMean ReduceMin ReduceProd", _last_axis),
     },
     _for("Add Div Max Min Mod Mul Pow Sub Where", _broadcast)
