@@ -36,7 +36,6 @@ from opdiff.repair.proof import (
     named,
     on_deployed,
     prove,
-    unexcused,
 )
 from opdiff.repair.search import Choice, Question, needing_fragments, search
 from opdiff.report.groups import grouped
@@ -253,8 +252,15 @@ def _rejected(state: _State, choices: dict[int, Choice], proof: Proof) -> _State
         passes = tuple(name for name in state.passes if name != blamed)
         return replace(state, passes=passes, exact=frozenset(), approximate=None)
     proof = blamed
-    if step := _unsuited(state, choices, proof):
-        return step
+    if proof.conclusion.lacks:
+        return _result(state, choices, proof.conclusion, proof)
+    if doubted := deployed.newly_doubted(state.prober, proof):
+        given, prober = (
+            replace(p, doubted=p.doubted | doubted) for p in (state.given, state.prober)
+        )
+        return replace(state, given=given, prober=prober)
+    if located := deployed.first_to_fail(state.prober, proof):
+        return _result(state, choices, located, proof)
     chosen, found, ops = proof.plan.chosen, proof.conclusion, state.prober.graph.ops
     involved = (k.id for op in (*found.wrong, *found.amplifying) for k in ops[op].walk())
     if tied := [op for op in involved if op in chosen and chosen[op].grade == Grade.OTHER_TIES]:
@@ -264,34 +270,6 @@ def _rejected(state: _State, choices: dict[int, Choice], proof: Proof) -> _State
     if barred and state.retries:
         return replace(state, barred=state.barred | barred, retries=state.retries - 1)
     return _result(state, choices, found, proof)
-
-
-def _unsuited(state: _State, choices: dict[int, Choice], proof: Proof) -> _State | Converted | None:
-    """What follows where a table refuses the file, or a target that no fragment was probed on."""
-    found, prober, target = proof.conclusion, state.prober, proof.conclusion.against
-    if target and found.lacks:
-        return _result(state, choices, found, proof)
-    if not (target and target.needs_constants and proof.whole):
-        return None
-    there, samples = replace(prober, target=target), prober.recording.samples
-    # One that only stops on a droppable sample is left out, and needs no search.
-    telling = (
-        (outcome, outcome.trial.sample)
-        for outcome in unexcused(prober, proof.ends)
-        if outcome.trial and not (outcome.failure and samples[outcome.trial.sample].droppable)
-    )
-    if (first := next(telling, None)) is None:
-        return None
-    if (
-        ops := (deployed.failing_ops(there, proof.whole, first[1]) & choices.keys())
-        - prober.doubted
-    ):
-        given, prober = (replace(p, doubted=p.doubted | ops) for p in (state.given, prober))
-        return replace(state, given=given, prober=prober)
-    if found.wrong or (root := deployed.first_to_fail(there, proof.whole, first[0])) is None:
-        return None
-    message = f"{found.message} It first goes wrong at {named(prober, [root])}."
-    return _result(state, choices, replace(found, message=message, wrong=(root,)), proof)
 
 
 def _accepted(state: _State, choices: dict[int, Choice], proof: Proof) -> _State | Converted:
@@ -365,10 +343,13 @@ def _screened(state: _State, proved: Converted) -> _State | Converted:
     recording, whole = state.given.recording, proved.file
     if not (recording.answers and whole):
         return proved
-    compared = screening.compare_all(state.prober, whole)
     limit, probed = rules.tolerance_for(state.given.options, None), recording.probed
-    suspect = {k: c for k, c in enumerate(compared) if k in probed or not c.agrees(limit)}
-    if not (worse := screening.worse_than_probed(suspect, probed)):
+    for target in (*state.prober.other_runtimes, state.prober.target):
+        compared = screening.compare_all(replace(state.prober, target=target), whole.on(target))
+        suspect = {k: c for k, c in enumerate(compared) if k in probed or not c.agrees(limit)}
+        if worse := screening.worse_than_probed(suspect, probed):
+            break
+    else:
         return replace(proved, screened=compared)
     if state.retries:
         given = screening.with_samples(state.given, worse)

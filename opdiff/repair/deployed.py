@@ -13,6 +13,7 @@ from opdiff.probe.synthetic import try_synthetic
 from opdiff.probe.trial import Outcome
 from opdiff.probe.whole import Whole
 from opdiff.repair.attempts import Attempt, grade
+from opdiff.repair.proof import Conclusion, Proof, named, unexcused
 from opdiff.targets import CPU, DEPLOYED
 
 
@@ -66,19 +67,40 @@ def try_on_deployed(prober: Prober, probes: Mapping[Attempt, Probe]) -> list[Att
     return attempts
 
 
-def failing_ops(prober: Prober, whole: Whole, sample: int) -> set[int]:
-    """The ops whose own nodes of a file are wrong on its target, even on Paddle's operands."""
+def _failure(prober: Prober, proof: Proof) -> tuple[Prober, Whole, Outcome, int] | None:
+    """The run to look into, and its sample, if a target that needs constants fails on the file.
+
+    A droppable sample on which it only stops is left out instead.
+    """
+    target, samples = proof.conclusion.against, prober.recording.samples
+    if target and target.needs_constants and proof.whole:
+        for outcome in unexcused(prober, proof.ends):
+            if outcome.trial and not (outcome.failure and samples[outcome.trial.sample].droppable):
+                return replace(prober, target=target), proof.whole, outcome, outcome.trial.sample
+    return None
+
+
+def newly_doubted(prober: Prober, proof: Proof) -> set[int]:
+    """The ops whose own nodes of the file are wrong on the target, even on Paddle's operands."""
+    if (failure := _failure(prober, proof)) is None:
+        return set()
+    there, whole, _, sample = failure
     ops = [op.id for op in prober.graph.program.body.ops if whole.taps(op.id)]
-    outcomes = prober.assess([whole.alone(sample, op) for op in ops], "running each op of the file")
+    outcomes = there.assess([whole.alone(sample, op) for op in ops], "running each op of the file")
     bad = (op for op, outcome in zip(ops, outcomes, strict=True) if outcome.bad)
-    return {k for op in bad for k in whole.region([op])}
+    return (whole.region(bad) & proof.plan.chosen.keys()) - prober.doubted
 
 
-def first_to_fail(prober: Prober, whole: Whole, failed: Outcome) -> int | None:
-    """The op at which a file goes wrong on its target, while it is right up to there."""
-    sample = failed.trial.sample if failed.trial else 0
+def first_to_fail(prober: Prober, proof: Proof) -> Conclusion | None:
+    """The proof's conclusion, with the op up to which the file is right on the target."""
+    if proof.conclusion.wrong or (failure := _failure(prober, proof)) is None:
+        return None
+    there, whole, failed, sample = failure
 
     def is_bad(op: int) -> bool:
-        return locate.run_tap(prober, whole, sample, set(), op).bad
+        return locate.run_tap(there, whole, sample, set(), op).bad
 
-    return locate.find_root(whole, failed, set(), is_bad, passed=lambda op: False)
+    if (root := locate.find_root(whole, failed, set(), is_bad, passed=lambda op: False)) is None:
+        return None
+    message = f"{proof.conclusion.message} It first goes wrong at {named(prober, [root])}."
+    return replace(proof.conclusion, message=message, wrong=(root,))

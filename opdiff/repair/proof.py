@@ -11,6 +11,7 @@ from opdiff.probe import locate
 from opdiff.probe.prober import Prober
 from opdiff.probe.trial import Outcome
 from opdiff.probe.whole import Whole
+from opdiff.program.graph import Graph
 from opdiff.repair import assembly, tables
 from opdiff.repair.assembly import FilePlan
 from opdiff.repair.attempts import only_tiny_values_differ
@@ -172,6 +173,13 @@ def _find_causes(prober: Prober, whole: Whole) -> tuple[list[int], list[int], li
         (amplifying if isinstance(cause, locate.Amplifies) else wrong).append(root)
 
 
+def _effect(graph: Graph, amplifying: Iterable[int]) -> str:
+    """An op that picks among values also gives indices, counts or flags."""
+    results = (k for op in amplifying for inner in graph.ops[op].walk() for k in inner.results)
+    picks = any("float" not in graph.types[leaf].dtype for leaf in graph.flat(results))
+    return f"rounding {'changes which of two nearly equal values wins' if picks else 'errors grow'}"
+
+
 def judge_exactly(prober: Prober, whole: Whole, ends: list[Outcome]) -> Conclusion:
     """A difference is accepted only where a right op amplifies rounding.
 
@@ -199,9 +207,8 @@ def judge_exactly(prober: Prober, whole: Whole, ends: list[Outcome]) -> Conclusi
     if all(differs_slightly(prober, outcome) for outcome in ordinary):
         return Conclusion(
             "proved",
-            f"At {ops}, rounding changes which of two nearly equal values wins. So a few results "
-            f"differ: at most {_ELEMENTS_CHANGED:.1%} of an output's elements, or "
-            f"{_ROWS_CHANGED:.0%} of its rows.",
+            f"At {ops}, {_effect(prober.graph, amplifying)}. So a few results differ: at most "
+            f"{_ELEMENTS_CHANGED:.1%} of an output's elements, or {_ROWS_CHANGED:.0%} of its rows.",
         )
     message = f"Every op is right, but {ops} amplifies rounding. {problem}"
     return Conclusion("inconclusive", message, amplifying=tuple(amplifying))

@@ -18,7 +18,7 @@ CONSTANTS = {
     "kernel": _RNG.standard_normal((3, 1, 3, 3), "f"),
 }  # fmt: skip
 VECTOR, MATRIX, IMAGE = (4,), (3, 4), (2, 3, 6, 8)
-REUSING = """a = Softmax(x) b = Softmax(a) c = ReduceMax<axes = [1]>(b) d = Concat<axis = 1>(c, c)"""
+REUSING = "a = Add(x, x) b = Mul(a, a) c = Add(b, b) d = ReduceMax<axes = [1]>(c)"
 COMPARED = "a = Greater(x, zero) b = Less(x, one)"
 
 
