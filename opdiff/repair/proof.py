@@ -175,8 +175,8 @@ def _find_causes(prober: Prober, whole: Whole) -> tuple[list[int], list[int], li
 
 def _effect(graph: Graph, amplifying: Iterable[int]) -> str:
     """An op that picks among values also gives indices, counts or flags."""
-    results = (k for op in amplifying for inner in graph.ops[op].walk() for k in inner.results)
-    picks = any("float" not in graph.types[leaf].dtype for leaf in graph.flat(results))
+    results = (k for op in amplifying for inner in graph.ops[op].walk() for k in graph.used(inner))
+    picks = any("float" not in graph.types[leaf].dtype for leaf in results)
     return f"rounding {'changes which of two nearly equal values wins' if picks else 'errors grow'}"
 
 

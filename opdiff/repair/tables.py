@@ -1,7 +1,7 @@
 """Judge a finished file by a target's table, and find the ops behind all that the table lacks."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from opdiff.jobs.export import Export
 from opdiff.probe.recording import Recording
@@ -50,6 +50,9 @@ def _behind(graph: Graph, plan: FilePlan, target: Target) -> dict[str, list[int]
 
 def lacks(recording: Recording, plan: FilePlan, file: Export, target: Target) -> list[Lack]:
     """All that the table has against a file. Fragments may use more, which the passes removed."""
+    if target.needs_constants:
+        # A size that is still read after folding is not constant.
+        target = replace(target, lacks=target.lacks | {"Shape"})
     graph, entries = recording.graph, target.lacking(file.uses)
     behind = _behind(graph, plan, target) if entries else {}
     # An entry of several words, such as "Cos float64", applies only where one op uses them all.

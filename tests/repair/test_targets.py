@@ -83,6 +83,7 @@ def test_a_fragment_that_opencv_gets_wrong_in_the_file_is_replaced(fix, hard):
 
 @on_opencv_4
 def test_opencv_is_told_which_pin_it_needs(fix, hard):
+    assert statuses(fix(hard / "resized_to_its_input")[0])["opencv"] == "needs_for"
     report, file = fix(hard / "resized_to_its_input", targets="opencv")
     assert (report.exit_code, file.exists(), ways(report)[0]) == (1, False, ["--pin", "x=1,2,6,8"])
     assert "OpenCV" in report.fix.message and "pd_op." in report.fix.message
