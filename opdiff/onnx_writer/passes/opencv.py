@@ -1,7 +1,8 @@
 """Write what OpenCV 4 refuses or gets wrong in an equal form that it runs rightly.
 
 Release 4 holds every tensor as float32, and takes one of rank 1 for a column. Each rule mends one
-fault that 4.14 was measured to have. A rule that lacks a size leaves the node as it is.
+fault that 4.14 was measured to have. A rule that lacks a size leaves the node as it is. The new
+nodes are of types that every other target has, since one file may be for several.
 """
 
 from collections.abc import Callable, Sequence
@@ -78,6 +79,11 @@ class _Site:
         """Whether it has rank 1, and is computed at run time."""
         return value.const_value is None and len(self.shape(value)) == 1
 
+    def negated(self, value: ir.Value) -> ir.Value:
+        if (dtype := self.fact(value).dtype) is None:
+            raise _UnknownError
+        return self.add("Mul", value, np.array(-1, dtype.numpy()))
+
     def pad(self, value: ir.Value, pads: Sequence[int]) -> ir.Value:
         """``pads`` are those of the last axes, as a convolution lists them."""
         sides = np.array(pads, np.int64).reshape(2, -1)
@@ -95,11 +101,11 @@ def _cast(site: _Site) -> ir.Value | None:
     if source is None or wanted is None or source == _BOOL:
         return None
     if wanted == _BOOL:
-        return site.add("Not", site.add("Equal", x, np.zeros((), source.numpy())))
+        is_zero = site.add("Equal", x, np.zeros((), source.numpy()))
+        return site.add("Equal", site.add("Cast", is_zero, to=_FLOAT), np.float32(0))
     if source.is_floating_point() and wanted.is_integer():
-        return site.again(
-            site.add("Mul", site.add("Sign", x), site.add("Floor", site.add("Abs", x)))
-        )
+        above, below = (site.add("Floor", site.add("Relu", v)) for v in (x, site.negated(x)))
+        return site.again(site.add("Sub", above, below))
     return None
 
 
@@ -123,7 +129,7 @@ def _logic(site: _Site) -> ir.Value:
 def _softplus(site: _Site) -> ir.Value:
     """Its exponential overflows."""
     (x,) = site.inputs
-    return site.add("Add", site.add("Relu", x), site.again(site.add("Neg", site.add("Abs", x))))
+    return site.add("Add", site.add("Relu", x), site.again(site.add("Min", x, site.negated(x))))
 
 
 def _broadcast(site: _Site) -> ir.Value | None:
