@@ -62,7 +62,7 @@ def elements_of(node: ir.Node, facts: Sequence[Fact], result: Fact) -> Elements 
     if (own := first.elements) is None:
         return None
     if kind in RESHAPING or (kind == "Cast" and result.dtype != ir.DataType.BOOL):
-        return own
+        return tuple(int(n) if isinstance(n, bool) else n for n in own)
     if kind == "Gather" and (indices := facts[1].numbers) is not None:
         return tuple(own[k] if -len(own) <= k < len(own) else None for k in indices)
     if kind == "Slice" and (parts := slices(node, facts)):
