@@ -144,10 +144,10 @@ def fill_diagonal(b: Builder, x: Value, *, value: float, offset: int, wrap: bool
 
 
 def _embedded(b: Builder, x: Value, offset: int, fill: float) -> Value:
-    """The last axis as a diagonal of two."""
-    side = b.size(x, -1) + abs(offset)
-    on_diagonal = b.Equal(diagonal_numbers(b, side, side), offset)
-    sources = b.Where(on_diagonal, b.arange(side) - max(offset, 0), -1)
+    """The last axis as a diagonal of two. The matrix of indices is int32, to save memory."""
+    columns = b.arange(b.size(x, -1) + abs(offset), "int32")
+    on_diagonal = b.Equal(columns - offset, b.Unsqueeze(columns, [1]))
+    sources = b.Where(on_diagonal, columns - max(offset, 0), -1)
     return b.Gather(appended(b, x, fill), sources, axis=-1)
 
 
