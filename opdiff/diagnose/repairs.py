@@ -111,6 +111,7 @@ def dry_run(diagnosis: Diagnosis) -> Json:
     types = retype.true_types(checked.recording, pinned=False)
     prober = retype.retyped(replace(checked, recipe=recipe), checked.recording, types)
     ops = sorted(set(diagnosis.having("culprit")).intersection(needing_fragments(prober.graph)))
+    prober = replace(prober, doubted=frozenset(ops))
     choices = search(prober, ops, exact=ops)
     choices = opsets.without_later(prober, choices, ops) if kept else choices
     return fields | _account(diagnosis, choices, obstacles(prober.graph, kept))
@@ -140,9 +141,10 @@ def _lacking(converted: Converted) -> Iterator[schema.Unmended]:
         return
     for op, what in {op: lack.what for lack in found.lacks for op in lack.ops}.items():
         attempts = converted.choices[op].attempts if op in converted.choices else []
+        lack = f"{target.runtime} lacks {what}."
         tried = [
-            schema.Tried(by=a.candidate.name, problem=a.objection(target)) for a in attempts
-        ] or [schema.Tried(by=_BY_STITCHING, problem=f"{target.runtime} lacks {what}.")]
+            schema.Tried(by=a.candidate.name, problem=a.objection(target) or lack) for a in attempts
+        ] or [schema.Tried(by=_BY_STITCHING, problem=lack)]
         yield schema.Unmended(**_identity(graph.ops[op]), tried=tried)
 
 

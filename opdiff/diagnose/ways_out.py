@@ -82,7 +82,8 @@ def _convert(engine: Engine, request: Request, given: Graph, way: _Way) -> Conve
 
 def ways_out(engine: Engine, request: Request, refused: Converted) -> list[WayOut]:
     """Each flag is tried alone. Only if none works are they combined, or more ops left out."""
-    if not refused.prober.recording.complete:
+    # Where a proof could not be run, as after a time-out, no op or axis is known to be at fault.
+    if refused.conclusion.status == "inconclusive" and not refused.conclusion.amplifying:
         return []
     given = load_model(engine, request.model).graph
     tried, failed, found = [_Way()], [(_Way(), refused)], list[WayOut]()

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from opdiff.errors import OpdiffError
+from opdiff.jobs.own_build import own_build
 from opdiff.store import evidence
 from opdiff.store.keys import digest, key
 from opdiff.targets import TARGETS, Target
@@ -146,4 +147,5 @@ def target_key(target: Target) -> dict[str, object]:
         "optimise": target.rewrite_graph,
         "build": build(target.library) if target.runner else None,
         **({"constants": target.constant_inputs} if target.needs_constants else {}),
+        **({"opdiff": own_build()} if target.finishes_parts else {}),
     }

@@ -237,8 +237,8 @@ def _unsolved(state: _State, choices: Mapping[int, Choice]) -> Converted:
     stuck = {op: choice for op, choice in choices.items() if choice.chosen is None}
     ops = named(state.prober, stuck)
     outcomes = (o for c in stuck.values() for attempt in c.attempts for o in attempt.outcomes)
-    ran_on = {outcome.trial.target for outcome in outcomes if outcome.trial and not outcome.good}
-    if refusing := [target.runtime for target in state.prober.deployed if target in ran_on]:
+    ran_on = {o.trial.target.runtime for o in outcomes if o.trial and not o.good}
+    if refusing := [t.runtime for t in state.prober.deployed if t.runtime in ran_on]:
         ops += f" on {' and '.join(refusing)}"
     if all(any(a.grade == Grade.UNKNOWN for a in c.attempts) for c in stuck.values()):
         conclusion = Conclusion("inconclusive", f"No candidate could be confirmed for {ops}.")

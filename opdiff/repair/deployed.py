@@ -48,7 +48,7 @@ def try_on_deployed(prober: Prober, probes: Mapping[Attempt, Probe]) -> list[Att
     """
     attempts, wanted = list(probes), list(probes.values())
     for target in prober.other_runtimes:
-        there = replace(prober, target=target)
+        there = replace(prober, target=replace(target, finishes_parts=target.needs_constants))
         asked = [
             k
             for k, attempt in enumerate(attempts)

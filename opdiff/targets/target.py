@@ -17,7 +17,7 @@ Quirk = Literal[
 
 @dataclass(frozen=True, kw_only=True)
 class Target:
-    """A runtime on a kind of device. The last four fields are settings; the others are facts."""
+    """A runtime on a kind of device. The last five fields are settings; the others are facts."""
 
     provider: str  # Its name in options, reports and keys.
     runtime: str  # Its name for people.
@@ -44,6 +44,7 @@ class Target:
     rewrite_graph: bool = True  # Lets the runtime optimise what it loads.
     # For a part of a model, where it `needs_constants`: the inputs to build in.
     constant_inputs: tuple[str, ...] | None = None
+    finishes_parts: bool = False  # A part is folded and gets the `passes`, as a file of `fix` does.
 
     def accepts(self, opset: int, uses: Iterable[str]) -> bool:
         """Whether the table allows a graph of this opset that uses these op types and dtypes."""

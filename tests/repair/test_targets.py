@@ -130,11 +130,18 @@ def test_a_target_that_is_not_installed_is_an_error(fix, tmp_path, monkeypatch):
 @on_opencv_4
 def test_a_fault_of_opencv_is_told_apart_and_reproduced(check, hard, tmp_path):
     places = {"store": tmp_path / "store", "out": tmp_path / "out"}
-    report = check(hard / "truncated", provider="opencv", **places)
+    report = check(hard / "truncated", provider="opencv", remedies=True, **places)
+    assert ([repair.op for repair in report.repairs], report.unmended) == (["pd_op.cast"], [])
     assert [(c.op, c.component) for c in report.culprits] == [("pd_op.cast", "provider")]
     assert report.versions["cv2"].startswith(cv2.__version__)
     write_repro(places["out"], report.culprits[0].id, tmp_path / "bug", real_data=True, store=None)
     assert json.loads((tmp_path / "bug/settings.json").read_text())["provider"] == "opencv"
+
+
+@on_opencv_4
+def test_a_check_promises_no_repair_that_opencv_cannot_run(check, hard):
+    report = check(hard / "positions", provider="opencv", remedies=True)
+    assert [op.op for op in report.unmended] == ["pd_op.nonzero"]
 
 
 def test_weights_and_sizes_are_constants_in_a_probe_on_opencv(check, build):

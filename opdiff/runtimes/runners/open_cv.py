@@ -1,7 +1,7 @@
 """OpenCV's dnn module on the CPU, in release 4 or 5."""
 
 import functools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -42,8 +42,20 @@ def _expose_constants(graph: onnx.GraphProto) -> None:
         graph.node.append(helper.make_node("Where", [_TRUE, name, name], [value.name]))
 
 
+def _finished(part: onnx.ModelProto) -> onnx.ModelProto:
+    import onnx_ir as ir
+
+    from opdiff.onnx_writer import models
+    from opdiff.onnx_writer.passes import clean, fold, opencv
+
+    model = ir.from_proto(part)
+    model.graph.sort()
+    model.meta[fold.STORE_ALL] = True
+    return models.to_proto(opencv.apply(fold.apply(clean.apply(model))))
+
+
 def _specialised(
-    part: onnx.ModelProto, feeds: Mapping[str, Feed], constants: Collection[str]
+    part: onnx.ModelProto, feeds: Mapping[str, Feed], target: Target
 ) -> onnx.ModelProto:
     """A part as it would be in a model of static shapes, with the shapes of its outputs."""
     (model := onnx.ModelProto()).CopyFrom(part)
@@ -51,12 +63,13 @@ def _specialised(
     graph.ClearField("input")
     graph.ClearField("value_info")
     for name in fed:
-        if name in constants:
+        if name in (target.constant_inputs or ()):
             graph.initializer.append(numpy_helper.from_array(np.asarray(feeds[name]), name))
         else:
             graph.input.append(graphs.declare_feed(name, feeds[name]))
     for value in (value for value in graph.output if value.type.HasField("tensor_type")):
         value.type.tensor_type.ClearField("shape")
+    model = _finished(model) if target.finishes_parts else model
     model = onnx.shape_inference.infer_shapes(model, data_prop=True)
     _expose_constants(model.graph)
     return model
@@ -86,7 +99,7 @@ class OpenCvRunner:
     def __init__(self, content: bytes, folder: Path, target: Target) -> None:
         self.providers = ["OpenCV CPU"]
         self._model, self._folder = onnx.load_from_string(content), str(folder)
-        self._constants = target.constant_inputs
+        self._target = target
         self._net: Any = None
 
     def run(self, outputs: Sequence[str], feeds: Mapping[str, Feed]) -> list[Any]:
@@ -94,8 +107,8 @@ class OpenCvRunner:
         positions = {value.name: k for k, value in enumerate(model.graph.output)}
         net, self._net = self._net, None  # One that has failed is not used again.
         try:
-            if self._constants is not None:
-                model, net = _specialised(model, feeds, self._constants), None
+            if self._target.constant_inputs is not None:
+                model, net = _specialised(model, feeds, self._target), None
                 feeds = {**feeds, _TRUE: np.array(True)}
             if net is None:
                 onnx.load_external_data_for_model(model, self._folder)
