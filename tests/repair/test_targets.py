@@ -96,6 +96,7 @@ def test_an_op_that_opencv_cannot_run_is_named(fix, hard):
     report, file = fix(hard / "positions", targets="opencv")
     assert (report.exit_code, file.exists()) == (1, False)
     assert report.fix.message.endswith("(pd_op.nonzero) on OpenCV.")
+    assert '"NonZero"' in report.unmended[0].tried[0].problem
     assert ways(report) == [["--end-before", "nonzero"]]
 
 

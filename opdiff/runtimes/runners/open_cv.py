@@ -16,7 +16,7 @@ from opdiff.runtimes.onnx.graphs import Feed
 from opdiff.runtimes.runners.runner import refusal
 from opdiff.targets import Target
 
-_TRUE = "opdiff.true"
+_TRUE, _FLOAT = "opdiff.true", onnx.TensorProto.FLOAT
 
 
 @functools.cache
@@ -71,6 +71,12 @@ def _specialised(
         value.type.tensor_type.ClearField("shape")
     model = _finished(model) if target.finishes_parts else model
     model = onnx.shape_inference.infer_shapes(model, data_prop=True)
+    for value, declared in zip(model.graph.output, part.graph.output, strict=True):
+        if not value.type.tensor_type.HasField("shape"):
+            # Release 4 wants some shape, and ignores it. A rank of 2 leaves its result as it is.
+            kind, known = value.type.tensor_type.elem_type, declared.type.tensor_type
+            rank = len(known.shape.dim) if known.HasField("shape") else 2
+            value.type.CopyFrom(helper.make_tensor_type_proto(kind or _FLOAT, [None] * rank))
     _expose_constants(model.graph)
     return model
 
@@ -87,7 +93,7 @@ def _restored(array: Any, value: onnx.ValueInfoProto) -> Any:
     if declared.HasField("shape") and len(declared.shape.dim) < array.ndim == 2:
         axes = [axis for axis in (1, 0) if array.shape[axis] == 1]
         array = array.squeeze(tuple(axes[: 2 - len(declared.shape.dim)]))
-    kind = declared.elem_type or onnx.TensorProto.FLOAT
+    kind = declared.elem_type or _FLOAT
     with np.errstate(all="ignore"):
         converted = array.astype(helper.tensor_dtype_to_np_dtype(kind))
     return converted if np.array_equal(converted, array, equal_nan=True) else array.copy()
@@ -121,7 +127,7 @@ class OpenCvRunner:
             results = net.forward([value.name for value in values])
         except Exception as error:
             said = Wording.OPENCV_LOCATION.remove(str(error))
-            raise refusal(RuntimeError(f"OpenCV stops: {said}")) from None
+            raise refusal(RuntimeError(f"cv2.dnn stops: {said}")) from None
         if len(results) != len(values) or any(result is None for result in results):
             raise refusal(RuntimeError("OpenCV gives no value for an output."))
         self._net = net
