@@ -114,6 +114,11 @@ def patches_of_one_row(x):
     return F.unfold(x, 2, 2)
 
 
+@static({"x": [0]}, later={"x": noise(0)}, x=noise(6))
+def mode_of_nothing(x):
+    return list(paddle.mode(x))
+
+
 @static(x=noise(4, 6))
 def precise_cosine(x):
     return paddle.cos(x.astype("float64"))

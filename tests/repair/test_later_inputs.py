@@ -53,6 +53,12 @@ def test_the_file_is_right_on_later_inputs(fix, later):
     assert (judged.returncode, judged.stdout) == (0, ""), judged.stderr[-2000:]
 
 
+def test_the_mode_of_no_values_is_paddles(fix, later):
+    folder = later / "mode_of_nothing"
+    judged = run(sys.executable, ROOT / "tests" / "independent.py", folder, fix(folder)[1])
+    assert (judged.returncode, judged.stdout) == (0, ""), judged.stderr[-2000:]
+
+
 def test_a_repaired_resize_stays_one_fast_node(fix, later):
     kinds = [node.op_type for node in onnx.load(fix(later / "halved_to_one_row")[1]).graph.node]
     assert (kinds.count("Resize"), "Mul" in kinds) == (1, False)

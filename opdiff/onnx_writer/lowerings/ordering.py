@@ -111,8 +111,9 @@ def most_frequent(b: Builder, x: Value, *, axis: int, keepdim: bool) -> tuple[Va
     positions = b.arange(b.size(values, -1))
     continues = b.Equal(values, b.Gather(values, positions - 1, axis=-1))
     (run_start,) = running(b, [b.Where(continues, 0, positions)], lambda *pair: [b.Max(*pair)])
-    at = b.ArgMax((positions - run_start).to("int32"), axis=max(x.rank - 1, 0))
-    return tuple(_picked(b, rows, at, axes, keepdim) for rows in (values, indices))
+    # An empty row picks the extra element, and so gives 0 as in Paddle.
+    at = b.ArgMax(appended(b, (positions - run_start).to("int32"), -1), axis=max(x.rank - 1, 0))
+    return tuple(_picked(b, appended(b, rows, 0), at, axes, keepdim) for rows in (values, indices))
 
 
 def bisect(b: Builder, rows: Value, values: Value, right: bool) -> Value:
