@@ -95,6 +95,13 @@ def test_the_rank_of_a_selection_is_known():
     assert op_types(graph) == ["GreaterOrEqual", "NonZero", "Squeeze"]
 
 
+def test_a_sum_that_keeps_two_nodes_apart_stays():
+    model = parse(
+        "(double[N,N] x) => (double[N,N] y)", "t = Transpose(x) s = Sum(t) y = MatMul(s, x)"
+    )
+    assert op_types(optimised(model)) == ["Transpose", "Sum", "MatMul"]
+
+
 def test_random_nodes_are_neither_folded_nor_shared():
     nodes = "a = RandomNormal <shape = [2]> ()  b = RandomNormal <shape = [2]> ()  y = Sub(a, b)"
     graph = optimised(parse("() => (float[2] y)", nodes))

@@ -65,7 +65,10 @@ class Rewriter:
             self._reshape_once(node)
 
     def passed_on(self, node: ir.Node) -> ir.Value | None:
-        """The operand that is the node's result, if it does nothing."""
+        """The operand that is the node's result, if it does nothing.
+
+        A Sum of one term stays, since lowerings write it to keep a runtime from fusing two nodes.
+        """
         if len(node.outputs) != 1 or not node.inputs:
             return None
         kind, result, first = node.op_type, self.of(node.outputs[0]), self.of(node.inputs[0])
@@ -81,7 +84,7 @@ class Rewriter:
             return inner.inputs[0]
         is_idle = (
             kind in ("Identity", "Split")
-            or (kind in ("Concat", "Max", "Min", "Sum") and len(node.inputs) == 1)
+            or (kind in ("Concat", "Max", "Min") and len(node.inputs) == 1)
             or (kind == "Cast" and first.dtype == node.attributes.get_int("to"))
             or (kind == "Dropout" and not is_given(node, 2))
             or (kind == "Transpose" and (order := self._order(node)) and order == sorted(order))
