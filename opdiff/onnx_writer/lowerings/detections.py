@@ -85,9 +85,8 @@ class Suppression:
         images, total = rows.columns(b, b.Shape(keys), 2)
 
         def attempt(_: Value, count: Value, *__: Value) -> list[Value]:
-            floor = part(
-                b, b.node("TopK", keys, b.sizes(b.Min(count, total)), results=2)[0], -1, END, 1
-            )
+            highest, _ = b.node("TopK", keys, b.sizes(b.Min(count, total)), results=2)
+            floor = part(b, highest, -1, END, 1)
             found = self._above(b, boxes, scores, b.Unsqueeze(floor, [2]), True)
             last = part(b, found.score, -1, END, 1).to(self.compared_in)
             is_open = any_along(b, (last <= floor) & (floor > -math.inf), []) & (count < total)
