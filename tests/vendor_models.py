@@ -1,4 +1,4 @@
-"""Save models for TensorRT and RKNN: python vendor_models.py OUT_DIR [NAME ...]"""
+"""Save models for TensorRT, RKNN and OpenVINO: python vendor_models.py OUT_DIR [NAME ...]"""
 
 import sys
 
@@ -31,7 +31,14 @@ def awkward_ops(x):
 
 @static(x=X)
 def sizes_and_signs(x):
+    x = paddle.static.setitem(x * 2, np.s_[1:3, 2:], 0.5)
     return paddle.abs(x) * paddle.sign(x) + paddle.reciprocal(x * x + 1)
+
+
+@static(x=noise(1, 7, 7, 1))
+def empty_window(x):
+    """As in the last stage of a Swin transformer, whose window is the whole image."""
+    return paddle.static.setitem(x * 2, np.s_[:, 0:-7, -7:-3], 1.0)
 
 
 def _loop(x, step):

@@ -1,4 +1,4 @@
-"""Files for TensorRT and RKNN, which are judged by their tables."""
+"""Files for TensorRT and RKNN, which are judged by their tables, and for OpenVINO."""
 
 import onnx
 import pytest
@@ -30,6 +30,11 @@ def test_a_loop_whose_state_grows_is_refused(fix, hard):
     assert (report.exit_code, file.exists()) == (1, False)
     assert forms.CHANGING_STATE in report.fix.message
     assert "(pd_op.while)" in report.fix.message
+
+
+def test_openvino_gets_no_write_to_an_empty_slice(fix, hard):
+    report, _ = fix(hard / "empty_window", targets="openvino", diagnosis=False)
+    assert report.exit_code == 0, report.fix.message
 
 
 def test_quantisers_are_symmetric_for_tensorrt(fix, build):

@@ -221,6 +221,9 @@ class Builder:
         return self.Concat(*rows, axis=0) if rows else self.constant([], "int64")
 
     def arange(self, stop: "int | Value", dtype: str = "int64") -> Value:
+        known = stop.constant if isinstance(stop, Value) else stop
+        if known is not None and self.lacks("Range"):
+            return self.constant(np.arange(int(known)), dtype)
         return self.Range(0, stop, 1).to(dtype)
 
     def full(self, shape: "Value | Sequence[int]", fill: Any, dtype: str) -> Value:

@@ -42,6 +42,10 @@ def _scattered(
 def written(b: Builder, x: Value, offsets: Value, value: Value, reduce: str = "assign") -> Value:
     """With the value broadcast to these offsets into the flattened x."""
     updates = flat(b, b.Expand(value, b.Shape(offsets)))
+    if reduce == "assign" and b.lacks("ScatterElements"):
+        return reshaped(
+            b, b.ScatterND(flat(b, x), b.Reshape(offsets, [-1, 1]), updates), b.Shape(x)
+        )
     return reshaped(b, _scattered(b, flat(b, x), flat(b, offsets), updates, 0, reduce), b.Shape(x))
 
 

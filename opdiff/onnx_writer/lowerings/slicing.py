@@ -56,6 +56,16 @@ def crop(b: Builder, x: Value, shape: Integers, offsets: Integers) -> Value:
     return b.Slice(x, starts, b.Where(sizes < 0, END, starts + sizes))
 
 
+def _is_empty(sizes: list[int], bounds: list[Value]) -> bool:
+    """Whether a slice of axes of these declared sizes is known to hold nothing."""
+    if any(bound.constant is None for bound in bounds):
+        return False
+    slices = map(slice, *(bound.known("slice") for bound in bounds))
+    return any(
+        size >= 0 and not range(size)[each] for size, each in zip(sizes, slices, strict=True)
+    )
+
+
 @lowers("set_value_with_tensor")
 def set_value_with_tensor(
     b: Builder,
@@ -72,9 +82,11 @@ def set_value_with_tensor(
     first, last, step = (integers(b, bound) for bound in (starts, ends, steps))
     bounds = [first, _ends(b, first, last, axes, decrease_axes), step]
     sliced = [axis % x.rank for axis in axes]
+    if _is_empty([x.shape[axis] for axis in sliced], bounds):
+        return x  # OpenVINO crashes on a scatter that it knows to be empty.
     offsets = b.constant(0, "int64")
-    for axis in range(x.rank):
-        size = b.size(x, axis)
+    for axis, declared in enumerate(x.shape):
+        size = declared if declared >= 0 and b.lacks("Range") else b.size(x, axis)
         positions = b.arange(size)
         if axis in sliced:
             k = sliced.index(axis)
