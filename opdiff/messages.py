@@ -49,7 +49,7 @@ class Wording(enum.Enum):
     OPENVINO_LOCATION = (
         r"(Exception from|Check '.*?' failed at) \S+:\d+:?|FrontEnd API failed with \w+:"
     )
-    OPENCV_LOCATION = r"OpenCV\(\S+ \S+ error: \(-?\d+:[^)]*\)| in function '.*'|(?m:^>)"
+    OPENCV_LOCATION = r"OpenCV\(\S+ \S+ error: \(-?\d+:[^)]*\)| in function '.*'|(?m:^(> ?)+)"
 
     def search(self, text: str) -> re.Match[str] | None:
         return re.search(self.value, text)
