@@ -20,6 +20,7 @@ from opdiff.repair.attempts import BULK_ELEMENTS, Grade
 from opdiff.repair.convert import Converted, obstacles, strict
 from opdiff.repair.search import Choice, needing_fragments, search
 from opdiff.report import schema
+from opdiff.report.target_schema import Shortfall, Suitability, WayOut
 from opdiff.targets import DEPLOYED, Target
 
 _BY_STITCHING = "stitching"
@@ -117,10 +118,10 @@ def dry_run(diagnosis: Diagnosis) -> Json:
     return fields | _account(diagnosis, choices, obstacles(prober.graph, kept))
 
 
-def _suitability(converted: Converted, name: str, target: Target) -> schema.Suitability:
+def _suitability(converted: Converted, name: str, target: Target) -> Suitability:
     prober, proof, file = converted.prober, converted.proof, converted.file
     row = functools.partial(
-        schema.Suitability, target=name, runtime=target.runtime, named=target in prober.deployed
+        Suitability, target=name, runtime=target.runtime, named=target in prober.deployed
     )
     if target.library in {t.library for t in (prober.target, *prober.other_runtimes)} and file:
         return row(status="agreed")
@@ -128,7 +129,7 @@ def _suitability(converted: Converted, name: str, target: Target) -> schema.Suit
     if proof and file:
         found = tuple(tables.lacks(prober.recording, proof.plan, file.export, target))
     lacks = [
-        schema.Shortfall(what=lack.what, ops=[_name(prober.graph.ops[op]) for op in lack.ops])
+        Shortfall(what=lack.what, ops=[_name(prober.graph.ops[op]) for op in lack.ops])
         for lack in found
     ]
     return row(status="no_file" if not file else "needs_for" if lacks else "not_run", lacks=lacks)
@@ -156,7 +157,7 @@ def fix_fields(
     diagnosis: Diagnosis,
     converted: Converted,
     written: Mapping[Path, str],
-    ways_out: list[schema.WayOut],
+    ways_out: list[WayOut],
 ) -> Json:
     """The effects are those on the user's samples, which come first among those of the proof."""
     prober, proof, recording = converted.prober, converted.proof, converted.prober.recording

@@ -16,7 +16,7 @@ from opdiff.probe.model import load_model
 from opdiff.program.graph import Graph
 from opdiff.repair.convert import Converted
 from opdiff.repair.tables import dynamic_inputs
-from opdiff.report.schema import WayOut
+from opdiff.report.target_schema import WayOut
 
 
 @dataclass(frozen=True)
@@ -66,8 +66,8 @@ def _flags(given: Graph, way: _Way) -> list[str]:
 def _convert(engine: Engine, request: Request, given: Graph, way: _Way) -> Converted | None:
     """None where the model or its inputs do not allow these flags."""
     fix, options = request.fix, request.options
-    own = {} if way.pin and "" in fix.pin else fix.pin
-    more = {"pin": own | way.pin, "end_before": (*fix.end_before, *_end_before(given, way.ends))}
+    ends = (*fix.end_before, *_end_before(given, way.ends))
+    more = {"pin": fix.pin | way.pin, "end_before": ends}
     try:
         intake = stages.load(engine, replace(request, fix=fix.model_copy(update=more)))
         unexported = stages.Exported(

@@ -28,7 +28,7 @@ def pin(graph: Graph, shapes: Mapping[str, tuple[int, ...]]) -> str:
     """The program with these sizes for its inputs' dynamic axes. A size of -1 stays dynamic."""
     signature = graph.program.signature
     if "" in shapes and len(signature) == 1:
-        shapes = dict.fromkeys(signature, shapes[""])
+        shapes = dict.fromkeys(signature, shapes[""]) | {k: v for k, v in shapes.items() if k}
     for name in (name for name in shapes if name not in signature):
         raise OpdiffError(
             f"There is no input {name!r} to pin.{suggest(name, signature)} The model takes "

@@ -3,7 +3,8 @@
 import shlex
 
 from opdiff.report import groups, text
-from opdiff.report.schema import Fix, Shortfall, Suitability
+from opdiff.report.schema import Fix
+from opdiff.report.target_schema import Shortfall, Suitability
 
 _MOST_SHORTFALLS = 4
 
@@ -25,10 +26,13 @@ def suitability(row: Suitability) -> str:
     }[row.status]
 
 
+def only_tables(fix: Fix) -> list[str]:
+    """The named targets that a written file was not run on."""
+    return [row.runtime for row in fix.targets if row.named and row.status == "not_run"]
+
+
 def not_run(fix: Fix) -> str:
-    """For the verdict: the named targets for which there is only a table."""
-    names = [row.runtime for row in fix.targets if row.named and row.status == "not_run"]
-    if not names:
+    if not (names := only_tables(fix)):
         return ""
     itself, its = (
         ("themselves were", "their tables lack") if names[1:] else ("itself was", "its table lacks")

@@ -17,6 +17,12 @@ class Record(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
 
+class OpName(Record):
+    id: int
+    op: str
+    occurrence: int
+
+
 def _now() -> str:
     return datetime.now().astimezone().isoformat(timespec="seconds")
 

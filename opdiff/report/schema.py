@@ -5,7 +5,9 @@ from typing import Any, Literal
 from opdiff.jobs.failure import FaultKind
 from opdiff.judge.scales import Kind
 from opdiff.report.record import Document, Record
+from opdiff.report.record import OpName as OpName
 from opdiff.report.summary_schema import FileSummary
+from opdiff.report.target_schema import Suitability, WayOut
 
 Verdict = Literal["match", "mismatch", "export_failure", "runtime_failure", "inconclusive"]
 CulpritKind = Literal[FaultKind, "mismatch", "context", "shape"]
@@ -37,12 +39,6 @@ Component = Literal[
 Side = Literal["paddle", "onnx", "export"]
 FixStatus = Literal["proved", "unmendable", "inconclusive"]
 EXIT_CODES = {"match": 0, "proved": 0, "inconclusive": 3}
-
-
-class OpName(Record):
-    id: int
-    op: str
-    occurrence: int
 
 
 class Notice(OpName):
@@ -332,31 +328,6 @@ class Tolerances(Record):
     outputs: float
     ops: float
     op_types: dict[str, float] = {}
-
-
-class Shortfall(Record):
-    """Something that a file uses and a target's table lacks, with the ops that are written so."""
-
-    what: str
-    ops: list[OpName] = []
-
-
-class Suitability(Record):
-    """What is known of the file on one ``target`` of `--for`, which the user may have ``named``."""
-
-    target: str
-    runtime: str
-    named: bool
-    status: Literal["agreed", "not_run", "needs_for", "no_file"]
-    lacks: list[Shortfall] = []
-
-
-class WayOut(Record):
-    """Words to add to the command. With them, a file was proved."""
-
-    flags: list[str]
-    pins: bool
-    ends_early: bool
 
 
 class Fix(Record):

@@ -2,6 +2,7 @@
 
 from typing import Any, Literal
 
+from opdiff.report.deployment import only_tables
 from opdiff.report.facts import reasons
 from opdiff.report.groups import grouped, without_numbers
 from opdiff.report.record import Document, Record
@@ -71,6 +72,7 @@ class ModelResult(Record):
     timeouts: list[str] = []
     providers_used: list[str] = []
     fix: FixStatus | None = None
+    not_run_on: list[str] = []
 
     @property
     def failing(self) -> list[Fault]:
@@ -165,7 +167,7 @@ def summarise(name: str, report: Report) -> ModelResult:
         name=name, verdict=report.verdict, summary=report.summary, counts=report.counts,
         faults=faults, reruns=report.reruns,
         timeouts=report.timeouts, providers_used=report.runtime.providers_used,
-        fix=fix.status if fix else None,
+        fix=fix.status if fix else None, not_run_on=only_tables(fix) if fix else [],
     )  # fmt: skip
 
 

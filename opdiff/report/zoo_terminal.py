@@ -32,7 +32,8 @@ def _detail(model: ModelResult, out: Path) -> str:
     if model.fix:
         file = f"wrote {out / model.name / MODEL_FILE}" if model.fix == "proved" else "no file"
         plain = f"; {model.plain_export}{ops and f' at {ops}'}" if model.plain_export else ""
-        return file + plain
+        untried = f", not run on {' or '.join(model.not_run_on)}" if model.not_run_on else ""
+        return file + untried + plain
     checked = f"{text.count(model.counts.checked, 'op')} checked"
     detail = "; ".join(filter(None, [checked, ops])) if model.conclusive else model.summary
     return detail + " (accepted)" * bool(model.faults and not model.failing)

@@ -14,6 +14,7 @@ from opdiff.errors import OpdiffError
 from opdiff.jobs import builds
 from opdiff.report import facts
 from opdiff.report.fix_terminal import show_fix
+from opdiff.report.sweep import summarise
 from opdiff.repro.package import write_repro
 
 on_opencv_4 = pytest.mark.skipif(cv2.getVersionMajor() != 4, reason="release 5 runs it")
@@ -61,6 +62,7 @@ def test_a_file_is_run_on_each_target_that_can_run_and_says_which_cannot(fix, ha
     report, file = fix(hard / "truncated", targets=["opencv", "openvino", "tensorrt"])
     assert list(statuses(report).values()) == ["agreed"] * 3 + ["not_run"] * 2
     assert "TensorRT 10.15 itself was not run" in facts.headline(report)[1]
+    assert summarise("model", report).not_run_on == ["TensorRT 10.15"]
     metadata = {entry.key: entry.value for entry in onnx.load(file).metadata_props}
     assert all(name in metadata["opdiff.runtime"] for name in ("ONNX Runtime", "VINO", "OpenCV"))
     assert_opencv_runs(file, hard / "truncated")
@@ -110,7 +112,7 @@ def test_a_table_refuses_a_file_and_names_the_op(fix, hard):
 
 
 def test_ways_out_are_combined_where_neither_is_enough(fix, hard):
-    report, _ = fix(hard / "distinct_values", targets=["rknn", "tensorrt"])
+    report, _ = fix(hard / "distinct_values", targets=["rknn", "tensorrt"], pin={"": "-1,6"})
     assert ways(report) == [["--pin", "x=4,6", "--end-before", "unique"]]
 
 
