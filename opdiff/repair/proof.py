@@ -82,6 +82,11 @@ def _run(prober: Prober, plan: FilePlan, whole: Whole) -> list[Outcome]:
     return run(trials, "proving the file")
 
 
+def _say_lacks(prober: Prober, lacks: Iterable[tables.Lack]) -> str:
+    each = (f"{k.what}, at {named(prober, k.ops)}" if k.ops else k.what for k in lacks)
+    return (listed := "; ".join(each)) and f"Its table lacks {listed}."
+
+
 def on_deployed(prober: Prober, proof: Proof, judge: Judge) -> Proof:
     """A proof that holds must do so on each deployed target too, or the table must allow the file.
 
@@ -91,11 +96,7 @@ def on_deployed(prober: Prober, proof: Proof, judge: Judge) -> Proof:
         return proof
     for target in (target for target in prober.deployed if not target.runner):
         if lacks := tuple(tables.lacks(prober.recording, proof.plan, proof.whole.export, target)):
-            listed = "; ".join(
-                f"{lack.what}, at {named(prober, lack.ops)}" if lack.ops else lack.what
-                for lack in lacks
-            )
-            message = f"{target.runtime} would refuse the file. It lacks {listed}."
+            message = f"{target.runtime} would refuse the file. {_say_lacks(prober, lacks)}"
             found = Conclusion("unmendable", message, against=target, lacks=lacks)
             return replace(proof, conclusion=found)
     notes = [proof.conclusion.message]
@@ -105,7 +106,9 @@ def on_deployed(prober: Prober, proof: Proof, judge: Judge) -> Proof:
         broken = [o for o in ends if o.status == "failed" or o.misshapen]
         # Such a target is mostly stopped by a size that is not constant, which no op is wrong for.
         if broken and target.needs_constants:
-            found = Conclusion("unmendable", _problem(there, broken[0]))
+            lacks = tuple(tables.lacks(prober.recording, proof.plan, whole.export, target))
+            message = f"{_say_lacks(prober, lacks)} {_problem(there, broken[0])}".lstrip()
+            found = Conclusion("unmendable", message)
         else:
             found = judge(there, whole, ends)
         if found.status != "proved":
