@@ -86,7 +86,7 @@ def _run(
     builds.forget_builds()
     opened = Store.open(Path(store) if store else defaults.store())
     if live.is_layer(model):
-        model, inputs = live.save_layer(opened, model, inputs, input_spec)
+        model, inputs, fields["notes"] = live.save_layer(opened, model, inputs, input_spec)
     request = make_request(opened, model, inputs, out=Path(out) if out else None, **fields)
     with Host(workers, request.options.memory_budget) as host:
         return run_check(request, opened, host, prefect=prefect)

@@ -137,10 +137,29 @@ def _save(
     (folder / "inference.pdiparams.info").unlink(missing_ok=True)
 
 
+def _warn_of_swapped_names(layer: Any, names: Sequence[str]) -> tuple[str, ...]:
+    """Paddle pairs specs with arguments by position, and a saved model keeps only their names."""
+    arguments = list(inspect.signature(layer.forward).parameters)
+    swapped = [
+        f"the input named {name} is forward's {argument}"
+        for name, argument in zip(names, arguments, strict=False)
+        if name != argument and name in arguments
+    ]
+    if not swapped:
+        return ()
+    note = (
+        f"The input_spec names the inputs in another order than forward takes them: "
+        f"{', and '.join(swapped)}. Code that feeds them by name gets wrong results. List the "
+        f"specs in forward's order: {', '.join(arguments[: len(names)])}."
+    )
+    print(note, file=sys.stderr)
+    return (note,)
+
+
 def save_layer(
     store: Store, layer: Any, inputs: Any, input_spec: Sequence[Any] | None
-) -> tuple[Path, list[Example]]:
-    """The model's folder in the store, and the examples as its inputs."""
+) -> tuple[Path, list[Example], tuple[str, ...]]:
+    """The model's folder in the store, the examples as its inputs, and notes on their names."""
     paddle = sys.modules["paddle"]
     declared = input_spec or getattr(layer.forward, "_input_spec", None)
     with _evaluating(layer):
@@ -155,5 +174,6 @@ def save_layer(
                     continue
                 kept = fetch.keep_folder(store, Path(folder))
             names = list(read_program((kept / "inference.json").read_bytes()).signature)
-            return kept, [dict(zip(names, e.values(), strict=False)) for e in examples]
+            renamed = [dict(zip(names, e.values(), strict=False)) for e in examples]
+            return kept, renamed, _warn_of_swapped_names(layer, names)
     raise OpdiffError(f"Paddle cannot save the Layer as an inference model. {cause}")

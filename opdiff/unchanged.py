@@ -76,7 +76,15 @@ def keyed(request: Request, target: Target, run: Run) -> Request:
     libraries = builds(*(each.library for each in runnable(request.fix.targets)))
     tools = libraries, Recipe(options.opset, options.optimize).key, own_build()
     whole = key(
-        "check", files, sources, settings, target_key(target), places, request.origins, tools
+        "check",
+        files,
+        sources,
+        settings,
+        target_key(target),
+        places,
+        request.origins,
+        tools,
+        request.notes,
     )
     return replace(request, files=files, key=whole)
 

@@ -54,6 +54,11 @@ examples = [np.ones((1, 3, 4), "float32"), paddle.randn([1, 5, 4])]
 report = opdiff.check(paddle.jit.to_static(nn.Linear(4, 2)), examples, **settings)
 assert (report.verdict, len(report.inputs), len(report.unvaried_axes)) == ("match", 2, 1)
 
+assert not any("input_spec" in note for note in report.notes)
+specs = [paddle.static.InputSpec([None, 4], "float32", name) for name in ("gate", "x")]
+report = opdiff.check(layer, (x, x), input_spec=specs, **settings)
+assert "the input named gate is forward's x, and the input named x is" in " ".join(report.notes)
+
 for model, inputs, said in (
     (layer, None, "forward takes x, gate, scale. Give it example inputs"),
     (layer, x, "forward takes x, gate, scale"),

@@ -26,6 +26,8 @@ def _summed(name: str, compared: Sequence[Comparison]) -> Meaning | None:
 
 def _message(name: str, compared: Sequence[Comparison]) -> str:
     found, summed = [c.differences[name] for c in compared], _summed(name, compared)
+    if all(0 in d.shape and d.issue is None for d in found):
+        return "it is empty on both sides, which proves nothing"
     parts = [sentence(summed)] if summed else []
     are_boxes = summed is not None and summed.kind == "boxes"
     if not are_boxes and (misshapen := [d for d in found if d.issue == "shape"]):

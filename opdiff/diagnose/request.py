@@ -27,7 +27,7 @@ class Request:
     ``output``, the export is mended as ``fix`` says, and written there if it is proved. With a
     ``key``, its report is kept for as long as that stays the same. ``files`` has the hash of each
     file that it reads, taken when they had these ``stamps``. ``origins`` has the archive or URL
-    behind each path into the store.
+    behind each path into the store, and ``notes`` are for the report.
     """
 
     model: Path
@@ -44,6 +44,7 @@ class Request:
     files: Mapping[str, str] = field(default_factory=dict)
     stamps: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     origins: Mapping[str, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
     run: Run = field(default_factory=Run.start)
 
     @property

@@ -22,7 +22,6 @@ from opdiff.jobs.builds import build, builds
 from opdiff.jobs.export import Export, ExportCut, Recipe
 from opdiff.jobs.failure import Failure
 from opdiff.jobs.infer_onnx import FindGpu
-from opdiff.jobs.infer_paddle import InferShapes
 from opdiff.jobs.load import Index
 from opdiff.limits import PROBED_PHOTOGRAPHS
 from opdiff.options import Options
@@ -31,7 +30,7 @@ from opdiff.probe.exports import as_whole, export_model, require_opset
 from opdiff.probe.model import Model, load_model, with_program
 from opdiff.probe.onnx_file import match_file, open_file
 from opdiff.probe.prober import Prober
-from opdiff.probe.recorder import record
+from opdiff.probe.recorder import record, symbolic_shapes
 from opdiff.probe.recording import Recording
 from opdiff.program import generate, trim
 from opdiff.program.arrays import touches_array
@@ -171,7 +170,7 @@ def infer_paddle(engine: Engine, intake: Intake) -> Recording:
     """Run the model in Paddle, and record every value."""
     options, given = intake.request.options, intake.given
     recording = record(engine, intake.model, intake.samples, options, given.preparation)
-    notes = list(given.notes)
+    notes = [*intake.request.notes, *given.notes]
     if intake.samples and (options.ranges or (options.shapes and not given.photographs)):
         notes.append("Shapes and ranges apply to generated inputs only, and were not used.")
     pictures = given.photographs or recording.samples[0].painted
@@ -185,9 +184,7 @@ def infer_paddle(engine: Engine, intake: Intake) -> Recording:
         recording = replace(recording, answers=answers, probed=(0,))
     if intake.request.onnx or not intake.request.fix.diagnosis:
         return recording
-    shapes = engine.one(InferShapes(intake.model.program), "inferring shapes")
-    texts = () if isinstance(shapes, Failure) else tuple(shapes.texts)
-    return replace(recording, symbolic_shapes=texts)
+    return replace(recording, symbolic_shapes=symbolic_shapes(engine, intake.model))
 
 
 def _prober(

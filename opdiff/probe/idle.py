@@ -18,6 +18,30 @@ def too_many_idle(idle: int, total: int) -> list[str]:
     return [doubt] if 2 * idle > total else []
 
 
+def empty_outputs(recording: Recording) -> list[str]:
+    """The outputs that have no element on any sample, but for those that never can have one."""
+    graph, empty = recording.graph, dict[str, int]()
+    filled = {leaf for answer in recording.answers for leaf in answer.filled}
+    for op in graph.program.outputs if recording.complete else ():
+        read = [pair for step in recording.steps(op.id) for pair in step.reads.items()]
+        if read and all(0 in ref.shape and leaf not in filled for leaf, ref in read):
+            empty[op.attributes["name"]] = read[0][0]
+    nothing = len(empty) == len(graph.program.outputs)
+    return [
+        name
+        for name, leaf in empty.items()
+        if nothing or not (0 in graph.types[leaf].shape or graph.is_constant(leaf))
+    ]
+
+
+def empty_output_doubts(recording: Recording) -> list[str]:
+    return [
+        f"The output {name} is empty on every sample, so its values were never compared. Give "
+        "inputs on which it is not."
+        for name in empty_outputs(recording)
+    ]
+
+
 def activity(recording: Recording) -> dict[int, bool]:
     """For each op that computes on floats from the inputs, whether any step really tested it."""
     graph, active = recording.graph, dict[int, bool]()

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from msgspec import structs
@@ -11,16 +11,19 @@ from msgspec import structs
 from opdiff.engine.engine import Engine
 from opdiff.errors import MachineError, OpdiffError
 from opdiff.jobs.failure import Failure
-from opdiff.jobs.infer_paddle import RecordTrace
+from opdiff.jobs.infer_paddle import InferShapes, RecordTrace
 from opdiff.limits import MAX_CONVERTED_WEIGHT_BYTES
 from opdiff.options import Options
 from opdiff.probe import refusals
+from opdiff.probe.idle import empty_outputs
 from opdiff.probe.model import Model
 from opdiff.probe.recording import Recording
 from opdiff.probe.refusals import Refusal
 from opdiff.program import generate
 from opdiff.program.images.steps import Preparation
+from opdiff.program.images.tensors import DESCRIBING
 from opdiff.program.inputs import Sample
+from opdiff.program.relations import Relations, read_relations
 from opdiff.program.trace import Stop, Trace, TraceRecord
 from opdiff.store.keys import array_key
 
@@ -54,6 +57,23 @@ def record(
     return replace(recording, notes=(*recording.notes, *conversions))
 
 
+def symbolic_shapes(engine: Engine, model: Model) -> tuple[str, ...]:
+    """Paddle's text for each op, or none if its inference fails."""
+    shapes = engine.one(InferShapes(model.program), "inferring shapes")
+    return () if isinstance(shapes, Failure) else tuple(shapes.texts)
+
+
+def lazy_relations(engine: Engine, model: Model) -> Callable[[], Relations]:
+    """Most models never need them, so Paddle is asked only on the first call."""
+    return functools.cache(lambda: read_relations(model.graph, symbolic_shapes(engine, model)))
+
+
+def relations_between_inputs(engine: Engine, model: Model) -> Callable[[], Relations]:
+    """None for a model with one input, or with an image and the inputs that describe it."""
+    several = len(model.graph.program.signature.keys() - DESCRIBING) > 1
+    return lazy_relations(engine, model) if several else Relations
+
+
 def _advice(engine: Engine, model: Model, options: Options) -> str:
     """Whether other inputs would help is found out by trying some."""
     try:
@@ -66,15 +86,23 @@ def _advice(engine: Engine, model: Model, options: Options) -> str:
 def _record_generated(
     engine: Engine, model: Model, options: Options, preparation: Preparation | None = None
 ) -> Recording:
-    messages = []
-    for sample in generate.generate(model.graph, options, preparation):
+    """The first candidate that Paddle accepts. One that leaves an output empty is a last resort."""
+    messages, accepted = [], []
+    relations = lazy_relations(engine, model)
+    for sample in generate.generate(model.graph, options, preparation, relations):
         added = add_sample(engine, Recording(model), sample, options.iterations)
         if isinstance(added, Recording):
-            return added
+            if not empty_outputs(added):
+                return added
+            accepted.append(added)
+        if accepted or isinstance(added, Recording):
+            continue
         shapes = ", ".join(f"{name} {list(a.shape)}" for name, a in sample.arrays.items())
         if cause := refusals.cause(model.graph, added):
             raise OpdiffError(f"Paddle cannot run the model. {added.where} {cause}")
         messages.append(f"({shapes}). {added.where}")
+    if accepted:
+        return accepted[0]
     raise OpdiffError(
         f"Paddle cannot run the model on generated inputs {messages[0]} Try real ones with "
         "--inputs, or settle them with --shape and --range."
@@ -82,7 +110,8 @@ def _record_generated(
 
 
 def _add_other_sizes(engine: Engine, recording: Recording, iterations: int) -> Recording:
-    varied = list(generate.vary(recording.samples[0], recording.graph.program.signature))
+    relations = relations_between_inputs(engine, recording.model)()
+    varied = list(generate.vary(recording.samples[0], recording.graph.program.signature, relations))
     notes = [] if varied else ["No shape was varied: the inputs have no dynamic axis."]
     for sample in varied:
         added = add_sample(engine, recording, sample, iterations)

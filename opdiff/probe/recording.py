@@ -21,12 +21,16 @@ from opdiff.targets import Target
 
 @dataclass(frozen=True)
 class Answer:
-    """The keys of a sample's inputs, by name, and of Paddle's outputs on it, by leaf."""
+    """The keys of a sample's inputs, by name, and of Paddle's outputs on it, by leaf.
+
+    The ``filled`` outputs are not empty.
+    """
 
     source: str
     read: Callable[[], Sample]
     inputs: dict[str, str]
     outputs: dict[int, str]
+    filled: frozenset[int]
 
 
 @dataclass(frozen=True, eq=False)

@@ -119,7 +119,9 @@ def run_paddle(
                 engine.supplies([key], functools.partial(_store_again, engine, again, name, key))
             outputs = {leaf: row[0] for leaf, row in zip(result.leaves, result.refs, strict=True)}
             engine.supplies(outputs.values(), job)
-            answers.append(Answer(sample.source, again, job.inputs, outputs))
+            rows = zip(result.leaves, result.refs, strict=True)
+            filled = frozenset(leaf for leaf, (_, _, shape, _) in rows if 0 not in shape)
+            answers.append(Answer(sample.source, again, job.inputs, outputs, filled))
     return tuple(answers)
 
 

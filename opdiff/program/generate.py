@@ -1,7 +1,7 @@
 """Make inputs: from a model's signature and a seed, or by resizing a sample."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -16,8 +16,10 @@ from opdiff.program.images.steps import Picture, Preparation
 from opdiff.program.images.tensors import ImageInput
 from opdiff.program.inputs import Sample, Signature, by_name, check_shape
 from opdiff.program.model import fits
+from opdiff.program.relations import VALUE, Relations, Sizes, with_values
 from opdiff.program.weights import Array
 
+Shapes = dict[str, tuple[int, ...]]
 # Sizes for dynamic axes, as (the first axis, any other), tried until Paddle accepts one.
 _SIZES = ((2, 32), (1, 64), (1, 224), (1, 640), (1, 2), (2, 2))
 
@@ -57,11 +59,15 @@ def _check_size(shapes: Mapping[str, tuple[int, ...]], signature: Signature) -> 
 
 
 def generate(
-    graph: Graph, options: Options, preparation: Preparation | None = None
+    graph: Graph,
+    options: Options,
+    preparation: Preparation | None = None,
+    relations: Callable[[], Relations] = Relations,
 ) -> Iterator[Sample]:
     """Seeded candidates for one sample, which differ in the sizes left open.
 
-    With a preparation, an image input gets pictures. All else gets noise.
+    With a preparation, an image input gets pictures. All else gets noise. Each candidate is
+    followed by one whose sizes fit the ``relations``, which the first does not ask for.
     """
     signature = graph.program.signature
     shapes = by_name(options.shapes, signature, "shape")
@@ -72,11 +78,10 @@ def generate(
     for op in graph.program.inputs:
         if numpy_type(signature[op.attributes["name"]].dtype).kind in "biu":
             ranges.setdefault(op.attributes["name"], (0, _index_limit(graph, op.id) - 1))
-    tried = []
-    for chosen in _candidate_shapes(signature, shapes, preparation):
-        if chosen in tried:
-            continue
-        tried.append(chosen)
+    fixed = {(name, axis) for name, shape in shapes.items() for axis in range(len(shape))}
+    fixed |= {(name, VALUE) for name in ranged}
+
+    def arrays_at(chosen: Shapes) -> tuple[dict[str, Array], bool]:
         _check_size(chosen, signature)
         rng = np.random.default_rng(options.seed)
         types = {name: replace(signature[name], shape=shape) for name, shape in chosen.items()}
@@ -89,16 +94,35 @@ def generate(
                 painted = True
             made = tensors.describing(picture, image.batch, types)
         arrays |= {n: a for n, a in made.items() if n not in ranged and a.shape == chosen[n]}
-        yield Sample(f"generated with seed {options.seed}", arrays, generated=True, painted=painted)
+        return arrays, painted
+
+    source, tried = f"generated with seed {options.seed}", []
+    for chosen in _candidate_shapes(signature, shapes, preparation):
+        if chosen in tried:
+            continue
+        tried.append(chosen)
+        arrays, painted = arrays_at(chosen)
+        yield Sample(source, arrays, generated=True, painted=painted)
+        sizes = relations().sizes_of(arrays)
+        if (fitted := relations().fitted(sizes, fixed)) != sizes:
+            arrays, painted = arrays_at(_reshaped(chosen, fitted))
+            yield Sample(source, with_values(arrays, fitted), generated=True, painted=painted)
+
+
+def _reshaped(shapes: Shapes, sizes: Sizes) -> Shapes:
+    return {
+        name: tuple(sizes.get((name, axis), size) for axis, size in enumerate(shape))
+        for name, shape in shapes.items()
+    }
 
 
 def _candidate_shapes(
     signature: Signature, shapes: Mapping[str, tuple[int, ...]], preparation: Preparation | None
-) -> Iterator[dict[str, tuple[int, ...]]]:
+) -> Iterator[Shapes]:
     """The size in the model's config comes first."""
     batch = [s[0] for n, s in shapes.items() if s and signature[n].shape[0] < 0]
 
-    def filled(first: int, other: int) -> dict[str, tuple[int, ...]]:
+    def filled(first: int, other: int) -> Shapes:
         sizes = (batch[0] if batch else first, other)
         return {
             name: tuple(sizes[axis > 0] if n < 0 else n for axis, n in enumerate(declared.shape))
@@ -112,8 +136,8 @@ def _candidate_shapes(
     yield from (filled(*sizes) | dict(shapes) for sizes in _SIZES)
 
 
-def vary(sample: Sample, signature: Signature) -> Iterator[Sample]:
-    """The sample repeated or cropped along its dynamic axes. Axes of one size move together."""
+def vary(sample: Sample, signature: Signature, relations: Relations) -> Iterator[Sample]:
+    """The sample repeated or cropped along its dynamic axes, at sizes that fit together."""
     shapes = {name: array.shape for name, array in sample.arrays.items()}
     axes = {
         (name, axis): shapes[name][axis]
@@ -129,16 +153,13 @@ def vary(sample: Sample, signature: Signature) -> Iterator[Sample]:
     ]
     tried = [shapes]
     for plan in plans:
-        chosen = {
-            name: tuple(plan.get((name, axis), size) for axis, size in enumerate(shape))
-            for name, shape in shapes.items()
-        }
-        if chosen not in tried:
+        fitted = relations.moved(sample.arrays, plan)
+        if (chosen := _reshaped(shapes, fitted)) not in tried:
             tried.append(chosen)
             _check_size(chosen, signature)
             arrays = {name: _resize(sample.arrays[name], shape) for name, shape in chosen.items()}
             sizes = ", ".join(f"{name} {list(shape)}" for name, shape in chosen.items())
-            yield Sample(f"resized to {sizes}", arrays, optional=True)
+            yield Sample(f"resized to {sizes}", with_values(arrays, fitted), optional=True)
 
 
 def _resize(array: Array, shape: tuple[int, ...]) -> Array:

@@ -14,7 +14,7 @@ from opdiff.judge import rules
 from opdiff.limits import MAX_REPAIR_ROUNDS
 from opdiff.options import LOWEST_FIX_OPSET, FixOptions
 from opdiff.probe import screening
-from opdiff.probe.idle import activity, too_many_idle
+from opdiff.probe.idle import activity, empty_output_doubts, too_many_idle
 from opdiff.probe.original import original_doubts
 from opdiff.probe.prober import Prober
 from opdiff.probe.stepping import stepping_doubts
@@ -301,6 +301,7 @@ def _doubts(prober: Prober, plan: FilePlan) -> Iterator[str]:
     yield from stepping_doubts(prober)
     yield from original_doubts(prober)
     yield from too_many_idle(tested.count(False), len(tested))
+    yield from empty_output_doubts(prober.recording)
     if untried := [op for op, attempt in plan.chosen.items() if not attempt.trial.expect]:
         yield (
             f"No sample runs {named(prober, untried)}, nor does forcing their branch. Give inputs "

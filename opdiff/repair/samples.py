@@ -9,12 +9,18 @@ from opdiff.errors import OpdiffError, StoreError
 from opdiff.jobs.infer_paddle import AreFinite, Finite
 from opdiff.limits import SAMPLED_ELEMENTS, SAMPLED_STEPS
 from opdiff.probe.prober import Prober
-from opdiff.probe.recorder import add_sample, explore, trace_ahead, untaken_blocks
+from opdiff.probe.recorder import (
+    add_sample,
+    explore,
+    relations_between_inputs,
+    trace_ahead,
+    untaken_blocks,
+)
 from opdiff.probe.recording import Recording
 from opdiff.program.inputs import Sample, Values, Variant
+from opdiff.program.relations import Sizes
 from opdiff.program.trace import ARRAY, Trace
 from opdiff.repair import variations
-from opdiff.repair.variations import Sizes
 
 # This many groups of inputs are tried as empty caches.
 _CACHES = 3
@@ -68,6 +74,8 @@ def widen(prober: Prober, without: Collection[Variant] = (), droppable: bool = T
     first, iterations = recording.samples[0], prober.options.iterations
     sizes = variations.dynamic_sizes(first, recording.graph.program.signature)
 
+    relations = relations_between_inputs(prober.engine, recording.model)
+
     def add_one(candidates: Iterable[Sample], unusual: bool = False) -> bool:
         nonlocal recording
         for sample in candidates:
@@ -96,6 +104,13 @@ def widen(prober: Prober, without: Collection[Variant] = (), droppable: bool = T
     def at(plans: Iterable[Sizes], values: Values = Values.MOVED) -> Iterator[Sample]:
         return (variations.variation(first, plan, values) for plan in plans)
 
+    def or_fitted(plans: Iterable[Sizes], values: Values = Values.MOVED) -> Iterator[Sample]:
+        """A plan that is not taken is tried again, with sizes that fit together."""
+        for plan in plans:
+            yield variations.variation(first, plan, values)
+            if relations().relations:
+                yield variations.fitting(first, plan, values, relations())
+
     larger, smaller = variations.larger(sizes), variations.smaller(sizes)
     # Where nothing can shrink, the padded sample takes the place of the smaller one.
     smaller, spare = ([], smaller[:1]) if droppable and smaller[0] == sizes else (smaller, [])
@@ -103,20 +118,22 @@ def widen(prober: Prober, without: Collection[Variant] = (), droppable: bool = T
     small = variations.very_small(first, sizes) if droppable else []
     likely = [*at(larger[:1]), *at(odd or smaller[:1]), *at(small[:1], Values.PADDED)]
     trace_ahead(prober.engine, recording, likely if sizes else [], iterations)
-    add_one(at(larger))
-    if not add_one(at(odd), unusual=True):
-        add_one(at(smaller))
+    add_one(or_fitted(larger))
+    if not add_one(or_fitted(odd), unusual=True):
+        add_one(or_fitted(smaller))
     for stuck in sizes:
         if stuck in recording.unvaried_axes():
-            add_one(at(variations.apart(sizes, stuck)))
-    further = (variations.variation(first, *plan) for plan in variations.further(sizes))
-    for sample in itertools.chain(
-        at(spare), variations.recounted(first), further, variations.doubled(first, sizes)
+            (name, axis), moved = stuck, or_fitted(variations.apart(sizes, stuck))
+            add_one(each for each in moved if each.arrays[name].shape[axis] != sizes[stuck])
+    for candidates in itertools.chain(
+        ([sample] for sample in itertools.chain(at(spare), variations.recounted(first))),
+        (or_fitted([plan], values) for plan, values in variations.further(sizes)),
+        ([sample] for sample in variations.doubled(first, sizes)),
     ):
         if not _has_room(recording):
             break
-        add_one([sample])
-    add_one(at(small, Values.PADDED), unusual=True)
+        add_one(candidates)
+    add_one(or_fitted(small, Values.PADDED), unusual=True)
     for plans in variations.empty_caches(first, sizes, recording.content_inputs)[:_CACHES]:
-        add_one(at(plans), unusual=True)
+        add_one(or_fitted(plans), unusual=True)
     return _with_every_block(prober, recording)

@@ -4,16 +4,15 @@ import functools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from opdiff.judge.measure import is_blank
 from opdiff.program.inputs import Sample, Signature, Values, Variant
+from opdiff.program.relations import VALUE, Axis, Relations, Sizes, with_values
 from opdiff.program.weights import Array
 
-# An input's name and one of its axes, and the sizes that a plan gives to some of those.
-Axis = tuple[str, int]
-Sizes = dict[Axis, int]
 # Networks that halve an image several times take multiples of this.
 _STRIDE = 32
 # A very small side of an image, and a very small length of anything else.
@@ -256,6 +255,17 @@ def variation(sample: Sample, sizes: Sizes, values: Values = Values.MOVED) -> Sa
         doubtful=doubtful,
         variant=Variant(values, tuple(a.shape for a in arrays.values())),
     )  # fmt: skip
+
+
+def fitting(sample: Sample, sizes: Sizes, values: Values, relations: Relations) -> Sample:
+    """A variation whose sizes and offsets keep the relations between the sample's inputs."""
+    fitted = relations.moved(sample.arrays, sizes)
+    made = variation(sample, {at: n for at, n in fitted.items() if at[1] != VALUE}, values)
+    arrays = with_values(made.arrays, fitted)
+    changed = [name for name in arrays if (name, VALUE) in fitted]
+    changed = [name for name in changed if arrays[name] != made.arrays[name]]
+    variant = Variant(values, tuple(a.shape for a in arrays.values()), ", ".join(changed))
+    return replace(made, arrays=arrays, variant=variant)
 
 
 def recounted(sample: Sample) -> Iterator[Sample]:

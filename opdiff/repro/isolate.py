@@ -15,7 +15,7 @@ from opdiff.probe.cases import OpCase, store_operands
 from opdiff.probe.model import Model, load_model
 from opdiff.probe.prober import Prober
 from opdiff.probe.probes import Probe, recorded_cases
-from opdiff.probe.recorder import record
+from opdiff.probe.recorder import lazy_relations, record, relations_between_inputs
 from opdiff.program import generate
 from opdiff.program.given import read_given
 from opdiff.program.inputs import Sample
@@ -24,7 +24,6 @@ from opdiff.program.weights import Array
 from opdiff.report.schema import Culprit, Report
 from opdiff.repro import stand_ins
 from opdiff.store.keys import array_key
-from opdiff.store.store import Store
 
 
 @dataclass(frozen=True)
@@ -42,8 +41,9 @@ def arrays_of(engine: Engine, operands: Mapping[str, Ref]) -> dict[str, Array]:
     return {name: engine.store.get_value(ref.key)[0] for name, ref in operands.items()}
 
 
-def _sample(store: Store, model: Model, report: Report, number: int, cwd: Path) -> Sample:
+def _sample(engine: Engine, model: Model, report: Report, number: int, cwd: Path) -> Sample:
     """The check's inputs again: from the store, their file or their seed, perhaps resized."""
+    store = engine.store
     wanted, signature = report.inputs[number], model.graph.program.signature
     keys = {name: array.digest for name, array in wanted.arrays.items()}
     try:
@@ -58,8 +58,10 @@ def _sample(store: Store, model: Model, report: Report, number: int, cwd: Path) 
     )
     pictures = given.preparation if report.images else None
     read = (sample() for sample in given.samples)
-    for base in read if file else generate.generate(model.graph, options, pictures):
-        for sample in (base, *generate.vary(base, signature)):
+    generated = generate.generate(model.graph, options, pictures, lazy_relations(engine, model))
+    relations = relations_between_inputs(engine, model)
+    for base in read if file else generated:
+        for sample in (base, *generate.vary(base, signature, relations())):
             if {name: array_key(array) for name, array in sample.arrays.items()} == keys:
                 return sample
     raise OpdiffError(f"The inputs ({wanted.source}) have changed since the check. Run it again.")
@@ -74,7 +76,7 @@ def isolate(
     model = load_model(engine, path)
     if model.digest != report.model.digest:
         raise OpdiffError(f"{path} has changed since the check. Run it again.")
-    graph, sample = model.graph, _sample(engine.store, model, report, culprit.sample or 0, cwd)
+    graph, sample = model.graph, _sample(engine, model, report, culprit.sample or 0, cwd)
     iterations = max([checked.iterations, *(k + 1 for k in iteration)])
     recording = record(engine, model, [sample], Options(iterations=iterations))
     finding = Finding(

@@ -7,7 +7,7 @@ from opdiff.diagnose.findings import Findings, rule, summarise
 from opdiff.jobs.export import Export, ExportCut
 from opdiff.jobs.synthetic import CasesTried
 from opdiff.probe.flaws import find_flaws, try_with_flaws
-from opdiff.probe.idle import activity, too_many_idle
+from opdiff.probe.idle import activity, empty_output_doubts, too_many_idle
 from opdiff.probe.prober import Prober
 from opdiff.probe.probes import Probe, baked, can_bake
 from opdiff.probe.synthetic import try_synthetic
@@ -90,3 +90,4 @@ def mark_idle(prober: Prober, findings: Findings) -> None:
         note = "It saw nothing but zeros, NaN or empty tensors, so it was not tested."
         findings.record(replace(findings[op], status="idle", note=note))
     findings.doubts += too_many_idle(len(idle), len(active))
+    findings.doubts += empty_output_doubts(prober.recording)

@@ -2,8 +2,8 @@
 
 import contextlib
 import math
-from collections.abc import Sequence
-from typing import NoReturn
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, NoReturn, TypeVar
 
 from opdiff.errors import OpdiffError
 from opdiff.program.images.steps import Size
@@ -12,13 +12,25 @@ NULLS = ("", "~", "null", "none")
 _FLAGS = {"true": True, "yes": True, "on": True, "1": True}
 _FLAGS |= {"false": False, "no": False, "off": False, "0": False}
 _LARGEST_SIDE = 2**15
+T = TypeVar("T")
+
+
+class Origin(NamedTuple):
+    """What a config says beside one step. PaddleX reads some steps otherwise than its toolkits.
+
+    ``model`` is PaddleX's name for the model, and ``steps`` has the names of all its steps.
+    """
+
+    is_paddlex: bool = False
+    model: str = ""
+    steps: frozenset[str] = frozenset()
 
 
 class Settings:
     """``where`` names the step in messages. ``unread`` holds the keys that nothing asked for."""
 
-    def __init__(self, where: str, given: dict[str, object]) -> None:
-        self.where, self._given = where, given
+    def __init__(self, where: str, given: dict[str, object], origin: Origin) -> None:
+        self.where, self._given, self.origin = where, given, origin
         self.unread = set(given)
 
     def _refuse(self, key: str, wanted: str) -> NoReturn:
@@ -37,6 +49,13 @@ class Settings:
         if found not in (default, *others) and found != "none":
             self._refuse(key, " or ".join((default, *others)))
         return found if found in (default, *others) else default
+
+    def choice(self, key: str, known: Mapping[str, T], default: T) -> T:
+        """What a word stands for. One that is not known stays unread."""
+        found = str(self._given[key]).strip().lower() if self.has(key) else None
+        if found is not None and found not in known:
+            self.unread.add(key)
+        return known.get(found or "", default)
 
     def flag(self, key: str, default: bool) -> bool:
         found = _FLAGS.get(str(self._given[key]).strip().lower()) if self.has(key) else default

@@ -12,10 +12,9 @@ from opdiff.program.images.steps import Picture, Preparation, Size, Transform
 from opdiff.program.model import Type
 from opdiff.program.weights import Array
 
-_DESCRIBING = ("im_shape", "scale_factor", "im_size", "im_info")
-_GREY = np.array([0.299, 0.587, 0.114], np.float32)
+DESCRIBING = ("im_shape", "scale_factor", "im_size", "im_info")
 # A photograph at its full size would fill the store with activations.
-_LONGEST_SIDE, _STRIDE = 1024, 32
+_LONGEST_SIDE, _MOST_PIXELS, _STRIDE = 1024, 2**21, 32
 _PHOTOGRAPH = (480, 640)
 # A generated input with a shorter side is not taken for an image.
 _SHORTEST_SIDE = 16
@@ -56,7 +55,7 @@ class ImageInput:
 
     def tensor(self, pictures: list[Picture]) -> Array:
         batch = np.stack([picture.pixels for picture in pictures]).astype(np.float32)
-        batch = (batch @ _GREY)[..., None] if self.channels == 1 else batch
+        batch = (batch @ steps.BRIGHTNESS)[..., None] if self.channels == 1 else batch
         batch = batch.clip(0, 255) if self.dtype == "uint8" else batch
         laid_out = batch if self.channels_last else batch.transpose(0, 3, 1, 2)
         return laid_out.astype(numpy_type(self.dtype), order="C")
@@ -68,6 +67,7 @@ def completed(preparation: Preparation, image: ImageInput) -> Preparation:
     height, width = image.size
     if not any(step.sizes for step in found):
         free = steps.limit_side(max, None, _LONGEST_SIDE, _STRIDE)
+        free = steps.limit_pixels(_MOST_PIXELS, _STRIDE) if preparation.keeps_size else free
         found.insert(0, _fitting(image) if max(height, width) > 0 else free)
     elif max(height, width) > 0 and configured_size(Preparation(tuple(found))) != image.size:
         found.append(_fitting(image))
@@ -96,7 +96,9 @@ def _prepared(preparation: Preparation, levels: Array, sizing: bool = True) -> P
 def configured_size(preparation: Preparation) -> Size | None:
     """The size to which the steps bring an ordinary photograph, if they size it at all."""
     sizing = Preparation(tuple(step for step in preparation.steps if step.sizes))
-    return _prepared(sizing, np.zeros((*_PHOTOGRAPH, 3), np.uint8)).size if sizing.steps else None
+    if not sizing.steps:
+        return preparation.usual_size
+    return _prepared(sizing, np.zeros((*_PHOTOGRAPH, 3), np.uint8)).size
 
 
 def describing(picture: Picture, batch: int, types: Mapping[str, Type]) -> dict[str, Array]:
@@ -106,7 +108,7 @@ def describing(picture: Picture, batch: int, types: Mapping[str, Type]) -> dict[
     rows.append((*picture.filled, picture.scale[0]))
     return {
         name: np.tile(row, (batch, 1)).astype(numpy_type(types[name].dtype))
-        for name, row in zip(_DESCRIBING, rows, strict=True)
+        for name, row in zip(DESCRIBING, rows, strict=True)
         if name in types and types[name].shape[1:] in ((len(row),), (-1,))
     }
 
