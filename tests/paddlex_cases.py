@@ -30,7 +30,9 @@ def add(predictor, model, **configs):
 def classes(crop=None, after="Topk", **resize):
     cropping = [{"CropImage": {"size": crop}}] if crop else []
     settings = {"Topk": {"topk": 1}, "MultiLabelThreshOutput": {"threshold": 0.5}}.get(after)
-    return ops({"ResizeImage": resize}, *cropping, {"NormalizeImage": IMAGENET}, CHW, **{after: settings})
+    return ops(
+        {"ResizeImage": resize}, *cropping, {"NormalizeImage": IMAGENET}, CHW, **{after: settings}
+    )
 
 
 def page(settings):

@@ -190,7 +190,7 @@ def _required_by(op: Op, operands: list[Symbolic], values: Collection[str]) -> I
                     yield Relation(start, 0, at_least=True)
 
 
-class _Reader:
+class _ShapeReader:
     """Goes through the ops. Of two branches it follows the one that uses more sizes: a cache's."""
 
     def __init__(self, graph: Graph, texts: Sequence[str]) -> None:
@@ -256,7 +256,7 @@ def read_relations(graph: Graph, texts: Sequence[str]) -> Relations:
     """``texts`` are Paddle's symbolic shapes of each op. Without them nothing is known."""
     if len(texts) != len(graph.ops):
         return Relations()
-    reader = _Reader(graph, texts)
+    reader = _ShapeReader(graph, texts)
     found = dict.fromkeys(reader.block(graph.program.body))
     useful = [r for r in found if r.left != r.right and _symbols(r.left, r.right)]
     return Relations(reader.axes, reader.definitions, useful)

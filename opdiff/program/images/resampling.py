@@ -14,7 +14,8 @@ Kernel = tuple[int, Callable[[Array], Array]]
 
 def _cubic(distance: Array) -> Array:
     near = (1.25 * distance - 2.25) * distance**2 + 1
-    return np.where(distance <= 1, near, -0.75 * (distance - 1) * (distance - 2) ** 2)
+    far = -0.75 * (distance - 1) * (distance - 2) ** 2
+    return np.asarray(np.where(distance <= 1, near, far))
 
 
 _LINEAR: Kernel = (1, lambda distance: 1 - distance)
@@ -48,12 +49,12 @@ def _filtered(kernel: Kernel, pixels: Array, size: tuple[int, int]) -> Array:
 
 def _nearest(pixels: Array, size: tuple[int, int]) -> Array:
     rows, columns = (np.arange(n) * pixels.shape[k] // n for k, n in enumerate(size))
-    return pixels.take(rows, 0).take(columns, 1)
+    return np.asarray(pixels[np.ix_(rows, columns)])
 
 
 def _by_area(pixels: Array, size: tuple[int, int]) -> Array:
     """Each new pixel is the mean of the area that it covers."""
-    found = pixels.astype(np.float32)
+    found: Array = pixels.astype(np.float32)
     for axis, side in enumerate(size):
         old = np.arange(pixels.shape[axis], dtype=np.float32)
         edges = np.linspace(0, len(old), side + 1, dtype=np.float32)
