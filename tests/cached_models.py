@@ -36,7 +36,8 @@ class Decoder(nn.Layer):
         q, k, v = map(heads, self.project(self.words(ids) + self.places(positions)).split(3, -1))
         keys, values = paddle.concat([keys, k], 2), paddle.concat([values, v], 2)
         hidden = (1 - mask.astype("float32").unsqueeze([1, 2])) * -1e4
-        return attended(paddle.matmul(q, keys, transpose_y=True) + hidden, values), keys, values
+        scores = paddle.einsum("bhnd,bhkd->bhnk", q, keys)
+        return attended(scores + hidden, values), keys, values
 
 
 @traced(

@@ -60,7 +60,7 @@ def _smallest_root(excess: Callable[[int], int]) -> int | None:
 
 @dataclass(frozen=True)
 class Relations:
-    """``axes`` has the inputs' symbols, and ``definitions`` those of the results of branches."""
+    """``axes`` has the inputs' symbols, and ``definitions`` those that Paddle made up later."""
 
     axes: dict[str, Axis] = field(default_factory=dict)
     definitions: dict[str, Expression] = field(default_factory=dict)
@@ -92,7 +92,8 @@ class Relations:
         ]
         groups = self._groups(relations)
         for group in set(groups.values()):
-            leader = min(group, key=lambda s: (s not in kept, values[s] == before[s], s))
+            members = (symbol for symbol in self.axes if symbol in group)
+            leader = min(members, key=lambda s: (s not in kept, values[s] == before[s]))
             values |= dict.fromkeys(group - kept, values[leader])
         for done, relation in enumerate(relations):
             if not self._holds(relation, values):
@@ -221,9 +222,19 @@ class _ShapeReader:
             return inner[0] if inner else []
         values = [symbol for symbol, (_, axis) in self.axes.items() if axis == VALUE]
         try:
-            return list(_required_by(op, [self.known[leaf] for leaf in leaves], values))
+            found = list(_required_by(op, [self.known[leaf] for leaf in leaves], values))
         except IndexError:  # Paddle has inferred a false rank.
             return []
+        for relation in (relation for relation in found if not relation.at_least):
+            self._learn(relation.left, relation.right)
+            self._learn(relation.right, relation.left)
+        return found
+
+    def _learn(self, symbol: Expression, size: Expression) -> None:
+        """A size that Paddle could not infer, as of `einsum`, is the first that it must equal."""
+        known = self.axes.keys() | self.definitions.keys()
+        if isinstance(symbol, str) and symbol not in known and _symbols(size) <= known:
+            self.definitions[symbol] = size
 
     def _input(self, name: str, given: Symbolic) -> None:
         value = [(VALUE, given.data[0])] if given.data and len(given.data) == 1 else []

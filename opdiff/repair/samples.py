@@ -134,6 +134,10 @@ def widen(prober: Prober, without: Collection[Variant] = (), droppable: bool = T
             break
         add_one(candidates)
     add_one(or_fitted(small, Values.PADDED), unusual=True)
-    for plans in variations.empty_caches(first, sizes, recording.content_inputs)[:_CACHES]:
+    caches = variations.empty_caches(first, sizes, recording.content_inputs)
+    for plans in caches[:_CACHES]:
         add_one(or_fitted(plans), unusual=True)
+    step = variations.one_step(sizes, recording.content_inputs)
+    if caches and step != sizes and relations().relations:
+        add_one([variations.fitting(first, step, Values.MOVED, relations())], unusual=True)
     return _with_every_block(prober, recording)

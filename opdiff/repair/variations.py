@@ -133,6 +133,11 @@ def empty_caches(sample: Sample, sizes: Sizes, content: Container[str]) -> list[
     return found
 
 
+def one_step(sizes: Sizes, content: Container[str]) -> Sizes:
+    """One new token after the caches as they are, which is how a decoder mostly runs."""
+    return sizes | {(name, axis): 1 for name, axis in sizes if axis and name in content}
+
+
 def further(sizes: Sizes) -> list[tuple[Sizes, Values]]:
     """More sizes, and extreme values, the most telling first."""
 

@@ -54,7 +54,7 @@ def test_a_decoder_is_proved_at_other_lengths(cached, fix):
     report, _ = fix(cached / "Decoder", inputs=[], diagnosis=False)
     lengths = {(s["ids"][1], s["keys"][2]) for s in shapes_of(report.fix.samples)}
     assert (report.fix.status, report.fix.unvaried_axes) == ("proved", [])
-    assert {(38, 35), (1, 1), (32, 0)} <= lengths
+    assert {(38, 35), (1, 1), (32, 0), (1, 32)} <= lengths
 
 
 def test_a_streaming_encoder_is_proved_without_inputs(cached, fix):
