@@ -79,6 +79,13 @@ class Conformer(nn.Layer):
         return x, paddle.concat(attentions), paddle.stack(convolutions)
 
 
+@static({"new": (0,), "past": (0,), "mask": (0,)}, new=noise(2, 4), past=noise(3, 4), mask=noise(5))
+def not_inferred(new, past, mask):
+    """Paddle infers no shape for the scores."""
+    keys = paddle.concat([past, new])
+    return paddle.matmul(paddle.einsum("...nd,...kd->...nk", new, keys) + mask, keys)
+
+
 @static({"x": (0,)}, x=noise(3, 4))
 def nothing_found(x):
     return [F.relu(x), paddle.nonzero(x > 1e6)]

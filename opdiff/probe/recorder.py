@@ -23,7 +23,8 @@ from opdiff.program import generate
 from opdiff.program.images.steps import Preparation
 from opdiff.program.images.tensors import DESCRIBING
 from opdiff.program.inputs import Sample
-from opdiff.program.relations import Relations, read_relations
+from opdiff.program.read_relations import read_relations
+from opdiff.program.relations import Relations
 from opdiff.program.trace import Stop, Trace, TraceRecord
 from opdiff.store.keys import array_key
 
@@ -95,10 +96,9 @@ def _record_generated(
             if not empty_outputs(added):
                 return added
             accepted.append(added)
-        if accepted or isinstance(added, Recording):
             continue
         shapes = ", ".join(f"{name} {list(a.shape)}" for name, a in sample.arrays.items())
-        if cause := refusals.cause(model.graph, added):
+        if not accepted and (cause := refusals.cause(model.graph, added)):
             raise OpdiffError(f"Paddle cannot run the model. {added.where} {cause}")
         messages.append(f"({shapes}). {added.where}")
     if accepted:

@@ -71,6 +71,11 @@ def parse(text: str) -> list[Symbolic]:
         raise OpdiffError(f"Cannot read the symbolic shape {text[:200]!r}.") from None
 
 
+def symbols_in(*expressions: Expression) -> set[str]:
+    calls = (symbols_in(*e[1]) for e in expressions if isinstance(e, tuple))
+    return {e for e in expressions if isinstance(e, str)}.union(*calls)
+
+
 def evaluate(expression: Expression, symbols: Mapping[str, int]) -> int | None:
     """The size, or None where a symbol is unbound, a function unknown or a ratio inexact."""
     try:

@@ -67,6 +67,17 @@ def test_a_streaming_encoder_is_proved_without_inputs(cached, fix):
     assert max(s["attention"][2] for s in shapes) > 32 < max(s["speech"][1] for s in shapes)
 
 
+def test_a_size_that_paddle_cannot_infer_is_what_it_must_equal(cached, check):
+    shapes = shapes_of(check(cached / "not_inferred", inputs=[]).inputs)[0]
+    assert [shapes[name][0] for name in ("new", "past", "mask")] == [2, 2, 4]
+
+
+def test_an_output_may_be_filled_on_a_sample_that_is_not_probed(cached, check):
+    samples = [np.full((2, 4), level, "float32") for level in (1, 2, 3, 1e7)]
+    report = check(cached / "nothing_found", inputs=samples, probe_samples=1)
+    assert (report.verdict, len(report.inputs)) == ("match", 2)
+
+
 def test_an_output_that_is_always_empty_proves_nothing(cached, fix):
     report, file = fix(cached / "nothing_found")
     assert (report.verdict, report.fix.status, file.exists()) == (*["inconclusive"] * 2, False)
