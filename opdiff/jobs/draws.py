@@ -1,9 +1,12 @@
-"""The job that compares the distribution of a random op's export with Paddle's."""
+"""Jobs on random ops: compare their distributions, and record Paddle's draws."""
 
 from typing import Literal
 
 from opdiff.jobs.infer_onnx import ReplayJob
+from opdiff.jobs.infer_paddle import RunSample
 from opdiff.jobs.job import Result
+from opdiff.program.draws import DrawPort
+from opdiff.program.trace import Ref
 
 # Made-up values for an operand: evenly spread, or a few large ones in each row and many near zero.
 Filling = Literal["even", "peaked"]
@@ -31,3 +34,19 @@ class CompareDraws(ReplayJob[DrawsCompared], frozen=True):
 
     tolerance: float
     made_up: tuple[str, int, Filling] | None = None
+
+
+class DrawsRecorded(Result, frozen=True):
+    """The value at each port, by name, and the key of each leaf that the model fetches."""
+
+    refs: dict[str, Ref]
+    outputs: dict[int, str]
+
+
+class RecordDraws(RunSample[DrawsRecorded], frozen=True):
+    """Run one sample with the draws that a trace has, and store only the ports and the outputs."""
+
+    KIND, RESULT, UNKEYED = "record draws", DrawsRecorded, ("weights_file",)
+    whole = True
+
+    ports: tuple[DrawPort, ...]

@@ -8,6 +8,7 @@ from opdiff.jobs.builds import build
 from opdiff.jobs.job import Job, LocalJob, R, Result
 from opdiff.jobs.load import Translate, Weight
 from opdiff.judge.measure import Difference, is_finite, overflows_float16
+from opdiff.program.draws import DrawPort
 from opdiff.program.trace import Ref, RefRow, Stop, TraceRecord
 from opdiff.store.keys import key
 from opdiff.store.store import Store
@@ -16,13 +17,14 @@ from opdiff.store.store import Store
 class PaddleRun(msgspec.Struct, frozen=True):
     """Paddle's side of a trial: some ops of a stored program, run on recorded values.
 
-    ``outputs`` maps ONNX names to a leaf and an item.
+    ``outputs`` maps ONNX names to a leaf and an item. The ``watched`` ports are outputs too.
     """
 
     program: str
     ops: tuple[int, ...]
     sources: dict[int, Ref]
     outputs: dict[str, tuple[int, int | None]]
+    watched: tuple[DrawPort, ...] = ()
 
     @property
     def values(self) -> tuple[str, ...]:

@@ -17,11 +17,14 @@ from opdiff.jobs.load import Weight
 from opdiff.judge.agreement import Tally
 from opdiff.judge.measure import Difference
 from opdiff.program.cut import Port
+from opdiff.program.draws import DrawPort
 from opdiff.program.model import Type
 from opdiff.targets import CPU, Target
 
 # The modules of onnx_writer/passes, in the order in which they are applied.
-PASSES = ("int8", "float16", "clean", "fold", "fuse", "subnormals", "quantise", "seeds")
+PASSES = ("int8", "float16", "clean", "fold", "fuse", "subnormals", "quantise")
+# These follow, and are never left out.
+FINAL_PASSES = ("draws", "seeds")
 # These come last, and only for a target that names them.
 TARGET_PASSES = ("opencv",)
 # These make the file smaller or faster, and merge the nodes of different ops.
@@ -181,7 +184,8 @@ class Stitch(Job[Stitched], frozen=True):
     ``types`` replace declared ones, and ``outputs`` names the model's outputs, in order. With
     ``ranked``, a loop declares the rank of its state. With ``stores_all``, every constant is
     folded, however large. Only the named ``passes`` are applied, and
-    the model is valid without any.
+    the model is valid without any. With ``paddles_draws``, the ``draw_ports`` become inputs and
+    outputs.
     """
 
     KIND, RESULT, COUNTED_AS = "stitch", Stitched, "export"
@@ -201,6 +205,8 @@ class Stitch(Job[Stitched], frozen=True):
     ranked: bool
     passes: tuple[str, ...] = PASSES
     stores_all: bool = False
+    draw_ports: tuple[DrawPort, ...] = ()
+    paddles_draws: bool = False
     int8: Int8 | None = None
 
     def key_parts(self) -> tuple[Any, ...]:

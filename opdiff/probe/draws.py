@@ -74,6 +74,7 @@ def _judged(outcome: Outcome, job: CompareDraws, result: DrawsCompared | Failure
             f"{where} differ in {result.difference}."
         )
         return replace(outcome, status="mismatch", flaw="wrong_distribution", note=note)
+    outcome = replace(outcome, draws=outcome.draws + result.draws)
     if result.draws and not result.certain:
         return replace(outcome, note="It is random, and its draws have Paddle's distribution.")
     return outcome

@@ -45,8 +45,7 @@ def find_root(
     ``passed`` says whether an op is known to be right alone.
     """
     is_bad = functools.cache(is_bad)
-    fetches = [f for f, name in whole.outputs.items() if name in wrong.beyond or wrong.failure]
-    near = sorted({k for fetch in fetches for k in whole.graph.producers[fetch]} - replaced)
+    near = sorted(whole.behind(None if wrong.failure else wrong.beyond) - replaced)
     if (start := next((op for op in near if whole.taps(op) and is_bad(op)), None)) is None:
         return None
     producers = functools.partial(whole.producers, replaced=replaced)

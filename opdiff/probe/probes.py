@@ -12,6 +12,7 @@ from opdiff.probe.cases import OpCase
 from opdiff.probe.recording import Recording
 from opdiff.probe.trial import Trial
 from opdiff.program.cut import Cut, Facts, cut
+from opdiff.program.draws import has_fixed_seed
 from opdiff.program.graph import Graph
 from opdiff.program.model import Type
 from opdiff.program.trace import ARRAY, Ref, Step
@@ -30,7 +31,8 @@ class Probe:
     Without a recipe or a target, the prober's own applies. ``paired`` is added to the recipe.
     ``job`` makes the job that takes the place of a cut's plain export. With ``any_rank``, an
     export is also run on operands of another rank than it declares, as it would be in a model.
-    The export may count on the recorded values of the ``known`` leaves.
+    The export may count on the recorded values of the ``known`` leaves. With ``same_seed``, an op
+    with a fixed seed must give Paddle's very numbers.
     """
 
     op: int
@@ -43,6 +45,7 @@ class Probe:
     reshaped: frozenset[int] = frozenset()
     paired: bool = False
     any_rank: bool = False
+    same_seed: bool = False
     known: frozenset[int] = frozenset()
     job: Callable[[Cut, ExportCut], Job[Export]] | None = None
 
@@ -154,7 +157,8 @@ def trial_for(graph: Graph, probe: Probe, case: OpCase, export: Export, target: 
     )  # fmt: skip
     if not isinstance(step := case.origin, Step):
         return trial
-    loose = tuple(case.results) if step.random else ()
+    repeats = probe.same_seed and has_fixed_seed(graph.ops[probe.op])
+    loose = tuple(case.results) if step.random and not repeats else ()
     return replace(
         trial, sample=step.sample, iteration=step.iteration, trips=step.trips, loose=loose
     )

@@ -4,11 +4,14 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from msgspec import structs
+
 from opdiff.jobs.infer_onnx import OnnxRun, Override
 from opdiff.jobs.infer_paddle import PaddleRun
 from opdiff.probe.model import Model
 from opdiff.probe.trial import Trial
 from opdiff.program.cut import Port
+from opdiff.program.draws import UNSPECIFIED, has_fixed_seed
 from opdiff.program.graph import Graph
 from opdiff.program.images.steps import Preparation
 from opdiff.program.inputs import Sample
@@ -63,6 +66,17 @@ class Recording:
     @functools.cached_property
     def random_ops(self) -> frozenset[int]:
         return frozenset(step.op for trace in self.traces for step in trace.steps if step.random)
+
+    @functools.cached_property
+    def seeded_ops(self) -> frozenset[int]:
+        """The random ops that give the same numbers on every run."""
+        return frozenset(op for op in self.random_ops if has_fixed_seed(self.graph.ops[op]))
+
+    @functools.cached_property
+    def drawing_ops(self) -> frozenset[int]:
+        """The random ops that draw new numbers on every run, without the blocks around them."""
+        ops = (self.graph.ops[op] for op in self.random_ops - self.seeded_ops)
+        return frozenset(op.id for op in ops if not op.blocks and op.name not in UNSPECIFIED)
 
     @functools.cached_property
     def content_inputs(self) -> list[str]:
@@ -134,7 +148,8 @@ class Recording:
     def paddle_run(self, trial: Trial) -> PaddleRun:
         if trial.case and isinstance(trial.case.origin, PaddleRun):
             return trial.case.origin
-        return self.replay(trial.ops, trial.outputs, trial.sample, trial.iteration)
+        run = self.replay(trial.ops, trial.outputs, trial.sample, trial.iteration)
+        return structs.replace(run, watched=trial.watched)
 
     def _target(self, trial: Trial) -> Target:
         graph = self.graph

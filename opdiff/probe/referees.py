@@ -7,6 +7,7 @@ from opdiff.engine.engine import Engine
 from opdiff.jobs.failure import Failure
 from opdiff.jobs.infer_onnx import Measure, Measured, Referee, Refereed
 from opdiff.judge import rules
+from opdiff.judge.measure import Difference
 from opdiff.options import Options
 from opdiff.probe.draws import judge_draws
 from opdiff.probe.recording import Recording
@@ -62,6 +63,7 @@ class Referees:
         # An array's length is read by opdiff's own helper op, whose rank is beside the point.
         lengths = {port.name for port in trial.outputs if port.item == 0}
         found = {k: d for k, d in result.differences.items() if not (d.cosmetic and k in lengths)}
+        found |= self._sized_by_draws(trial, found)
         limit = self.tolerance(trial)
         beyond = tuple(name for name, d in found.items() if not rules.passes(d, limit))
         outcome = Outcome("passed", trial, None, found, beyond, tuple(result.nodes), result.trips)
@@ -70,6 +72,19 @@ class Referees:
             return outcome
         cosmetic = trial.op is not None and all(rules.is_cosmetic(found[k], limit) for k in beyond)
         return replace(outcome, status="cosmetic" if cosmetic else "mismatch")
+
+    def _sized_by_draws(self, trial: Trial, found: dict[str, Difference]) -> dict[str, Difference]:
+        """What follows from a draw may have another size on each dynamic axis. That is no issue."""
+        graph, excused = self.recording.graph, {}
+        if trial.op is not None and not graph.ops[trial.op].blocks:
+            return {}
+        for port in (p for p in trial.outputs if p.name in trial.loose and p.name in found):
+            d, declared = found[port.name], graph.types[port.leaf].shape
+            sizes = zip(d.shape, d.got_shape, declared, strict=False)
+            fits = len(d.shape) == len(d.got_shape) and all(a == b or n < 0 for a, b, n in sizes)
+            if fits and d.dtype == d.got_dtype:
+                excused[port.name] = replace(d, issue=None)
+        return excused
 
     def _ask_float64(self, outcomes: dict[Trial, Outcome]) -> dict[Trial, Refereed]:
         """Excuse rounding, and give what the referee found."""

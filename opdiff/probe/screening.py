@@ -130,7 +130,7 @@ def runs_of_answers(prober: Prober, whole: Whole) -> list[OnnxRun]:
     recording, first = prober.recording, whole.ends(0, ())
     names = {op.results[0]: op.attributes["name"] for op in prober.graph.program.inputs}
     run = recording.onnx_run(first)
-    return [
+    runs = [
         structs.replace(
             run,
             feeds={port.name: answer.inputs[names[port.leaf]] for port in first.inputs},
@@ -139,6 +139,7 @@ def runs_of_answers(prober: Prober, whole: Whole) -> list[OnnxRun]:
         )
         for answer in recording.answers
     ]
+    return whole.completed(runs)
 
 
 def compare_all(prober: Prober, whole: Whole) -> list[Comparison]:

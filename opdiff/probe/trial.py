@@ -11,6 +11,7 @@ from opdiff.judge.meaning import Meaning, sentence
 from opdiff.judge.measure import NEGLIGIBLE, Difference
 from opdiff.probe.cases import OpCase
 from opdiff.program.cut import Cut, Port
+from opdiff.program.draws import DrawPort
 from opdiff.program.trace import Ref
 from opdiff.targets import Target
 
@@ -20,7 +21,8 @@ class Trial:
     """One run of an export, or of part of one, that should compute what these ops did in Paddle.
 
     ``op`` is the op whose tolerance applies, or None for a whole model or a tap. ``trips`` is
-    Paddle's count for a loop. The trial of a probe has a ``case``.
+    Paddle's count for a loop. The trial of a probe has a ``case``. The ``watched`` ports are
+    expected beside the outputs.
     """
 
     op: int | None
@@ -39,6 +41,7 @@ class Trial:
     case: OpCase | None = None
     floored: bool = False
     any_rank: bool = False
+    watched: tuple[DrawPort, ...] = ()
 
     @property
     def cut(self) -> Cut | None:
@@ -66,6 +69,7 @@ class Outcome:
     ``runtime`` means that the export is right and the target is not; ``unknown``, that a transient
     failure or a limit kept it from being compared. ``beyond`` are the outputs that nothing excused.
     A ``flaw`` makes an export wrong whatever it gave in this trial, and ``note`` then describes it.
+    ``draws`` counts those of a random op that were found to have Paddle's distribution.
     """
 
     status: OutcomeStatus
@@ -78,6 +82,7 @@ class Outcome:
     note: str = ""
     flaw: Flaw | None = None
     negligible: bool = False
+    draws: int = 0
     meanings: dict[str, Meaning] = field(default_factory=dict)
     maps: dict[str, str] = field(default_factory=dict)
 

@@ -1,10 +1,11 @@
 """The whole model's export, and the trials that can be carved out of it."""
 
 import copy
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 
 from opdiff.jobs.export import Export
+from opdiff.jobs.infer_onnx import OnnxRun
 from opdiff.probe.prober import Prober
 from opdiff.probe.trial import Trial
 from opdiff.program.cut import Port
@@ -44,6 +45,20 @@ class Whole:
         other = copy.copy(self)
         other.target = target
         return other
+
+    @property
+    def finished(self) -> "Whole":
+        """The export as its user gets it."""
+        return self
+
+    def completed(self, runs: Sequence[OnnxRun]) -> list[OnnxRun]:
+        """Runs on other inputs than the samples, with all that this export needs beside those."""
+        return list(runs)
+
+    def behind(self, names: Collection[str] | None) -> set[int]:
+        """The ops that give these outputs, or all."""
+        fetches = (op for op, name in self.outputs.items() if names is None or name in names)
+        return {k for fetch in fetches for k in self.graph.producers[fetch]}
 
     def taps(self, op: int) -> list[Port]:
         """The op's used results that can be seen in the export."""

@@ -4,6 +4,8 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from msgspec import structs
+
 from opdiff import __version__
 from opdiff.jobs.builds import build
 from opdiff.jobs.failure import Failure
@@ -11,10 +13,12 @@ from opdiff.jobs.repair import PASSES, Fragment, Int8, Quantiser, Stitch
 from opdiff.jobs.synthetic import Miss
 from opdiff.judge import rules
 from opdiff.options import Options
+from opdiff.probe.given_draws import WholeOnDraws
 from opdiff.probe.prober import Prober
 from opdiff.probe.probes import cut_for
 from opdiff.probe.whole import Whole
 from opdiff.program.arrays import array_types
+from opdiff.program.draws import draw_ports
 from opdiff.program.graph import Graph
 from opdiff.program.model import Type
 from opdiff.repair.attempts import Attempt
@@ -118,17 +122,30 @@ def _metadata(prober: Prober, plan: FilePlan) -> dict[str, str]:
         {"id": k, "op": graph.ops[k].name, "case": miss.case, "problem": miss.problem}
         for k, miss in plan.limits
     ]
+    random = [
+        {"id": k, "op": graph.ops[k].name, "proved_by": how}
+        for ops, how in (
+            (prober.recording.drawing_ops, "its distribution, and Paddle's draws put in"),
+            (prober.recording.seeded_ops, "Paddle's numbers for its fixed seed"),
+        )
+        for k in sorted(ops)
+    ]
     return {
         "opdiff.version": __version__,
         "opdiff.repairs": json.dumps(repairs),
         "opdiff.limits": json.dumps(limits),
         "opdiff.runtime": proving_runtime(prober),
+        **({"opdiff.random": json.dumps(random)} if random else {}),
         **({"opdiff.loosened_tolerance": loosened.model_dump_json()} if loosened else {}),
         **({"opdiff.precision": plan.precision.model_dump_json()} if plan.precision else {}),
     }
 
 
-def stitch(prober: Prober, plan: FilePlan) -> Whole | Failure:
+def stitch(prober: Prober, plan: FilePlan, finished: bool = True) -> Whole | Failure:
+    """What to run for a proof: the file or, if it draws, its copy that takes Paddle's draws.
+
+    The file of such a copy is made only if it is to be ``finished``.
+    """
     graph, model = prober.graph, prober.recording.model
     outputs = _output_names(graph, model.output_names)
     job = Stitch(
@@ -146,9 +163,16 @@ def stitch(prober: Prober, plan: FilePlan) -> Whole | Failure:
         passes=(*plan.passes, *(name for target in prober.targets for name in target.passes)),
         stores_all=any(t.needs_static_inputs or t.needs_constants for t in prober.targets),
         int8=plan.int8,
+        draw_ports=tuple(draw_ports(graph, prober.recording.drawing_ops)),
     )
-    stitched = prober.engine.one(job, "stitching")
-    if isinstance(stitched, Failure):
-        return stitched
-    inputs = {op.attributes["name"]: op.results[0] for op in graph.program.inputs}
-    return Whole(prober, stitched, dict(stitched.names), inputs, outputs)
+    inputs, file = {op.attributes["name"]: op.results[0] for op in graph.program.inputs}, None
+    if finished or not job.draw_ports:
+        if isinstance(stitched := prober.engine.one(job, "stitching"), Failure):
+            return stitched
+        file = Whole(prober, stitched, dict(stitched.names), inputs, outputs)
+        if not job.draw_ports:
+            return file
+    copy = prober.engine.one(structs.replace(job, paddles_draws=True), "stitching")
+    if isinstance(copy, Failure):
+        return copy
+    return WholeOnDraws(prober, copy, inputs, outputs, job.draw_ports, file)

@@ -47,7 +47,7 @@ def plain(prober: Prober, op: int, earlier: Sequence[Outcome] = ()) -> Probe:
     graph = prober.graph
     leaves = (*graph.reads[op], *graph.writes[op])
     paired = not all(graph.types[leaf].is_portable for leaf in leaves)
-    return Probe(op, declared="everything", paired=paired, any_rank=True)
+    return Probe(op, declared="everything", paired=paired, any_rank=True, same_seed=True)
 
 
 def _converter_has_it(earlier: Sequence[Outcome]) -> bool:
@@ -88,7 +88,7 @@ def conformed(prober: Prober, op: int, earlier: Sequence[Outcome]) -> Probe | No
 def folded(prober: Prober, op: int, earlier: Sequence[Outcome]) -> Probe | None:
     graph, steps = prober.graph, prober.recording.steps(op)
     fixed = all(graph.is_constant(k) or graph.is_static_size(k) for k in graph.reads[op])
-    if not (fixed and steps) or steps[0].random:
+    if not (fixed and steps) or (steps[0].random and op not in prober.recording.seeded_ops):
         return None
 
     def fold(alone: Cut, export: ExportCut) -> Job[Export]:

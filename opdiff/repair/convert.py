@@ -22,7 +22,7 @@ from opdiff.probe.whole import Whole
 from opdiff.program.arrays import WIRED_ARRAY_OPS, touches_array
 from opdiff.program.graph import Graph
 from opdiff.program.model import Op, Type
-from opdiff.repair import deployed, margin, opsets, precision, quantised, retype, samples
+from opdiff.repair import deployed, draws, margin, opsets, precision, quantised, retype, samples
 from opdiff.repair.assembly import FilePlan
 from opdiff.repair.attempts import Grade
 from opdiff.repair.candidates import Candidate
@@ -61,7 +61,8 @@ class Converted:
     @property
     def file(self) -> Whole | None:
         """The file, only if it is proved."""
-        return self.proof.whole if self.proof and self.conclusion.status == "proved" else None
+        whole = self.proof.whole if self.proof and self.conclusion.status == "proved" else None
+        return whole.finished if whole else None
 
     @property
     def at_fault(self) -> set[int]:
@@ -277,7 +278,12 @@ def _accepted(state: _State, choices: dict[int, Choice], proof: Proof) -> _State
     prober, plan = state.prober, proof.plan
     if doubts := list(dict.fromkeys(_doubts(prober, plan))):
         return _result(state, choices, Conclusion("inconclusive", " ".join(doubts)), proof)
-    notes = [proof.conclusion.message, *_caveats(prober, proof), *_left_out(state)]
+    notes = [
+        *draws.notes(prober),
+        proof.conclusion.message,
+        *_caveats(prober, proof),
+        *_left_out(state),
+    ]
     result = _result(state, choices, Conclusion("proved"), proof)
     step = _screened(state, replace(result, notes=list(filter(None, notes))))
     if isinstance(step, Converted) and step.file and (state.fix.fp16 or state.fix.int8):
@@ -298,6 +304,7 @@ def _doubts(prober: Prober, plan: FilePlan) -> Iterator[str]:
     """What keeps the recording from proving a file, whatever the file gives."""
     tested = list(activity(prober.recording).values())
     yield from prober.recording.doubts
+    yield from draws.doubts(prober, plan)
     yield from stepping_doubts(prober)
     yield from original_doubts(prober)
     yield from too_many_idle(tested.count(False), len(tested))
@@ -310,7 +317,7 @@ def _doubts(prober: Prober, plan: FilePlan) -> Iterator[str]:
 
 
 def _caveats(prober: Prober, proof: Proof) -> Iterator[str]:
-    plan, file = proof.plan, proof.whole and proof.whole.export
+    plan, file = proof.plan, proof.whole and proof.whole.finished.export
     doubtful = (Grade.OTHER_TIES, Grade.WARNED, Grade.BORDERLINE)
     problems = {op: a.problem for op, a in plan.chosen.items() if a.grade in doubtful}
     for ops in grouped(problems, problems.__getitem__):
@@ -341,7 +348,7 @@ def _screened(state: _State, proved: Converted) -> _State | Converted:
 
     One on which it is in any way further from Paddle than on the probed ones is then probed too.
     """
-    recording, whole = state.given.recording, proved.file
+    recording, whole = state.given.recording, proved.proof.whole if proved.proof else None
     if not (recording.answers and whole):
         return proved
     limit, probed = rules.tolerance_for(state.given.options, None), recording.probed

@@ -105,11 +105,11 @@ def _weight_bytes(prober: Prober, trial: Trial) -> int:
 
 def probe(prober: Prober, plan: FilePlan) -> tuple[dict[int, int], dict[int, str]]:
     """The ops that pass, the most exact first, with their weights' bytes; and why others fail."""
-    graph = prober.graph
+    graph, random = prober.graph, prober.recording.drawing_ops | prober.recording.seeded_ops
     floats = {
         op: attempt
         for op, attempt in plan.chosen.items()
-        if attempt.op == op and op not in graph.from_shapes
+        if attempt.op == op and op not in graph.from_shapes and op not in random
         if any(graph.types[k].dtype == "float32" for k in (*graph.reads[op], *graph.writes[op]))
     }
     found = _try_in_float16(prober, floats, _converted(prober, floats, simulated=False))
@@ -121,6 +121,7 @@ def probe(prober: Prober, plan: FilePlan) -> tuple[dict[int, int], dict[int, str
     rounding = {op: e.objects[0] for op, e in simulated.items() if not isinstance(e, Failure)}
     kept = unfit_ops(prober, _smallest_trials(floats), rounding)
     kept |= {op: _reason(prober, own) for op, own in found.items() if not _passes(own)}
+    kept |= dict.fromkeys(random, "It draws random numbers, for which float16 has too few values.")
     passed = (op for op in found if op not in kept)
     ranked = sorted(passed, key=lambda op: largest_error(found[op]) or 0)
     return {op: _weight_bytes(prober, floats[op].trial) for op in ranked}, kept

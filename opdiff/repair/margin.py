@@ -58,7 +58,7 @@ def _margin(prober: Prober, fragments: int) -> float:
 def feeding(whole: Whole, ops: Collection[int], outputs: Collection[str]) -> tuple[int, ...]:
     """Those of the ops on which these outputs depend."""
     graph = whole.graph
-    upstream = graph.ancestors(op for op, name in whole.outputs.items() if name in outputs)
+    upstream = graph.ancestors(whole.behind(outputs))
     return tuple(op for op in sorted(ops) if graph.program.top(graph.ops[op]).id in upstream)
 
 

@@ -76,7 +76,7 @@ def _with_evidence(
 ) -> tuple[dict[int, int], dict[int, str]]:
     """The ops whose effect an output can show, and the reason to keep the others."""
     whole, idle = judge.float32, judge(judge.proof.plan).idle
-    shown = set(feeding(whole, gains, set(whole.outputs.values()).difference(idle)))
+    shown = set(feeding(whole, gains, set(whole.export.outputs).difference(idle)))
     unseen = dict.fromkeys(gains.keys() - shown, _IDLE)
     return {op: gain for op, gain in gains.items() if op in shown}, unseen
 
@@ -133,7 +133,10 @@ def _in_int8(judge: PrecisionJudge, given: int) -> tuple[FilePlan, Precision]:
     elif able:
         seen, held_out = _split(judge.given)
         apart = replace(judge, runs=held_out or judge.runs)
-        weights, feeds = tuple(sorted(taken)), tuple(run.feeds for run in seen)
+        weights, feeds = (
+            tuple(sorted(taken)),
+            tuple({name: run.feeds[name] for name in judge.float32.inputs} for run in seen),
+        )
         search = _Search(
             apart, lambda ops: replace(plan, int8=Int8(weights, symmetric, (*sorted(ops),), feeds))
         )

@@ -71,7 +71,7 @@ class PrecisionJudge:
 
     def __call__(self, plan: FilePlan) -> Agreement:
         """That on the target where it is worst."""
-        whole = assembly.stitch(self.prober, plan)
+        whole = assembly.stitch(self.prober, plan, finished=False)
         if isinstance(whole, Failure):
             return _refusal(f"the file could not be made. {whole.message}")
         for target in self.prober.targets:

@@ -8,9 +8,11 @@ from opdiff.jobs.repair import CountDiffering, Shares
 from opdiff.judge import rules
 from opdiff.limits import MAX_SEARCH_ROUNDS
 from opdiff.probe import locate
+from opdiff.probe.near_ties import near_ties
 from opdiff.probe.prober import Prober
 from opdiff.probe.trial import Outcome
 from opdiff.probe.whole import Whole
+from opdiff.program.draws import UNSPECIFIED
 from opdiff.program.graph import Graph
 from opdiff.repair import assembly, tables
 from opdiff.repair.assembly import FilePlan
@@ -61,7 +63,6 @@ Judge = Callable[[Prober, Whole, list[Outcome]], Conclusion]
 
 
 def prove(prober: Prober, plan: FilePlan, judge: Judge) -> Proof:
-    """Outputs that follow from random draws are compared like any other."""
     whole = assembly.stitch(prober, plan)
     if isinstance(whole, Failure):
         status: FixStatus = "inconclusive" if whole.is_undecided else "unmendable"
@@ -79,7 +80,12 @@ def _run(prober: Prober, plan: FilePlan, whole: Whole) -> list[Outcome]:
         if not reduced or samples[k].tests_float16
     ]
     run = prober.referees.measure if reduced or plan.quantisers else prober.assess
-    return run(trials, "proving the file")
+    ends = run(trials, "proving the file")
+    if whole.finished.export is whole.export:
+        return ends
+    # The file itself must run too. Its own draws give other outputs.
+    (own,) = prober.referees.measure([whole.finished.ends(0, ())], "running the file")
+    return [own, *ends[1:]] if own.failure else ends
 
 
 def _say_lacks(prober: Prober, lacks: Iterable[tables.Lack]) -> str:
@@ -95,7 +101,9 @@ def on_deployed(prober: Prober, proof: Proof, judge: Judge) -> Proof:
     if not (proof.holds and proof.whole):
         return proof
     for target in (target for target in prober.deployed if not target.runner):
-        if lacks := tuple(tables.lacks(prober.recording, proof.plan, proof.whole.export, target)):
+        if lacks := tuple(
+            tables.lacks(prober.recording, proof.plan, proof.whole.finished.export, target)
+        ):
             message = f"{target.runtime} would refuse the file. {_say_lacks(prober, lacks)}"
             found = Conclusion("unmendable", message, against=target, lacks=lacks)
             return replace(proof, conclusion=found)
@@ -106,7 +114,7 @@ def on_deployed(prober: Prober, proof: Proof, judge: Judge) -> Proof:
         broken = [o for o in ends if o.status == "failed" or o.misshapen]
         # Such a target is mostly stopped by a size that is not constant, which no op is wrong for.
         if broken and target.needs_constants:
-            lacks = tuple(tables.lacks(prober.recording, proof.plan, whole.export, target))
+            lacks = tuple(tables.lacks(prober.recording, proof.plan, whole.finished.export, target))
             message = f"{_say_lacks(prober, lacks)} {_problem(there, broken[0])}".lstrip()
             found = Conclusion("unmendable", message)
         else:
@@ -156,11 +164,21 @@ def unexcused(prober: Prober, ends: Collection[Outcome]) -> list[Outcome]:
     return [o for o in ends if not (o.good or only_tiny_values_differ(prober.recording, o))]
 
 
-def _find_causes(prober: Prober, whole: Whole) -> tuple[list[int], list[int], list[Outcome]]:
+def _unspecified(prober: Prober) -> list[int]:
+    return [op for op in prober.recording.random_ops if prober.graph.ops[op].name in UNSPECIFIED]
+
+
+def _ordinary(prober: Prober, ends: Iterable[Outcome]) -> list[Outcome]:
+    return [o for o in ends if not (o.trial and prober.recording.samples[o.trial.sample].extreme)]
+
+
+def _find_causes(
+    prober: Prober, whole: Whole
+) -> tuple[list[int], dict[int, locate.Amplifies], list[Outcome]]:
     """The wrong ops, the amplifying ones, and the outputs with Paddle's values put in at both."""
-    wrong, amplifying = list[int](), list[int]()
+    wrong, amplifying = list[int](), dict[int, locate.Amplifies]()
     while True:
-        aside = {*wrong, *amplifying, *prober.recording.random_ops}
+        aside = {*wrong, *amplifying, *_unspecified(prober)}
         ends = locate.run_ends(prober, whole, aside, "putting Paddle's values in")
         bad = next((outcome for outcome in ends if outcome.bad), None)
         if not (bad and bad.trial) or len(wrong) + len(amplifying) >= MAX_SEARCH_ROUNDS:
@@ -173,7 +191,10 @@ def _find_causes(prober: Prober, whole: Whole) -> tuple[list[int], list[int], li
         root = locate.find_root(whole, bad, replaced, is_bad, passed=lambda op: True)
         if root is None or not (cause := locate.examine(prober, whole, sample, replaced, root)):
             return wrong, amplifying, ends
-        (amplifying if isinstance(cause, locate.Amplifies) else wrong).append(root)
+        if isinstance(cause, locate.Amplifies):
+            amplifying[root] = cause
+        else:
+            wrong.append(root)
 
 
 def _effect(graph: Graph, amplifying: Iterable[int]) -> str:
@@ -186,7 +207,7 @@ def _effect(graph: Graph, amplifying: Iterable[int]) -> str:
 def judge_exactly(prober: Prober, whole: Whole, ends: list[Outcome]) -> Conclusion:
     """A difference is accepted only where a right op amplifies rounding.
 
-    And then only if few results change, or if the sample is an extreme one.
+    And then only if few results change, if the sample is an extreme one, or at a near tie.
     """
     if not (differing := unexcused(prober, ends)):
         tiny = next((outcome for outcome in ends if not outcome.good), None)
@@ -198,13 +219,12 @@ def judge_exactly(prober: Prober, whole: Whole, ends: list[Outcome]) -> Conclusi
     if wrong:
         message = f"In the stitched model {named(prober, wrong)} is wrong. {problem}"
         return Conclusion("unmendable", message, wrong=tuple(wrong))
-    if random := not unexcused(prober, remaining) and prober.recording.random_ops:
-        message = f"The outputs follow from the random draws of {named(prober, random)}"
+    if not (unexcused(prober, remaining) or amplifying) and (unset := _unspecified(prober)):
+        message = f"The outputs hold the uninitialised memory of {named(prober, unset)}"
         return Conclusion("inconclusive", f"{message}, so they cannot be compared.")
     if unexcused(prober, remaining) or not amplifying:
         return Conclusion("inconclusive", f"Every op is right, but the outputs are not. {problem}")
-    ops, samples = named(prober, amplifying), prober.recording.samples
-    ordinary = [o for o in differing if not (o.trial and samples[o.trial.sample].extreme)]
+    ops, ordinary = named(prober, amplifying), _ordinary(prober, differing)
     if not ordinary:
         return Conclusion("proved", f"Far from your inputs, {ops} amplifies rounding. {problem}")
     if all(differs_slightly(prober, outcome) for outcome in ordinary):
@@ -213,5 +233,14 @@ def judge_exactly(prober: Prober, whole: Whole, ends: list[Outcome]) -> Conclusi
             f"At {ops}, {_effect(prober.graph, amplifying)}. So a few results differ: at most "
             f"{_ELEMENTS_CHANGED:.1%} of an output's elements, or {_ROWS_CHANGED:.0%} of its rows.",
         )
+    if ties := near_ties(prober, whole, amplifying):
+        after = locate.run_ends(prober, whole, ties, "putting Paddle's values in")
+        if not _ordinary(prober, unexcused(prober, after)):
+            return Conclusion(
+                "proved",
+                f"At {named(prober, ties)}, rounding changes which of two nearly equal values "
+                "wins. The operands there differ only by rounding, the result is right on Paddle's "
+                f"operands, and with Paddle's result all outputs agree. {problem}",
+            )
     message = f"Every op is right, but {ops} amplifies rounding. {problem}"
     return Conclusion("inconclusive", message, amplifying=tuple(amplifying))

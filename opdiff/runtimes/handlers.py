@@ -47,6 +47,7 @@ _PAIRS: list[tuple[type[Job[Any]], Callable[[Workspace, Any], Any]]] = [
     infer_onnx.FindGpu.performed_by(gpu.find_gpu),
     synthetic.TryCases.performed_by(cases.try_cases),
     draws.CompareDraws.performed_by(compare_draws),
+    draws.RecordDraws.performed_by(whole.record_draws),
     repair.Lower.performed_by(fragments.lower_cut),
     repair.Fold.performed_by(fragments.fold),
     repair.Adapt.performed_by(adapt.adapt),

@@ -22,6 +22,8 @@ OPENVINO = Target(
     runtime="OpenVINO",
     library="openvino",
     runner="open_vino.OpenVinoRunner",
+    # It has these, but two such nodes draw the same numbers.
+    lacks=frozenset({"RandomNormal", "RandomNormalLike"}),
     quirks=("unstable_sort",),
     needs_ranks=True,
     always_rewrites=True,

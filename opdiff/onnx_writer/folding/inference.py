@@ -23,7 +23,7 @@ from opdiff.onnx_writer.folding.facts import (
     numbers_in,
     sizes_from,
 )
-from opdiff.onnx_writer.folding.nodes import bodies, is_repeatable, operands, operation
+from opdiff.onnx_writer.folding.nodes import DRAW_MARK, bodies, is_repeatable, operands, operation
 from opdiff.onnx_writer.folding.onnx_inference import OnnxInference
 from opdiff.program.weights import Array
 
@@ -134,6 +134,8 @@ class Inference:
         return Fact.of_array(result)
 
     def _results(self, node: ir.Node, facts: list[Fact]) -> list[Fact]:
+        if node.op_type == DRAW_MARK:
+            return [_unknown(_declared_dtype(node.outputs[0]), facts[0].shape)]
         found = self._onnx.results(node, facts)
         dtype, shape = found[0]
         own = rule(node, facts) if (rule := shapes.RULES.get(node.op_type)) else None

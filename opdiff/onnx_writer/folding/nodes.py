@@ -8,7 +8,9 @@ from opdiff.onnx_writer.passes.seeds import RANDOM
 
 # These ops change only the shape.
 RESHAPING = frozenset({"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"})
-_UNREPEATABLE = RANDOM | {"Bernoulli", "Dropout"}
+# The type of the nodes that passes/draws.py removes. Each passes its one input on.
+DRAW_MARK = "DrawMark"
+_UNREPEATABLE = RANDOM | {"Bernoulli", "Dropout", DRAW_MARK}
 
 
 def bodies(node: ir.Node) -> list[ir.Graph]:

@@ -121,7 +121,7 @@ def _apply(
         raise DeclinedError("It has an operand that the lowering does not know.")
     operands = (operands + [None] * named)[:named]
     offered = {name: number(value) for name, value in op.attributes.items()}
-    offered["results"] = [graph.types[k] for k in op.results]
+    offered["attributes"], offered["results"] = dict(offered), [graph.types[k] for k in op.results]
     keywords = [p for p in parameters if p.kind == p.KEYWORD_ONLY]
     for missing in (p for p in keywords if p.name not in offered and p.default is p.empty):
         raise DeclinedError(f"It lacks the attribute {missing.name}.")

@@ -1,31 +1,44 @@
-"""Random ops. They draw from Paddle's distribution, but not the same numbers.
+"""Random ops. Without a fixed seed they draw from Paddle's distribution, but other numbers.
 
-In Paddle a seed of 0 means that there is none, so only other seeds are passed on.
+In Paddle a seed of 0 means that there is none.
 """
 
-from opdiff.onnx_writer.lowerings.builder import Builder, DeclinedError, Value, element_type
-from opdiff.onnx_writer.lowerings.idioms import Integers, integers, part, scalar, widened
-from opdiff.onnx_writer.lowerings.registry import lowers
-from opdiff.onnx_writer.lowerings.top_k import top_positions
+import math
+from statistics import NormalDist
+
+from opdiff.onnx_writer.lowerings.builder import Builder, Value, element_type
+from opdiff.onnx_writer.lowerings.fixed_seeds import seeded_normal, seeded_uniform
+from opdiff.onnx_writer.lowerings.idioms import Integers, integers, part, reshaped, scalar, widened
+from opdiff.onnx_writer.lowerings.registry import lowers, lowers_complex
+from opdiff.onnx_writer.lowerings.special_functions import erfinv
 
 # Added to a draw of exactly 0, this keeps its logarithm finite.
 _TINY = 2.0**-30
-_MOST_INTEGERS_IN_FLOAT32 = 2**16
 
 
-def _drawn(b: Builder, op_type: str, shape: Value, dtype: str, seed: int) -> Value:
-    """In float32, unless float64 is asked for."""
-    if "complex" in dtype:
-        raise DeclinedError("Its numbers are complex.")
-    dtype = b.written_as(dtype) if dtype == "float64" else "float32"
-    like = b.full(shape, 0, "float32")
-    (made,) = b.node(op_type, like, dtype=element_type(dtype), seed=float(seed) or None)
+def _drawn_in(dtype: str) -> str:
+    return dtype if dtype == "float64" else "float32"
+
+
+def _drawn(b: Builder, op_type: str, shape: Value, dtype: str) -> Value:
+    (made,) = b.node(op_type, b.full(shape, 0, "float32"), dtype=element_type(dtype))
     return Value(b, made.name, dtype)
 
 
 def unit_uniform(b: Builder, shape: Value, dtype: str = "float32", seed: int = 0) -> Value:
-    """Evenly spread from 0 up to, but not including, 1."""
-    return _drawn(b, "RandomUniformLike", shape, dtype, seed)
+    """Evenly spread from 0 up to, but not including, 1. In float32, unless float64 is asked for."""
+    if seed:
+        return seeded_uniform(b, shape, _drawn_in(dtype), seed)
+    return _drawn(b, "RandomUniformLike", shape, _drawn_in(dtype))
+
+
+def unit_normal(b: Builder, shape: Value, dtype: str = "float32", seed: int = 0) -> Value:
+    if seed:
+        return seeded_normal(b, shape, _drawn_in(dtype), seed)
+    if not any(target.lacking(["RandomNormalLike"]) for target in b.targets):
+        return _drawn(b, "RandomNormalLike", shape, _drawn_in(dtype))
+    radius = b.Sqrt(2 * _unit_exponential(b, shape))
+    return (radius * b.Sin(unit_uniform(b, shape) * math.tau)).to(_drawn_in(dtype))
 
 
 def _unit_exponential(b: Builder, shape: Value) -> Value:
@@ -47,29 +60,67 @@ def uniform(
 
 
 @lowers("uniform_inplace")
-def uniform_inplace(
-    b: Builder, x: Value, *, min: float, max: float, seed: int, diag_num: int
-) -> Value:
-    if diag_num:
-        raise DeclinedError("It also fills a diagonal.")
+def uniform_inplace(b: Builder, x: Value, *, min: float, max: float, seed: int) -> Value:
+    """Paddle's CPU kernel ignores the attributes that ask for a diagonal."""
     return (unit_uniform(b, b.Shape(x), x.dtype, seed) * (max - min) + min).to(x.dtype)
+
+
+@lowers("uniform_random_batch_size_like")
+def uniform_random_batch_size_like(
+    b: Builder, x: Value, *, shape: list[int], input_dim_idx: int, output_dim_idx: int, min: float,
+    max: float, seed: int, diag_num: int, diag_step: int, diag_val: float, dtype: str,
+) -> Value:  # fmt: skip
+    sizes: list[int | Value] = [*shape]
+    sizes[output_dim_idx] = b.size(x, input_dim_idx)
+    drawn = unit_uniform(b, b.sizes(*sizes), dtype, seed) * (max - min) + min
+    if diag_num:
+        places = [k * (diag_step + 1) for k in range(diag_num)]
+        filled = b.ScatterElements(b.Reshape(drawn, [-1]), places, [diag_val] * diag_num)
+        drawn = reshaped(b, filled, b.Shape(drawn))
+    return drawn.to(dtype)
 
 
 @lowers("gaussian")
 def gaussian(
     b: Builder, shape: Integers, *, mean: float, std: float, seed: int, dtype: str
 ) -> Value:
-    return (_drawn(b, "RandomNormalLike", integers(b, shape), dtype, seed) * std + mean).to(dtype)
+    return (unit_normal(b, integers(b, shape), dtype, seed) * std + mean).to(dtype)
 
 
 @lowers("gaussian_inplace")
 def gaussian_inplace(b: Builder, x: Value, *, mean: float, std: float, seed: int) -> Value:
-    return (_drawn(b, "RandomNormalLike", b.Shape(x), x.dtype, seed) * std + mean).to(x.dtype)
+    return (unit_normal(b, b.Shape(x), x.dtype, seed) * std + mean).to(x.dtype)
+
+
+@lowers_complex("gaussian")
+def complex_gaussian(
+    b: Builder, shape: Integers, *, mean: float, std: float, seed: int, dtype: str
+) -> Value:
+    parts = "float64" if dtype == "complex128" else "float32"
+    return unit_normal(b, b.sizes(integers(b, shape), 2), parts, seed) * (std / 2**0.5) + mean
+
+
+@lowers("truncated_gaussian_random")
+def truncated_gaussian_random(
+    builder: Builder, *, shape: list[int], mean: float, std: float, seed: int, dtype: str,
+    a: float = -2, b: float = 2,
+) -> Value:  # fmt: skip
+    """``a`` and ``b`` are the bounds of the result."""
+    low, high = map(NormalDist(mean, std).cdf, (a, b))
+    unit = unit_uniform(builder, builder.sizes(*shape), dtype, seed)
+    normal = erfinv(builder, 2 * (low + (high - low) * unit) - 1) * (2**0.5 * std) + mean
+    return builder.Min(builder.Max(normal, a), b).to(dtype)
 
 
 @lowers("exponential")
 def exponential(b: Builder, x: Value, *, lam: float) -> Value:
     return (_unit_exponential(b, b.Shape(x)) / lam).to(x.dtype)
+
+
+def _whole_numbers(b: Builder, shape: Value, low: int, high: int) -> Value:
+    """Float32 has too few values to give each of many integers the same chance."""
+    unit = unit_uniform(b, shape, "float64")
+    return b.Min(unit * (high - low), high - low - 1).to("int64") + low
 
 
 @lowers("randint")

@@ -3,6 +3,7 @@
 A lowering takes the builder, then the op's operands in Paddle's order, then the attributes that it
 names as keywords. An absent operand is None and a list of tensors is a list; operands past those
 that it names must be absent. A keyword ``results`` receives the declared types of the op's results.
+A keyword ``attributes`` receives all attributes, for a name that Python reserves.
 It returns the op's results in order, with None for one that it does not compute.
 
 Write its nodes as opset 13 has them; older_opsets.py turns them into those of 11 and 12.

@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from opdiff.jobs.repair import Int8, Weighted
 from opdiff.onnx_writer import models
-from opdiff.onnx_writer.passes import clean
+from opdiff.onnx_writer.passes import clean, draws
 from opdiff.program.weights import Array
 
 # Keys in meta: a node's Paddle op, and the model's `Quantisation`.
@@ -117,7 +117,7 @@ def _calibrated(model: ir.Model, nodes: Sequence[ir.Node], asked: Quantisation) 
     following = (n for node in nodes if node.op_type == "Conv" for n in node.successors())
     relus = [n for n in following if n.op_type == "Relu" and not symmetric]
     with tempfile.TemporaryDirectory() as folder:
-        onnx.save(models.to_proto(model), source := Path(folder, "float.onnx"))
+        onnx.save(draws.runnable(models.to_proto(model)), source := Path(folder, "float.onnx"))
         quantization.quantize_static(
             source, result := Path(folder, "int8.onnx"), Samples(),
             op_types_to_quantize=[*_ON_INTEGERS, "Relu"],
@@ -132,7 +132,7 @@ def _calibrated(model: ir.Model, nodes: Sequence[ir.Node], asked: Quantisation) 
             },
         )  # fmt: skip
         model.graph = ir.serde.deserialize_model(onnx.load(result)).graph
-    return model
+    return draws.restore_marks(model)
 
 
 def apply(model: ir.Model) -> ir.Model:

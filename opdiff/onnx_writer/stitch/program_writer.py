@@ -13,9 +13,11 @@ import onnx_ir as ir
 from opdiff.jobs.load import Weight
 from opdiff.jobs.repair import Fragment, Stitch
 from opdiff.onnx_writer import models
+from opdiff.onnx_writer.folding.nodes import DRAW_MARK
 from opdiff.onnx_writer.lowerings.builder import element_type
 from opdiff.onnx_writer.lowerings.lower import as_pairs, as_real
 from opdiff.onnx_writer.passes import clean, float16, int8, quantise
+from opdiff.onnx_writer.passes.seeds import RANDOM
 from opdiff.onnx_writer.stitch import sequences
 from opdiff.onnx_writer.stitch.graph_writer import GraphWriter
 from opdiff.program.literals import literal_value
@@ -64,6 +66,8 @@ class ProgramWriter:
         self._quantisers = {quantiser.op: quantiser for quantiser in job.quantisers}
         self._loaded: dict[str, ir.Graph] = {}
         self._current: dict[int, ir.Value] = {}
+        self._ports = {(port.op, port.leaf, port.is_drawn): port for port in job.draw_ports}
+        self.random_nodes: dict[int, int] = {}
 
     def write(self) -> ir.Graph:
         graph, main = self.graph, self.writer.main
@@ -130,10 +134,21 @@ class ProgramWriter:
             for output in (value for value in graph.outputs if value.producer()):
                 output.type = output.shape = None
             self._loaded[fragment.export] = graph
-        inputs = {port.name: self._value(port.leaf) for port in fragment.inputs}
+        op, nodes = fragment.op, self._loaded[fragment.export].all_nodes()
+        self.random_nodes[op] = sum(node.op_type in RANDOM for node in nodes) if self._ports else 0
+        inputs = {
+            p.name: self._mark(op, p.leaf, False, self._value(p.leaf)) for p in fragment.inputs
+        }
         meta = {float16.MARK: fragment.float16, quantise.OP: fragment.op}
         made = self.writer.inline(self._loaded[fragment.export], inputs, meta)
-        return {port.leaf: made[port.name] for port in fragment.outputs}
+        return {p.leaf: self._mark(op, p.leaf, True, made[p.name]) for p in fragment.outputs}
+
+    def _mark(self, op: int, leaf: int, is_result: bool, value: ir.Value) -> ir.Value:
+        """The value, behind a mark if a random op reads or gives it."""
+        if port := self._ports.get((op, leaf, is_result)):
+            value = self.writer.add(DRAW_MARK, value)
+            value.type, self.writer.graph[-1].doc_string = _type(port.declared), port.name
+        return value
 
     def _weight(self, op: Op) -> ir.Value:
         if weight := self.job.weights.get(name := op.attributes["name"]):

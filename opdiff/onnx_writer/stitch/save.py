@@ -10,10 +10,10 @@ from msgspec import structs
 
 from opdiff import __version__
 from opdiff.jobs.failure import FailedError
-from opdiff.jobs.repair import PASSES, TARGET_PASSES, Levels, Stitch, Stitched
+from opdiff.jobs.repair import FINAL_PASSES, PASSES, TARGET_PASSES, Levels, Stitch, Stitched
 from opdiff.messages import tidy
 from opdiff.onnx_writer import models
-from opdiff.onnx_writer.passes import quantise
+from opdiff.onnx_writer.passes import draws, quantise
 from opdiff.onnx_writer.passes.fold import STORE_ALL
 from opdiff.onnx_writer.passes.int8 import LEVELS
 from opdiff.onnx_writer.passes.subnormals import FLUSHED
@@ -25,6 +25,7 @@ from opdiff.runtimes.workspace import Workspace
 # Smaller tensors stay in the model, where shape inference can read them.
 _EXTERNAL_BYTES = 1024
 _PAGE = 4096
+_PASS_ORDER = (*PASSES, *FINAL_PASSES, *TARGET_PASSES)
 # In protobuf's encoding, this begins a model's graph: the field's number, and "a length follows".
 _GRAPH_TAG = onnx.ModelProto.GRAPH_FIELD_NUMBER << 3 | 2
 
@@ -74,7 +75,7 @@ def _serialise(proto: onnx.ModelProto, tensors: Mapping[str, ir.TensorProtocol])
 def stitch(workspace: Workspace, job: Stitch) -> Stitched:
     version = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", job.opset)])
     model = ir.Model(
-        ProgramWriter(workspace, job).write(),
+        (writer := ProgramWriter(workspace, job)).write(),
         ir_version=version,
         producer_name="opdiff",
         producer_version=__version__,
@@ -82,7 +83,8 @@ def stitch(workspace: Workspace, job: Stitch) -> Stitched:
     )
     model.meta[STORE_ALL] = job.stores_all
     model.meta[quantise.ASKED] = job.int8 and quantise.Quantisation(job.int8, workspace.values)
-    for name in sorted(job.passes, key=(*PASSES, *TARGET_PASSES).index):
+    model.meta[draws.MARKS] = draws.Marks(job.draw_ports, writer.random_nodes, job.paddles_draws)
+    for name in sorted((*job.passes, *FINAL_PASSES), key=_PASS_ORDER.index):
         model = importlib.import_module(f"opdiff.onnx_writer.passes.{name}").apply(model)
     weighted, tensors = quantise.weighted(model), _take_tensors(model)
     try:

@@ -11,11 +11,12 @@ from opdiff.jobs.draws import CompareDraws, DrawsCompared, Filling
 from opdiff.jobs.failure import FailedError
 from opdiff.jobs.infer_paddle import PaddleRun
 from opdiff.judge import distributions, rules
+from opdiff.program.draws import UNSPECIFIED
 from opdiff.program.model import Op
 from opdiff.program.weights import Array
 from opdiff.runtimes.onnx import runs
 from opdiff.runtimes.paddle.interpreter import Interpreter, KeyedValue
-from opdiff.runtimes.paddle.kernels import UNSPECIFIED, PaddleError
+from opdiff.runtimes.paddle.kernels import PaddleError
 from opdiff.runtimes.workspace import Workspace
 
 Arrays = Mapping[str, Array]

@@ -11,6 +11,7 @@ import numpy as np
 
 from opdiff.errors import OpdiffError
 from opdiff.limits import MAX_LOOP_ITERATIONS
+from opdiff.program.draws import DrawPort
 from opdiff.program.graph import Graph
 from opdiff.program.model import PLUMBING, WHILE, YIELD, Block, Json, Op
 from opdiff.program.weights import Array
@@ -90,6 +91,14 @@ class Interpreter:
         self.widened: set[int] = set()
         self.ops_run = self.draw = 0
         self._signatures: dict[int, str] = {}
+        self._watched: dict[DrawPort, list[Array]] = {}
+
+    def watch(self, ports: Iterable[DrawPort]) -> None:
+        self._watched = {port: [] for port in ports}
+
+    def watched(self) -> dict[str, Array]:
+        """What has passed each port since it was watched."""
+        return {port.name: port.joined(values) for port, values in self._watched.items()}
 
     def run(self, ops: Sequence[Op], sources: Sources, outputs: Iterable[int]) -> Values:
         home, outputs = self.graph.home, list(outputs)
@@ -125,6 +134,8 @@ class Interpreter:
             writes, trips = self.control(op)
         else:
             writes = self._array_op(op) or self.compute(op, reads)
+        for port in (port for port in self._watched if port.op == op.id):
+            self._watched[port].append((writes if port.is_drawn else reads)[port.leaf].tensor)
         for leaf, value in self.finish(op, reads, writes, trips).items():
             self.values[graph.home(leaf)] = value
 
@@ -151,6 +162,10 @@ class Interpreter:
         operands = {leaf: value.data for leaf, value in reads.items()}
         seed = int(key(self.draw, op.name, op.occurrence, self.iteration)[:8], 16) + 1
         results = self.kernels.run(op, operands, seed, self.exact and not self.graph.is_literal(op))
+        if self.exact and results.random:
+            # In float64 the op may draw other numbers, and all after it would seem inexact.
+            declared = {k: convert(x, self.graph.types[k].dtype) for k, x in operands.items()}
+            results = self.kernels.run(op, declared, seed)
         self.ops_run += self.graph.is_computation(op)
         if results.random:
             self.random.add(op.id)

@@ -11,6 +11,7 @@ from paddle.base import core
 
 from opdiff.messages import Wording, exhaustion, paddle_message
 from opdiff.program.cut import Facts, cut
+from opdiff.program.draws import UNSPECIFIED
 from opdiff.program.dtypes import BFLOAT16, is_bfloat16, numpy_type
 from opdiff.program.graph import Graph
 from opdiff.program.model import DEQUANTIZE, Json, Op, Type
@@ -32,8 +33,6 @@ _KEPT_EXECUTORS = 256
 _KEPT_BYTES = 2**20
 # Paddle 3.0 must be told its own format's version.
 _PIR_VERSION = (1,) if paddle.__version__.startswith("3.0.") else ()
-# These ops promise no values at all.
-UNSPECIFIED = frozenset({"pd_op.empty", "pd_op.empty_like"})
 
 
 class PaddleError(Exception):

@@ -48,9 +48,11 @@ def _run_ops(
         for leaf, ref in run.sources.items()
     }
     ops = [interpreter.graph.ops[k] for k in run.ops]
+    interpreter.watch(run.watched)
     try:
         values = interpreter.run(ops, sources, [leaf for leaf, _ in run.outputs.values()])
-        return {name: values[leaf].pick(item) for name, (leaf, item) in run.outputs.items()}
+        found = {name: values[leaf].pick(item) for name, (leaf, item) in run.outputs.items()}
+        return found | interpreter.watched()
     except (PaddleError, IndexError) as error:
         raise FailedError("paddle", str(error)) from None
 
