@@ -1,6 +1,6 @@
 """Save models that draw random numbers: python random_models.py OUT_DIR [NAME ...]
 
-Many draw only if the input `draw` is 77, which it is in no sample. So `fix` can prove them.
+Some draw only if the input `draw` is 77, which it is in no sample.
 """
 
 import json
@@ -10,7 +10,7 @@ import numpy as np
 import paddle
 import paddle.nn.functional as F
 from paddle.static.nn import cond, while_loop
-from saving import SAVERS, count, main, noise, static
+from saving import SAVERS, count, main, noise, static, weight
 
 WEIGHTS = np.tile(np.array([0.5, 0, 0.3, 0.15, 0, 0.05], "float32"), (3, 1))
 OFF = np.array(1)
@@ -106,6 +106,69 @@ def other_draws(x, draw):
         lambda: paddle._C_ops.gaussian_inplace(x, 1.0, 2.0, 0),
     ]
     return [when(draw, function, x) for function in functions]
+
+
+@static(x=WEIGHTS)
+def counts_and_shares(x):
+    place, means = paddle.CPUPlace(), paddle.to_tensor([0.0, 1, 8, 90, 5000, 400])
+    return [
+        paddle.poisson(x * means),
+        paddle.binomial(paddle.tile(means, [3, 1]), x + 0.2),
+        paddle.standard_gamma(x * means + 0.1),
+        paddle._C_ops.dirichlet(x * 4 + 0.3),
+        paddle._C_ops.truncated_gaussian_random([18], 1.0, 3.0, 0, -2.0, 2.5, x.dtype, place),
+        paddle._C_ops.random_(x + 1, -2, 5),
+        paddle._C_ops.uniform_random_batch_size_like(
+            x, [7, 4], 1, 0, 1.0, 2.0, 0, 2, 4, 9.0, x.dtype
+        ),
+    ]
+
+
+@static({"x": [0]}, x=noise(3, 70))
+def fixed_seeds(x):
+    shape, place = paddle.shape(x), paddle.CPUPlace()
+    return [
+        x * paddle.uniform([70], seed=3),
+        x * paddle.uniform(shape, min=2.0, max=5.0, seed=7),
+        x + paddle._C_ops.gaussian(shape, 1.0, 2.0, 11, x.dtype, place),
+    ]
+
+
+@static(x=noise(1, 64))
+def sampling_decoder(x):
+    """It draws a token on each trip, and ends with token 0. The outputs hold only the draws."""
+    table, head = weight(40, 64), weight(64, 40, seed=2)
+
+    def body(token, state, tokens):
+        state = paddle.tanh(state + F.embedding(token, table))
+        token = paddle.multinomial(F.softmax(paddle.sin(state) @ head))[0]
+        return token, state, paddle.concat([tokens, token])
+
+    start = [count(1), x, paddle.nonzero(x[0] > -99)[:1, 0]]
+    return while_loop(lambda token, *_: token > 0, body, start)[2]
+
+
+@static(x=noise(2, 6))
+def token(x):
+    return paddle.multinomial(F.softmax(paddle.sin(paddle.tanh(x))))
+
+
+@static({"x": [0]}, x=noise(4, 64))
+def latent(x):
+    mean = paddle.tanh(x @ weight(64, 64))
+    drawn = mean + 0.5 * paddle.randn(paddle.shape(mean)) - 0.3 * paddle.randn(paddle.shape(mean))
+    return drawn @ weight(64, 64, seed=2)
+
+
+@static(x=noise(50))
+def random_filter(x):
+    return paddle.masked_select(x, paddle.rand([50]) < 0.5)
+
+
+@static(x=np.random.default_rng(0).permuted(np.tile(noise(30, 1, 99), (1, 8, 1)), axis=2))
+def equal_votes(x):
+    """It draws nothing. But each row holds the same terms, so rounding picks the winner."""
+    return paddle.argmax(paddle.sin(paddle.tanh(x)).sum(2), 1)
 
 
 if __name__ == "__main__":

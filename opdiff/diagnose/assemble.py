@@ -166,6 +166,7 @@ def unvaried_axes(recording: Recording) -> list[schema.Axis]:
 
 
 def outputs(ends: Sequence[Outcome]) -> list[schema.Output]:
+    """The model's own, less those of which only the shape was compared and is right."""
     return [
         schema.Output(
             name=name, sample=outcome.trial.sample, agrees=name not in outcome.beyond,
@@ -175,6 +176,7 @@ def outputs(ends: Sequence[Outcome]) -> list[schema.Output]:
         for outcome in ends
         if outcome.trial
         for name, difference in outcome.differences.items()
+        if name not in outcome.trial.unreported or name in outcome.beyond
     ]  # fmt: skip
 
 

@@ -50,7 +50,7 @@ def effects_of(
     """Over every sample if the samples were screened, and else over those of the ends."""
     samples, trials = prober.recording.samples, {o.trial: o for o in ends if o.trial}
     compared = screened or [Comparison.of(samples[t.sample].source, o) for t, o in trials.items()]
-    random = [name for trial in trials for name in trial.loose]
+    random = [name for trial in trials for name in trial.unreported]
     return effects(compared, random, rules.tolerance_for(prober.options, None))
 
 

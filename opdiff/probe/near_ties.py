@@ -10,24 +10,10 @@ from opdiff.probe.prober import Prober
 from opdiff.probe.whole import Whole
 
 # Ops that decide, and give the outcome as floats. For all others, integers or shapes show it.
-_DECIDING = frozenset(
-    [
-        "ceil",
-        "floor",
-        "floor_divide",
-        "generate_proposals",
-        "hardshrink",
-        "heaviside",
-        "matrix_nms",
-        "multiclass_nms3",
-        "remainder",
-        "round",
-        "sign",
-        "thresholded_relu",
-        "trunc",
-        "yolo_box",
-    ]
-)
+_DECIDING = {
+    "ceil", "floor", "floor_divide", "generate_proposals", "hardshrink", "heaviside", "matrix_nms",
+    "multiclass_nms3", "remainder", "round", "sign", "thresholded_relu", "trunc", "yolo_box",
+}  # fmt: skip
 
 
 def _decides(whole: Whole, op: int, cause: locate.Amplifies | locate.WrongNodes | None) -> bool:

@@ -48,6 +48,11 @@ class Trial:
         return self.case.cut if self.case else None
 
     @property
+    def unreported(self) -> tuple[str, ...]:
+        """What is expected, but says nothing of the values of an output."""
+        return (*self.loose, *(port.name for port in self.watched))
+
+    @property
     def about(self) -> tuple[int, ...]:
         return () if self.op is None else (self.op,)
 

@@ -5,12 +5,11 @@ import sys
 import pytest
 from helpers import ROOT, run
 
-# Exit codes other than 0. Ties fall otherwise, draws are random, or the op has no ONNX form.
+# Exit codes other than 0. Ties fall otherwise, or the op has no ONNX form.
 NOT_PROVED = {
     "models": {"tie_at_output": 1, "near_ties": 3, "noisy": 3},
     "further_models": {
         "tie_in_branch": 1,
-        **dict.fromkeys(["fault_after_random", "random_in_loop", "random_ops", "random_shape"], 3),
     },
     "repair_models": {"complex_output": 1, "ends_in_eigenvectors": 1, "cannot_be_forced": 3},
 }

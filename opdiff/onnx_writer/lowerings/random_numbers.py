@@ -6,18 +6,20 @@ In Paddle a seed of 0 means that there is none.
 import math
 from statistics import NormalDist
 
-from opdiff.onnx_writer.lowerings.builder import Builder, Value, element_type
+from opdiff.onnx_writer.lowerings.builder import Builder, DeclinedError, Value, element_type
 from opdiff.onnx_writer.lowerings.fixed_seeds import seeded_normal, seeded_uniform
 from opdiff.onnx_writer.lowerings.idioms import Integers, integers, part, reshaped, scalar, widened
 from opdiff.onnx_writer.lowerings.registry import lowers, lowers_complex
 from opdiff.onnx_writer.lowerings.special_functions import erfinv
+from opdiff.onnx_writer.lowerings.top_k import top_positions
 
 # Added to a draw of exactly 0, this keeps its logarithm finite.
 _TINY = 2.0**-30
+_MOST_INTEGERS_IN_FLOAT32 = 2**16
 
 
-def _drawn_in(dtype: str) -> str:
-    return dtype if dtype == "float64" else "float32"
+def _drawn_in(b: Builder, dtype: str) -> str:
+    return b.written_as(dtype) if dtype == "float64" else "float32"
 
 
 def _drawn(b: Builder, op_type: str, shape: Value, dtype: str) -> Value:
@@ -28,17 +30,17 @@ def _drawn(b: Builder, op_type: str, shape: Value, dtype: str) -> Value:
 def unit_uniform(b: Builder, shape: Value, dtype: str = "float32", seed: int = 0) -> Value:
     """Evenly spread from 0 up to, but not including, 1. In float32, unless float64 is asked for."""
     if seed:
-        return seeded_uniform(b, shape, _drawn_in(dtype), seed)
-    return _drawn(b, "RandomUniformLike", shape, _drawn_in(dtype))
+        return seeded_uniform(b, shape, _drawn_in(b, dtype), seed)
+    return _drawn(b, "RandomUniformLike", shape, _drawn_in(b, dtype))
 
 
 def unit_normal(b: Builder, shape: Value, dtype: str = "float32", seed: int = 0) -> Value:
     if seed:
-        return seeded_normal(b, shape, _drawn_in(dtype), seed)
-    if not any(target.lacking(["RandomNormalLike"]) for target in b.targets):
-        return _drawn(b, "RandomNormalLike", shape, _drawn_in(dtype))
+        return seeded_normal(b, shape, _drawn_in(b, dtype), seed)
+    if not b.lacks("RandomNormalLike"):
+        return _drawn(b, "RandomNormalLike", shape, _drawn_in(b, dtype))
     radius = b.Sqrt(2 * _unit_exponential(b, shape))
-    return (radius * b.Sin(unit_uniform(b, shape) * math.tau)).to(_drawn_in(dtype))
+    return (radius * b.Sin(unit_uniform(b, shape) * math.tau)).to(_drawn_in(b, dtype))
 
 
 def _unit_exponential(b: Builder, shape: Value) -> Value:
@@ -119,17 +121,20 @@ def exponential(b: Builder, x: Value, *, lam: float) -> Value:
 
 def _whole_numbers(b: Builder, shape: Value, low: int, high: int) -> Value:
     """Float32 has too few values to give each of many integers the same chance."""
+    if not b.has_doubles and high - low > _MOST_INTEGERS_IN_FLOAT32:
+        raise DeclinedError("It draws from so many integers that it needs float64.")
     unit = unit_uniform(b, shape, "float64")
     return b.Min(unit * (high - low), high - low - 1).to("int64") + low
 
 
 @lowers("randint")
 def randint(b: Builder, shape: Integers, *, low: int, high: int, dtype: str) -> Value:
-    """Float32 has too few values to give each of many integers the same chance."""
-    if not b.has_doubles and high - low > _MOST_INTEGERS_IN_FLOAT32:
-        raise DeclinedError("It draws from so many integers that it needs float64.")
-    unit = unit_uniform(b, integers(b, shape), "float64")
-    return (b.Min(unit * (high - low), high - low - 1).to("int64") + low).to(dtype)
+    return _whole_numbers(b, integers(b, shape), low, high).to(dtype)
+
+
+@lowers("random")
+def random(b: Builder, x: Value, *, attributes: dict[str, int]) -> Value:
+    return _whole_numbers(b, b.Shape(x), attributes["from"], attributes["to"]).to(x.dtype)
 
 
 @lowers("randperm")
