@@ -40,7 +40,7 @@ class DrawsRecorded(Result, frozen=True):
     """The value at each port, by name, and the key of each leaf that the model fetches."""
 
     refs: dict[str, Ref]
-    outputs: dict[int, str]
+    outputs: list[tuple[int, str]]
 
 
 class RecordDraws(RunSample[DrawsRecorded], frozen=True):

@@ -69,7 +69,7 @@ class WholeOnDraws(Whole):
             if isinstance(result, Failure):
                 error = MachineError if result.is_undecided else OpdiffError
                 raise error(f"Paddle's random draws could not be recorded. {result.message}")
-            keys = [ref.key for ref in result.refs.values()] + list(result.outputs.values())
+            keys = [ref.key for ref in result.refs.values()] + [k for _, k in result.outputs]
             self._engine.supplies(keys, job)
             found.append(result)
         return found
@@ -113,7 +113,7 @@ class WholeOnDraws(Whole):
             structs.replace(
                 run,
                 feeds=run.feeds | {name: ref.key for name, ref in self._draws(found.refs).items()},
-                expect={port.name: found.outputs[port.leaf] for port in outputs}
+                expect={port.name: dict(found.outputs)[port.leaf] for port in outputs}
                 | {port.name: ref.key for port, ref in self._operands(found.refs).items()},
             )
             for run, found in zip(runs, self._record([run.feeds for run in runs]), strict=True)

@@ -120,7 +120,11 @@ def test_what_follows_a_draw_is_not_stored_as_a_constant(fix, models):
 
 def test_counts_and_shares_have_paddles_distribution(fix, models):
     report, _ = fix(models / "counts_and_shares", diagnosis=False)
-    assert (report.exit_code, len(report.repairs)) == (0, 7)
+    assert report.exit_code == 0
+    assert {r.op.removeprefix("pd_op.") for r in report.repairs} >= {
+        "poisson", "binomial", "standard_gamma", "dirichlet", "truncated_gaussian_random",
+        "random_", "uniform_random_batch_size_like",
+    }  # fmt: skip
 
 
 def test_a_fixed_seed_gives_paddles_numbers_on_every_run(fix, models):

@@ -45,7 +45,8 @@ def _series(b: Builder, count: Value, dtype: str, seed: int) -> Value:
     words = [seed & _ALL]
     for k in range(1, _WORDS):
         words.append(6364136223846793005 * (words[-1] ^ words[-1] >> 62) + k & _ALL)
-    high, low = (_matrix(b, lambda word, m=m: _twisted(word & m)) for m in (~_LOW, _LOW))
+    high = _matrix(b, lambda word: _twisted(word & ~_LOW))
+    low = _matrix(b, lambda word: _twisted(word & _LOW))
     tempering = _matrix(b, _tempered)
 
     def trip(_: Value, state: Value) -> list[Value]:

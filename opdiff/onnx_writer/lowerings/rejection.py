@@ -7,10 +7,8 @@ from opdiff.onnx_writer.lowerings.idioms import any_along, flat, reshaped
 from opdiff.onnx_writer.lowerings.random_numbers import unit_normal, unit_uniform
 from opdiff.onnx_writer.lowerings.registry import lowers
 
-# Each proposal is accepted with a chance of over 0.9, and each split halves a count or a mean.
+# Each proposal is accepted with a chance of over 0.9, and each split halves a count.
 _MOST_TRIPS = 128
-# With a mean below this, a Poisson draw counts events one by one.
-_SMALL_MEAN = 16
 
 
 def _gamma(b: Builder, alpha: Value) -> Value:
@@ -61,8 +59,8 @@ def _binomial(b: Builder, trials: Value, chance: Value) -> Value:
     def trip(_: Value, left: Value, chance: Value, hits: Value) -> list[Value]:
         below = b.Floor(left / 2)
         above = b.Max(left - below - 1, 0)
-        first = _gamma(b, below + 1)
-        middle = first / (first + _gamma(b, above + 1))
+        gaps = reshaped(b, _gamma(b, b.Concat(below, above, axis=0) + 1), b.sizes(2, b.Shape(left)))
+        middle = b.Gather(gaps, 0) / b.reduce("Sum", gaps, [0])
         hit = (middle < chance) & (left > 0)
         return [
             b.Where(hit, above, below),
@@ -81,14 +79,14 @@ def binomial(b: Builder, count: Value, chance: Value) -> Value:
 
 @lowers("poisson")
 def poisson(b: Builder, mean: Value) -> Value:
-    """Count events until a time. Each trip draws when the next few have happened.
+    """Count events until a time. Each trip draws when so many more have happened.
 
-    If that is too late, the earlier ones among them are spread evenly, and so are binomial.
+    Mostly that is too late. Then the earlier ones among them are spread evenly, and so are binomial.
     """
 
     def draw(time: Value) -> Value:
         def trip(_: Value, left: Value, events: Value, late: Value, share: Value) -> list[Value]:
-            step = b.Where(left < _SMALL_MEAN, 1, b.Floor(left * (7 / 8)))
+            step = b.Floor(b.Abs(left) + 2 * b.Sqrt(b.Abs(left))) + 1
             taken, going = _gamma(b, step), left > 0
             ends = going & (taken >= left)
             return [

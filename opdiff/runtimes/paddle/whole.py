@@ -90,5 +90,5 @@ def record_draws(workspace: Workspace, job: RecordDraws) -> DrawsRecorded:
     results = _run_stepped(interpreter, sources_of(workspace, job), leaves)
     return DrawsRecorded(
         {name: stored(name, array) for name, array in interpreter.watched().items()},
-        {leaf: stored(leaf, array).key for leaf, array in zip(leaves, results, strict=True)},
+        [(leaf, stored(leaf, array).key) for leaf, array in zip(leaves, results, strict=True)],
     )
