@@ -15,7 +15,7 @@ from opdiff.jobs.failure import FailedError
 from opdiff.onnx_writer.passes import draws, seeds
 from opdiff.program.draws import DrawPort
 from opdiff.program.model import Type
-from opdiff.repair import assembly
+from opdiff.repair import assembly, search
 from opdiff.runtimes.onnx.graphs import seed_random_nodes
 
 RUNS = 400
@@ -169,11 +169,13 @@ def _sin_written_as_tanh(monkeypatch):
 
     def wrong(prober, plan, op):
         ids = {each.name: each.id for each in prober.graph.ops}
-        source = ids["pd_op.tanh"] if op == ids["pd_op.sin"] else op
+        source = ids["pd_op.tanh"] if op == ids.get("pd_op.sin") else op
         export = fragment(prober, plan, source).export
         return structs.replace(fragment(prober, plan, op), export=export)
 
     monkeypatch.setattr(assembly, "_fragment", wrong)
+    few = [c for c in search.CANDIDATES if c.often_cheaper or c is search.PLAIN]
+    monkeypatch.setattr(search, "CANDIDATES", few)
 
 
 @pytest.mark.usefixtures("_sin_written_as_tanh")
