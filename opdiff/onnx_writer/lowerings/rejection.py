@@ -81,7 +81,7 @@ def binomial(b: Builder, count: Value, chance: Value) -> Value:
 def poisson(b: Builder, mean: Value) -> Value:
     """Count events until a time. Each trip draws when so many more have happened.
 
-    Mostly that is too late. Then the earlier ones among them are spread evenly, and so are binomial.
+    Mostly that is too late. The earlier ones are then spread evenly, so their count is binomial.
     """
 
     def draw(time: Value) -> Value:
