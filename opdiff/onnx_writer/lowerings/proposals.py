@@ -50,12 +50,12 @@ def generate_proposals(
     if nms_thresh > 0:
         limit = post_nms_top_n or -1
         valid = survivors(b, boxes, valid, nms_thresh, offset=offset, eta=eta, limit=limit)
-    # An image without proposals gets one row of zeros.
+    # An image without proposals gets one row of zeros. After a Flatten, OpenVINO knows no sizes.
     counts = rows.count_true(b, valid, 1)
     kept = rows.true_at(b, b.Concat(valid, b.Unsqueeze(counts < 1, [1]), axis=1))
     boxes, scores = (
-        b.Gather(b.Flatten(b.Pad(x, [0, 0, 0, 0, 1, 0]), axis=2), kept)
-        for x in (boxes, b.Unsqueeze(scores, [2]))
+        b.Gather(b.Reshape(b.Pad(x, [0, 0, 0, 0, 1, 0]), [-1, size]), kept)
+        for x, size in ((boxes, 4), (b.Unsqueeze(scores, [2]), 1))
     )
     return boxes, scores, b.Max(counts, 1).to("int32")
 

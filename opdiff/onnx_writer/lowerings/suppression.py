@@ -44,7 +44,8 @@ def _standard(b: Builder, boxes: Value, valid: Value, threshold: float, limit: i
     """``survivors`` by NonMaxSuppression, as numbers that are negative for those."""
     # Ranks stand in for scores, since ONNX leaves the order of ties open. 0 takes no part.
     ranks = b.Unsqueeze(b.Where(valid, b.Range(b.size(valid, 1), 0, -1).to("float32"), 0), [1])
-    boxes = b.Reshape(boxes, [0, 0, 4])  # OpenVINO must know the last size.
+    # ONNX has y before x. This also tells OpenVINO the last size, which it must know.
+    boxes = b.Gather(boxes, [1, 0, 3, 2], axis=2)
     found = b.NonMaxSuppression(boxes, ranks, [limit], [threshold], [0.5])
     marks = b.full(part(b, b.Shape(found), 0, 1), -1, "float32")
     return b.Flatten(b.ScatterND(ranks, found, marks))

@@ -111,7 +111,7 @@ CASES = [
     matrix("no limits", batch(), nms_top_k=-1, keep_top_k=-1, normalized=False),
     matrix("gaussian", batch(), use_gaussian=True, gaussian_sigma=1.5, background_label=0),
     matrix("most decayed", batch(crowded), nms_top_k=-1, keep_top_k=9, post_threshold=0.0),
-    matrix("several blocks", batch(size=(300, 200)), nms_top_k=-1, keep_top_k=-1),
+    matrix("several blocks", batch(size=(200, 140)), nms_top_k=-1, score_threshold=-1.0),
     matrix("odd boxes", batch(coarse), keep_top_k=-1),
     matrix("NaN boxes", batch(some_nan(proper))),
     matrix("nothing found", batch(), score_threshold=2.0),
