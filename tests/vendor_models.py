@@ -41,6 +41,19 @@ def empty_window(x):
     return paddle.static.setitem(x * 2, np.s_[:, 0:-7, -7:-3], 1.0)
 
 
+@static(
+    {"x": [0], "size": [0]},
+    x=noise(1, 15, 3, 4),
+    size=np.float32([[20, 20]]),
+    anchors=np.concatenate([CORNERS, CORNERS + 9], -1)[0, :12].repeat(3, 0),
+)
+def two_stages(x, size, anchors):
+    found = paddle.vision.ops.generate_proposals(
+        x[:, :3], x[:, 3:], size, anchors, anchors * 0 + 0.1, 20, 6, return_rois_num=True
+    )
+    return paddle.vision.ops.roi_align(x, found[0], found[2], 2, 0.2, 2)
+
+
 def _loop(x, step):
     start = paddle.zeros([1], "int64")
     return flow.while_loop(lambda k, _: k < 2, lambda k, y: [k + 1, step(y)], [start, x * 2])[1]

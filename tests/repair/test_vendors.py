@@ -32,8 +32,9 @@ def test_a_loop_whose_state_grows_is_refused(fix, hard):
     assert "(pd_op.while)" in report.fix.message
 
 
-def test_openvino_gets_no_write_to_an_empty_slice(fix, hard):
-    report, _ = fix(hard / "empty_window", targets="openvino", diagnosis=False)
+@pytest.mark.parametrize("name", ["empty_window", "two_stages"])
+def test_openvino_gets_no_empty_scatter_and_knows_the_size_of_boxes(fix, hard, name):
+    report, _ = fix(hard / name, targets="openvino", diagnosis=False)
     assert report.exit_code == 0, report.fix.message
 
 
