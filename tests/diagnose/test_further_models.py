@@ -15,8 +15,6 @@ HEALTHY = [
     "chaotic_loop",
     "constant_output",
     "double_precision",
-    "empty_batch",
-    "empty_from_branch",
     "fault_untaken",
     "half_precision",
     "integers_and_flags",
@@ -28,7 +26,6 @@ HEALTHY = [
     "legacy_without_weights",
     "long_loop",
     "nested_loops",
-    "nothing_detected",
     "random_in_loop",
     "random_ops",
     "random_shape",
@@ -39,6 +36,7 @@ HEALTHY = [
     "yolo_with_nms",
     "zero_trips",
 ]
+EMPTY = ["empty_batch", "empty_from_branch", "nothing_detected"]
 GELU = ("gelu", 0)
 FAULTY = {
     "BranchInLoop": ("mismatch", {GELU}),
@@ -76,7 +74,7 @@ def answer(report):
 
 
 def test_every_model_has_an_answer(models):
-    assert {folder.name for folder in models.iterdir()} == {*HEALTHY, *FAULTY}
+    assert {folder.name for folder in models.iterdir()} == {*HEALTHY, *EMPTY, *FAULTY}
 
 
 @pytest.mark.parametrize("name", HEALTHY)
@@ -84,6 +82,13 @@ def test_a_healthy_model_matches(models, check, name):
     report = check(models / name)
     assert answer(report) == ("match", set())
     assert report.counts.unchecked == 0
+    assert_unchanged(name, report)
+
+
+@pytest.mark.parametrize("name", EMPTY)
+def test_an_empty_output_accuses_nothing_and_proves_nothing(models, check, name):
+    report = check(models / name)
+    assert answer(report) == ("inconclusive", set())
     assert_unchanged(name, report)
 
 

@@ -5,18 +5,20 @@ import sys
 import pytest
 from helpers import ROOT, run
 
-# Exit codes other than 0. Ties fall otherwise, or the op has no ONNX form.
+# Exit codes other than 0. Ties fall otherwise, an output stays empty, or the op has no ONNX form.
 NOT_PROVED = {
     "models": {"tie_at_output": 1},
     "further_models": {
         "tie_in_branch": 1,
+        "empty_from_branch": 3,
+        "nothing_detected": 3,
     },
     "repair_models": {"complex_output": 1, "ends_in_eigenvectors": 1, "cannot_be_forced": 3},
 }
 # The judge cannot load, feed or bound these, or they differ from Paddle by draws or by rounding.
 NOT_JUDGED = {
     "legacy_old_names", "brain_float", "static_in_truth", "chaotic_loop", "cancelling_sum",
-    "calibrated", "trained_for_int8", "empty_from_branch", "rounding_in_branch", "near_ties",
+    "calibrated", "trained_for_int8", "rounding_in_branch", "near_ties",
     "noisy", "fault_after_random", "random_in_loop", "random_ops", "random_shape",
 }  # fmt: skip
 
