@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from opdiff.report.schema import Report
 
 __all__ = ["OpdiffError", "Report", "check", "fix"]
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _LAZY = {"check": "opdiff.api", "fix": "opdiff.api", "Report": "opdiff.report.schema"}
 

@@ -362,5 +362,5 @@ def _screened(state: _State, proved: Converted) -> _State | Converted:
     if state.retries:
         given = screening.with_samples(state.given, worse)
         return _sampled(replace(state, given=given, retries=state.retries - 1))
-    message = f"The outputs differ on {compared[worse[0]].source}. Raise --probe-samples."
+    message = f"The outputs differ on {compared[worse[0]].source}, and no cause was found."
     return replace(proved, conclusion=Conclusion("inconclusive", message), screened=compared)

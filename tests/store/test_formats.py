@@ -37,8 +37,9 @@ def test_reports_open_whole(folder):
     assert len(diff_runs(folder / "report.json", folder / "report.json").unchanged) == 1
 
 
-def test_the_report_of_a_fix_opens_whole():
-    report = Report.read(path := FORMATS / "db208dc/fix.json")
+@pytest.mark.parametrize("release", ["db208dc", "0.2.0"])
+def test_the_report_of_a_fix_opens_whole(release):
+    report = Report.read(path := FORMATS / release / "fix.json")
     assert holds(report.model_dump(mode="json"), read_json(path))
     assert report.fix.status == "proved"
 
