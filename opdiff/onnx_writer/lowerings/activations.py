@@ -62,6 +62,17 @@ def softplus(b: Builder, x: Value, *, beta: float, threshold: float) -> Value:
     return b.Where(scaled > threshold, x, b.Log(1 + b.Exp(scaled)) / beta)
 
 
+@lowers("mish")
+def plain_mish(b: Builder, x: Value) -> Value:
+    return x * b.Tanh(b.Softplus(x))
+
+
+@lowers("mish")
+def mish(b: Builder, x: Value, *, attributes: dict[str, float]) -> Value:
+    """Paddle's softplus gives x itself above a threshold, which old programs can set."""
+    return x * b.Tanh(softplus(b, x, beta=1, threshold=attributes["lambda"]))
+
+
 @lowers("sigmoid")
 def plain_sigmoid(b: Builder, x: Value) -> Value:
     return b.Sigmoid(x)

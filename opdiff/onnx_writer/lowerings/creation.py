@@ -70,6 +70,11 @@ def full_like(b: Builder, x: Value, value: Value, *, results: list[Type]) -> Val
     return b.Expand(scalar(b, value, results[0].dtype), b.Shape(x))
 
 
+@lowers("empty")
+def empty(b: Builder, shape: Integers, *, dtype: str) -> Value:
+    return b.full(integers(b, shape), 0, dtype)
+
+
 @lowers("empty_like")
 def empty_like(b: Builder, x: Value, *, results: list[Type]) -> Value:
     return b.full(b.Shape(x), 0, results[0].dtype)

@@ -1,4 +1,4 @@
-"""Comparisons, logical ops, bit shifts and choices by a mask."""
+"""Comparisons, logical ops, ops on bits and choices by a mask."""
 
 import numpy as np
 
@@ -81,6 +81,21 @@ def is_empty(b: Builder, x: Value) -> Value:
     return b.Equal(b.Size(x), 0)
 
 
+@lowers("isnan")
+def isnan(b: Builder, x: Value) -> Value:
+    return is_nan(b, widened(x))
+
+
+@lowers("isinf")
+def isinf(b: Builder, x: Value) -> Value:
+    return b.IsInf(widened(x)) if is_float(x) else b.full(b.Shape(x), False, "bool")
+
+
+@lowers("isfinite")
+def isfinite(b: Builder, x: Value) -> Value:
+    return ~(isnan(b, x) | isinf(b, x))
+
+
 @lowers("logical_not")
 def logical_not(b: Builder, x: Value) -> Value:
     return ~x.to("bool")
@@ -99,6 +114,29 @@ def logical_or(b: Builder, x: Value, y: Value) -> Value:
 @lowers("logical_xor")
 def logical_xor(b: Builder, x: Value, y: Value) -> Value:
     return b.Xor(x.to("bool"), y.to("bool"))
+
+
+@lowers("bitwise_not")
+def bitwise_not(b: Builder, x: Value) -> Value:
+    """BitwiseNot would need opset 18."""
+    if x.dtype == "bool":
+        return ~x
+    return ((255 if x.dtype == "uint8" else -1) - widened(x)).to(x.dtype)
+
+
+@lowers("bitwise_and")
+def bitwise_and(b: Builder, x: Value, y: Value) -> Value:
+    return x & y if x.dtype == "bool" else b.BitwiseAnd(x, y)
+
+
+@lowers("bitwise_or")
+def bitwise_or(b: Builder, x: Value, y: Value) -> Value:
+    return x | y if x.dtype == "bool" else b.BitwiseOr(x, y)
+
+
+@lowers("bitwise_xor")
+def bitwise_xor(b: Builder, x: Value, y: Value) -> Value:
+    return b.Xor(x, y) if x.dtype == "bool" else b.BitwiseXor(x, y)
 
 
 def _bits(x: Value) -> int:

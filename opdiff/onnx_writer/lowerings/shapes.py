@@ -1,5 +1,7 @@
 """Ops that rearrange or repeat elements."""
 
+import functools
+
 from opdiff.onnx_writer.lowerings.builder import Builder, DeclinedError, Value
 from opdiff.onnx_writer.lowerings.idioms import (
     END,
@@ -127,6 +129,22 @@ def concat(b: Builder, tensors: list[Value], axis: Value) -> Value:
     return b.Concat(*tensors, axis=known_axis(b, axis, tensors[0].rank))
 
 
+def _columns(b: Builder, tensors: list[Value], start: int, length: int) -> list[Value]:
+    """A negative length means all that follow."""
+    stop = END if length < 0 or start < 0 <= start + length else start + length
+    return [part(b, x, start, stop, axis=1) for x in tensors]
+
+
+@lowers("partial_concat")
+def partial_concat(b: Builder, tensors: list[Value], *, start_index: int, length: int) -> Value:
+    return b.Concat(*_columns(b, tensors, start_index, length), axis=1)
+
+
+@lowers("partial_sum")
+def partial_sum(b: Builder, tensors: list[Value], *, start_index: int, length: int) -> Value:
+    return functools.reduce(b.Add, _columns(b, tensors, start_index, length))
+
+
 @lowers("stack")
 def stack(b: Builder, tensors: list[Value], *, axis: int) -> Value:
     return b.Concat(*(b.Unsqueeze(x, [axis]) for x in tensors), axis=axis)
@@ -184,7 +202,7 @@ def unbind(b: Builder, x: Value, *, axis: int, results: list[Type]) -> list[Valu
     return [b.Gather(x, k, axis=axis) for k in range(len(results[0].items))]
 
 
-@lowers("assign", "share_data", "memcpy", "memcpy_d2h", "memcpy_h2d")
+@lowers("assign", "share_data", "memcpy", "memcpy_d2h", "memcpy_h2d", "print")
 def copy(b: Builder, x: Value) -> Value:
     return b.Identity(x)
 

@@ -1,6 +1,7 @@
 """Other nodes for simple ops, which the builder writes where a target lacks the op."""
 
 import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 SUBSTITUTES: dict[str, Callable[..., Any]] = {
     "Abs": lambda b, x: b.Where(x > 0, x, 0 - x),
     "Ceil": lambda b, x: -b.Floor(-x),
+    "IsInf": lambda b, x: b.Equal(b.Abs(x), math.inf),
     "IsNaN": lambda b, x: ~b.Equal(x, x),
     "Neg": lambda b, x: x * -1,
     "Not": lambda b, x: b.Equal(x.to("int32"), 0),

@@ -1,19 +1,26 @@
 import paddle
 
 
-def legacy_op(kind, x, results=("Out",), **attributes):
-    """An op that only old models hold: translated from one, and moved to the current program."""
+def legacy_op(kind, x, results=("Out",), copies=1, **attributes):
+    """An op that only old models hold: translated from one, and moved to the current program.
+
+    An op that takes a list gets so many ``copies`` of x.
+    """
     block = paddle.static.default_main_program().global_block()
     with paddle.pir_utils.OldIrGuard():
         old = paddle.static.Program()
         with paddle.static.program_guard(old):
-            inputs = {"X": paddle.static.data("x", x.shape)}
+            inputs = {"X": [paddle.static.data("x", x.shape)] * copies}
             outputs = {name: old.global_block().create_var() for name in results}
             old.global_block().append_op(
                 type=kind, inputs=inputs, outputs=outputs, attrs=attributes
             )
     translated = paddle.pir.translate_to_pir(old.desc)
     op = translated.global_block().ops[-1]
-    op.operand(0).set_source(x)
+    reader = op.operand_source(0).get_defining_op() if copies > 1 else op
+    for k in range(copies):
+        reader.operand(k).set_source(x)
+    if reader is not op:
+        block.move_op_to_block_end(reader)
     block.move_op_to_block_end(op)
     return op.result(0)

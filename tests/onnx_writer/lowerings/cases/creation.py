@@ -136,5 +136,11 @@ CASES = [
         lambda x: _C_ops.empty_like(x, paddle.int32, paddle.CPUPlace()),
         Tensor((0, 3), 0),
     ),
+    Case(
+        "empty",
+        "no elements",
+        lambda x: paddle.concat([x, paddle.empty([paddle.shape(x)[0], 0])], 1),
+        ROWS,
+    ),
     Case("tril", "no rows", paddle.tril, NO_ROWS),
 ]

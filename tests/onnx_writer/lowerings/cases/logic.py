@@ -41,11 +41,11 @@ CASES = [
         for x in (FLAGS, EDGES, INTS)
     ),
     *(
-        Case(op, x.dtype, getattr(paddle, op), x, x)
+        Case(op, x.dtype, getattr(paddle, op), x, x, opset=11 if x is FLAGS else 18)
         for op in ("bitwise_and", "bitwise_or", "bitwise_xor")
         for x in (FLAGS, INTS, LONGS, BYTES)
     ),
-    Case("bitwise_and", "broadcast", paddle.bitwise_and, given(2**40 + 5), LONGS),
+    Case("bitwise_and", "broadcast", paddle.bitwise_and, given(2**40 + 5), LONGS, opset=18),
     *(Case("bitwise_not", x.dtype, paddle.bitwise_not, x) for x in (FLAGS, LONGS, BYTES)),
     *(
         Case(

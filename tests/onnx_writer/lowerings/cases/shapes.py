@@ -1,10 +1,19 @@
+from functools import partial
+
 import paddle
 from cases import Case, Tensor
 from cases._inputs import BLOCK, FLAGS, INTS, LONGS, NO_ROWS, ROWS, SCALAR, VECTOR, between, given
+from cases._legacy import legacy_op
 from paddle import _C_ops
 
 ONES = Tensor(1, (3, 0), 1)
 COLUMN = Tensor((4, 7), 1)
+
+
+def columns(op, start, length):
+    call = partial(legacy_op, op, copies=2, start_index=start, length=length)
+    return Case(op, f"{length} from {start}", call, ROWS)
+
 
 CASES = [
     Case("squeeze", "static", lambda x: x.squeeze([0, -1]), ONES),
@@ -114,6 +123,12 @@ CASES = [
     Case("shape", "int32", _C_ops.shape, BLOCK),
     Case("numel", "dynamic", paddle.numel, NO_ROWS),
     Case("assign", "copy", paddle.assign, FLAGS),
+    Case("print", "a row", lambda x: paddle.static.Print(x) + 1, Tensor(1)),
+    columns("partial_concat", 1, 2),
+    columns("partial_concat", 2, -1),
+    columns("partial_concat", -2, 2),
+    columns("partial_sum", 1, 2),
+    columns("partial_sum", 2, -1),
     Case("share_data", "alias", _C_ops.share_data, ROWS),
     Case("memcpy", "to the CPU", lambda x: x.cpu(), ROWS),
     Case("reverse", "two axes", lambda x: _C_ops.reverse(x, [0, -1]), BLOCK),
