@@ -171,5 +171,11 @@ def equal_votes(x):
     return paddle.argmax(paddle.sin(paddle.tanh(x)).sum(2), 1)
 
 
+@static(x=noise(1, 300))
+def ranks_of_close_votes(x):
+    """Float32 makes many of these votes equal, and Paddle's sort is not stable."""
+    return paddle.argsort(x * 1e-3 + 100, 1)
+
+
 if __name__ == "__main__":
     main(*sys.argv[1:])

@@ -168,6 +168,17 @@ class RunOps(_OpsJob[Computed], frozen=True):
     KIND, RESULT = "run ops", Computed
 
 
+class EqualValues(Result, frozen=True):
+    found: bool
+
+
+class FindEqualValues(_OpsJob[EqualValues], frozen=True):
+    """Run ops in float64, and see whether a result holds some value twice."""
+
+    KIND, RESULT = "equal values", EqualValues
+    whole = True
+
+
 class Overflows(Result, frozen=True):
     values: list[str]
 

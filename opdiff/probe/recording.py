@@ -162,6 +162,11 @@ class Recording:
             if graph.is_constant(port.leaf) or graph.definer.get(port.leaf) in graph.from_shapes
         )
 
+    @staticmethod
+    def _counts_trips(trial: Trial) -> bool:
+        """On its own draws, a loop may make any number of trips."""
+        return trial.trips is not None and not trial.loose and trial.target.provider != "reference"
+
     def onnx_run(self, trial: Trial) -> OnnxRun:
         return OnnxRun(
             export=trial.export.objects,
@@ -172,7 +177,7 @@ class Recording:
             carve=trial.carve,
             whole=trial.op is None,
             bound=self.loop_bound(trial),
-            count_trips=trial.trips is not None and trial.target.provider != "reference",
+            count_trips=self._counts_trips(trial),
             floored=trial.floored,
             any_rank=trial.any_rank,
         )

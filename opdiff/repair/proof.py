@@ -172,11 +172,9 @@ def _ordinary(prober: Prober, ends: Iterable[Outcome]) -> list[Outcome]:
     return [o for o in ends if not (o.trial and prober.recording.samples[o.trial.sample].extreme)]
 
 
-def _find_causes(
-    prober: Prober, whole: Whole
-) -> tuple[list[int], dict[int, locate.Amplifies], list[Outcome]]:
+def _find_causes(prober: Prober, whole: Whole) -> tuple[list[int], list[int], list[Outcome]]:
     """The wrong ops, the amplifying ones, and the outputs with Paddle's values put in at both."""
-    wrong, amplifying = list[int](), dict[int, locate.Amplifies]()
+    wrong, amplifying = list[int](), list[int]()
     while True:
         aside = {*wrong, *amplifying, *_unspecified(prober)}
         ends = locate.run_ends(prober, whole, aside, "putting Paddle's values in")
@@ -191,10 +189,7 @@ def _find_causes(
         root = locate.find_root(whole, bad, replaced, is_bad, passed=lambda op: True)
         if root is None or not (cause := locate.examine(prober, whole, sample, replaced, root)):
             return wrong, amplifying, ends
-        if isinstance(cause, locate.Amplifies):
-            amplifying[root] = cause
-        else:
-            wrong.append(root)
+        (amplifying if isinstance(cause, locate.Amplifies) else wrong).append(root)
 
 
 def _effect(graph: Graph, amplifying: Iterable[int]) -> str:
@@ -202,6 +197,25 @@ def _effect(graph: Graph, amplifying: Iterable[int]) -> str:
     results = (k for op in amplifying for inner in graph.ops[op].walk() for k in graph.used(inner))
     picks = any("float" not in graph.types[leaf].dtype for leaf in results)
     return f"rounding {'changes which of two nearly equal values wins' if picks else 'errors grow'}"
+
+
+def _at_near_ties(
+    prober: Prober, whole: Whole, differing: list[Outcome], refusal: Conclusion
+) -> Conclusion:
+    """The refusal, unless near ties explain all that differs on the ordinary samples."""
+    samples = [o.trial.sample for o in _ordinary(prober, differing) if o.trial]
+    ties = near_ties(prober, whole, (*refusal.wrong, *refusal.amplifying), samples)
+    if not (ties and ties.issuperset(refusal.wrong)) or any(o.failure for o in differing):
+        return refusal
+    after = unexcused(prober, locate.run_ends(prober, whole, ties, "putting Paddle's values in"))
+    if _ordinary(prober, after) or (after and refusal.wrong):
+        return refusal
+    return Conclusion(
+        "proved",
+        f"At {named(prober, ties)}, rounding changes which of two nearly equal values wins. The "
+        "operands there differ only by rounding, the op is right, and with Paddle's result the "
+        f"outputs agree. {_problem(prober, differing[0])}",
+    )
 
 
 def judge_exactly(prober: Prober, whole: Whole, ends: list[Outcome]) -> Conclusion:
@@ -218,7 +232,8 @@ def judge_exactly(prober: Prober, whole: Whole, ends: list[Outcome]) -> Conclusi
     wrong, amplifying, remaining = _find_causes(prober, whole)
     if wrong:
         message = f"In the stitched model {named(prober, wrong)} is wrong. {problem}"
-        return Conclusion("unmendable", message, wrong=tuple(wrong))
+        refusal = Conclusion("unmendable", message, wrong=tuple(wrong))
+        return _at_near_ties(prober, whole, differing, refusal)
     if not (unexcused(prober, remaining) or amplifying) and (unset := _unspecified(prober)):
         message = f"The outputs hold the uninitialised memory of {named(prober, unset)}"
         return Conclusion("inconclusive", f"{message}, so they cannot be compared.")
@@ -233,14 +248,6 @@ def judge_exactly(prober: Prober, whole: Whole, ends: list[Outcome]) -> Conclusi
             f"At {ops}, {_effect(prober.graph, amplifying)}. So a few results differ: at most "
             f"{_ELEMENTS_CHANGED:.1%} of an output's elements, or {_ROWS_CHANGED:.0%} of its rows.",
         )
-    if ties := near_ties(prober, whole, amplifying):
-        after = locate.run_ends(prober, whole, ties, "putting Paddle's values in")
-        if not _ordinary(prober, unexcused(prober, after)):
-            return Conclusion(
-                "proved",
-                f"At {named(prober, ties)}, rounding changes which of two nearly equal values "
-                "wins. The operands there differ only by rounding, the result is right on Paddle's "
-                f"operands, and with Paddle's result all outputs agree. {problem}",
-            )
     message = f"Every op is right, but {ops} amplifies rounding. {problem}"
-    return Conclusion("inconclusive", message, amplifying=tuple(amplifying))
+    refusal = Conclusion("inconclusive", message, amplifying=tuple(amplifying))
+    return _at_near_ties(prober, whole, differing, refusal)

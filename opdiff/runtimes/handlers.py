@@ -36,6 +36,7 @@ _PAIRS: list[tuple[type[Job[Any]], Callable[[Workspace, Any], Any]]] = [
     infer_paddle.InferShapes.performed_by(record.symbolic_shapes),
     infer_paddle.RunNatively.performed_by(replay.native),
     infer_paddle.RunOriginal.performed_by(legacy.run_original),
+    infer_paddle.FindEqualValues.performed_by(replay.find_equal_values),
     infer_paddle.RunOps.performed_by(replay.run_ops),
     infer_paddle.BuildDemo.performed_by(demo_models.build),
     infer_onnx.Measure.performed_by(runs.measure_run),

@@ -137,6 +137,7 @@ def test_a_fixed_seed_gives_paddles_numbers_on_every_run(fix, models):
 def test_a_loop_that_ends_on_a_draw_is_proved_and_draws_anew(fix, models):
     report, file = fix(models / "sampling_decoder", iterations=2)
     assert (report.exit_code, [c.op for c in report.culprits]) == (0, ["pd_op.multinomial"])
+    assert report.culprits[0].trips is None
     assert "Paddle's own draws were put in" in report.fix.notes[0]
     session = onnxruntime.InferenceSession(file)
     (stated,) = json.loads(session.get_modelmeta().custom_metadata_map["opdiff.random"])
@@ -191,6 +192,12 @@ def test_near_ties_are_accepted_whatever_their_share(fix, models):
     assert report.exit_code == 0
     assert report.fix.effects[0].changed > 0.1 * report.fix.effects[0].total
     assert "(pd_op.argmax), rounding changes which" in report.fix.notes[0]
+
+
+def test_values_that_only_rounding_makes_equal_may_come_in_another_order(fix, models):
+    report, _ = fix(models / "ranks_of_close_votes", diagnosis=False)
+    assert report.exit_code == 0
+    assert "(pd_op.argsort), rounding changes which" in report.fix.notes[0]
 
 
 def test_a_check_says_nothing_of_sizes_that_follow_from_draws(check, models):

@@ -44,7 +44,7 @@ def unit_normal(b: Builder, shape: Value, dtype: str = "float32", seed: int = 0)
 
 
 def _unit_exponential(b: Builder, shape: Value) -> Value:
-    return _TINY - b.Log(1 - unit_uniform(b, shape))
+    return _TINY - b.Log(unit_uniform(b, shape) + _TINY)
 
 
 def _gumbel(b: Builder, shape: Value) -> Value:

@@ -8,7 +8,15 @@ import numpy as np
 
 from opdiff.jobs.failure import FailedError
 from opdiff.jobs.infer_onnx import Alter, Referee, Refereed, Repeat, RunToRunErrors
-from opdiff.jobs.infer_paddle import Computed, Differences, PaddleRun, RunNatively, RunOps
+from opdiff.jobs.infer_paddle import (
+    Computed,
+    Differences,
+    EqualValues,
+    FindEqualValues,
+    PaddleRun,
+    RunNatively,
+    RunOps,
+)
 from opdiff.judge.measure import Ruling, is_float, magnitude, measure
 from opdiff.messages import paddle_message
 from opdiff.program.cut import cut
@@ -63,6 +71,12 @@ def run_ops(workspace: Workspace, job: RunOps) -> Computed:
     for name, (key, _, _) in rows.items():
         workspace.store.put_value(key, results[name])
     return Computed(rows)
+
+
+def find_equal_values(workspace: Workspace, job: FindEqualValues) -> EqualValues:
+    precise = Interpreter(workspace, workspace.graph(job.paddle.program), exact=True)
+    results = _run_ops(precise, job.paddle).values()
+    return EqualValues(any(np.unique(array).size < array.size for array in results))
 
 
 def _error(exact: Array, got: Any, floored: bool = False) -> float | None:
