@@ -26,7 +26,10 @@ PASSES = ("int8", "float16", "clean", "fold", "fuse", "subnormals", "quantise")
 # These follow, and are never left out.
 FINAL_PASSES = ("draws", "seeds")
 # These come last, and only for a target that names them.
-TARGET_PASSES = ("opencv",)
+TARGET_PASSES = (
+    "opencv",
+    "openvino_draws",
+)
 # These make the file smaller or faster, and merge the nodes of different ops.
 OPTIMISING_PASSES = ("fold", "fuse", "subnormals")
 # These jobs share children, since each child must import that library first.

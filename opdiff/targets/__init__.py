@@ -22,8 +22,7 @@ OPENVINO = Target(
     runtime="OpenVINO",
     library="openvino",
     runner="open_vino.OpenVinoRunner",
-    # It has these, but two such nodes draw the same numbers.
-    lacks=frozenset({"RandomNormal", "RandomNormalLike"}),
+    passes=("openvino_draws",),
     quirks=("unstable_sort",),
     needs_ranks=True,
     always_rewrites=True,

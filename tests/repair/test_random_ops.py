@@ -12,11 +12,13 @@ from helpers import opdiff, read_json
 from msgspec import structs
 
 from opdiff.jobs.failure import FailedError
-from opdiff.onnx_writer.passes import draws, seeds
+from opdiff.onnx_writer.passes import draws, openvino_draws, seeds
 from opdiff.program.draws import DrawPort
 from opdiff.program.model import Type
 from opdiff.repair import assembly, search
 from opdiff.runtimes.onnx.graphs import seed_random_nodes
+from opdiff.runtimes.runners.providers import RUNNERS
+from opdiff.targets import OPENVINO
 
 RUNS = 400
 OLDEST = os.environ.get("OPDIFF_OLDEST_ONNXRUNTIME")
@@ -250,3 +252,20 @@ def test_two_branches_draw_other_numbers_without_a_seed(node):
     assert not np.array_equal(
         *(session.run(None, {"x": x, "c": np.array(c)}) for c in (True, False))
     )
+
+
+def test_draws_stay_independent_in_openvino(tmp_path):
+    outputs = ", ".join(f"float[3] {name}" for name in "abcdef")
+    nodes = """
+        k = Constant <value = float {2.0}> ()
+        u = RandomUniformLike(x)  v = RandomUniformLike(x)  w = RandomUniformLike(x)
+        a = Add(u, k)  b = Mul(v, k)  c = Sub(k, w)
+        d = RandomNormalLike(x)  e = RandomNormalLike(x)  f = RandomNormalLike(x)
+    """
+    model = parsed(f"g (float[3] x) => ({outputs}) {{ {nodes} }}")
+    for node in model.graph:
+        node.name = f"node {node.outputs[0].name}"
+    content = ir.serde.serialize_model(openvino_draws.apply(model)).SerializeToString()
+    runner = RUNNERS["openvino"](content, tmp_path, OPENVINO)
+    runs = np.array([runner.run("abcdef", {"x": np.ones(3, "float32")}) for _ in range(RUNS)])
+    assert np.corrcoef(runs[..., 0].T) == pytest.approx(np.eye(6), abs=0.3)

@@ -3,7 +3,6 @@
 In Paddle a seed of 0 means that there is none.
 """
 
-import math
 from statistics import NormalDist
 
 from opdiff.onnx_writer.lowerings.builder import Builder, DeclinedError, Value, element_type
@@ -37,10 +36,7 @@ def unit_uniform(b: Builder, shape: Value, dtype: str = "float32", seed: int = 0
 def unit_normal(b: Builder, shape: Value, dtype: str = "float32", seed: int = 0) -> Value:
     if seed:
         return seeded_normal(b, shape, _drawn_in(b, dtype), seed)
-    if not b.lacks("RandomNormalLike"):
-        return _drawn(b, "RandomNormalLike", shape, _drawn_in(b, dtype))
-    radius = b.Sqrt(2 * _unit_exponential(b, shape))
-    return (radius * b.Sin(unit_uniform(b, shape) * math.tau)).to(_drawn_in(b, dtype))
+    return _drawn(b, "RandomNormalLike", shape, _drawn_in(b, dtype))
 
 
 def _unit_exponential(b: Builder, shape: Value) -> Value:
