@@ -40,12 +40,13 @@ def unit_normal(b: Builder, shape: Value, dtype: str = "float32", seed: int = 0)
 
 
 def _unit_exponential(b: Builder, shape: Value) -> Value:
-    return _TINY - b.Log(unit_uniform(b, shape) + _TINY)
+    """OpenVINO may take a Neg or a Sub of a draw for a constant, but not a Mul."""
+    return b.Log(unit_uniform(b, shape) + _TINY) * -1 + _TINY
 
 
 def _gumbel(b: Builder, shape: Value) -> Value:
     """Added to the logarithms of weights, this makes each the largest in proportion to itself."""
-    return -b.Log(_unit_exponential(b, shape))
+    return b.Log(_unit_exponential(b, shape)) * -1
 
 
 @lowers("uniform")
@@ -115,17 +116,23 @@ def exponential(b: Builder, x: Value, *, lam: float) -> Value:
     return (_unit_exponential(b, b.Shape(x)) / lam).to(x.dtype)
 
 
-def _whole_numbers(b: Builder, shape: Value, low: int, high: int) -> Value:
+def _whole_numbers(b: Builder, shape: Value, low: int, high: int, dtype: str = "float64") -> Value:
     """Float32 has too few values to give each of many integers the same chance."""
-    if not b.has_doubles and high - low > _MOST_INTEGERS_IN_FLOAT32:
+    if b.written_as(dtype) == "float32" and high - low > _MOST_INTEGERS_IN_FLOAT32:
         raise DeclinedError("It draws from so many integers that it needs float64.")
-    unit = unit_uniform(b, shape, "float64")
+    unit = unit_uniform(b, shape, dtype)
     return b.Min(unit * (high - low), high - low - 1).to("int64") + low
 
 
 @lowers("randint")
 def randint(b: Builder, shape: Integers, *, low: int, high: int, dtype: str) -> Value:
     return _whole_numbers(b, integers(b, shape), low, high).to(dtype)
+
+
+@lowers("randint")
+def randint_from_float32(b: Builder, shape: Integers, *, low: int, high: int, dtype: str) -> Value:
+    """OpenVINO draws no float64."""
+    return _whole_numbers(b, integers(b, shape), low, high, "float32").to(dtype)
 
 
 @lowers("random")
