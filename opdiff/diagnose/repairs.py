@@ -47,7 +47,7 @@ def _account(
     accepted = {op for op, attempt in chosen.items() if attempt.inexact}
     culprits = (culprit for culprit in diagnosis.culprits if culprit.id not in accepted)
     found = {c.id: (_BY_STITCHING, c.message, c.error) for c in culprits}
-    for op, by in (plan or FilePlan(chosen, {})).repairs(graph).items():
+    for op, by in (plan or FilePlan(chosen, {})).repairs(diagnosis.first.prober).items():
         first = choices[op].attempts[0]
         # The error of the finite elements says nothing of a NaN.
         nonfinite = any(
@@ -184,6 +184,7 @@ def fix_fields(
         float16_ops=len(plan.float16_ops), float32_ops=kept_in_float32, limits=limits,
         runtime=proving_runtime(prober), loosened_tolerance=loosened_tolerance(options),
         targets=[_suitability(converted, *each) for each in DEPLOYED.items()], ways_out=ways_out,
+        no_converter=prober.no_converter,
     )  # fmt: skip
     fields = _account(
         diagnosis, converted.choices, converted.obstacles, plan if converted.file else None

@@ -26,7 +26,8 @@ from opdiff.jobs.load import Index
 from opdiff.limits import PROBED_PHOTOGRAPHS
 from opdiff.options import Options
 from opdiff.probe import screening
-from opdiff.probe.exports import as_whole, export_model, require_opset
+from opdiff.probe.converter import converter_needed, require_opset, why_no_converter
+from opdiff.probe.exports import as_whole, export_model
 from opdiff.probe.model import Model, load_model, with_program
 from opdiff.probe.onnx_file import match_file, open_file
 from opdiff.probe.prober import Prober
@@ -63,17 +64,18 @@ def _probed(given: Given, options: Options) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Cuts:
-    """Each op's plain cut."""
+    """Each op's plain cut. ``no_converter`` says why paddle2onnx cannot export any, if so."""
 
     intake: Intake
     by_op: dict[int, Cut]
+    no_converter: str
 
 
 @dataclass(frozen=True, eq=False)
 class Exported:
     """The whole export, with the recipe and the options that it turned out to need.
 
-    There is no export if `fix` was told to leave the diagnosis out.
+    There is no export if `fix` was told to leave the diagnosis out, or has no paddle2onnx.
     """
 
     cuts: Cuts
@@ -125,10 +127,13 @@ def find_target(engine: Engine, options: Options) -> Target:
 
 
 def index(engine: Engine, intake: Intake) -> Cuts:
-    """Cut every op out alone, so that equal ops share one probe."""
+    """Cut every op out alone, so that equal ops share one probe. See if paddle2onnx works."""
     indexed = engine.one(Index(intake.model.program, intake.model.graph), "indexing")
     assert not isinstance(indexed, Failure)
-    return Cuts(intake, indexed.cuts())
+    by_op, why_none = indexed.cuts(), why_no_converter(engine, intake.model.graph)
+    if why_none and not (intake.request.output or intake.request.onnx):
+        raise converter_needed(why_none, "check")
+    return Cuts(intake, by_op, why_none)
 
 
 def export(engine: Engine, cuts: Cuts) -> Exported:
@@ -136,15 +141,19 @@ def export(engine: Engine, cuts: Cuts) -> Exported:
     intake = cuts.intake
     options, graph = intake.request.options, intake.model.graph
     recipe = Recipe(options.opset, options.optimize, options.fp16)
-    if not intake.request.fix.diagnosis:
+    if not intake.request.fix.diagnosis or (cuts.no_converter and not intake.request.onnx):
         return Exported(cuts, None, recipe, options)
     if intake.request.onnx:
         given = open_file(engine, intake.model, intake.request.onnx)
         exported = Exported(cuts, given, replace(recipe, opset=given.opset), options)
+        if cuts.no_converter:
+            note = f"{cuts.no_converter}, so the file is not compared with a fresh export."
+            exported = replace(exported, notes=(note,))
         if not given.float16 or any(t.dtype == "float16" for t in graph.program.types.values()):
             return exported
         note = "The file was converted to float16, so that type's tolerance applies."
-        return replace(exported, options=options.model_copy(update={"fp16": True}), notes=(note,))
+        halved = options.model_copy(update={"fp16": True})
+        return replace(exported, options=halved, notes=(*exported.notes, note))
 
     def export_cuts(recipe: Recipe) -> list[Export | Failure]:
         # The cut of an op on tensor arrays depends on their length, which only a run shows.
@@ -192,7 +201,10 @@ def _prober(
 ) -> tuple[Prober, list[screening.Comparison]]:
     """Of many samples, it has those on which the export is worst. Their comparison comes too."""
     cuts, intake = exported.cuts, exported.cuts.intake
-    prober = Prober(engine, recording, cuts.by_op, exported.recipe, intake.target, exported.options)
+    prober = Prober(
+        engine, recording, cuts.by_op, exported.recipe, intake.target, exported.options,
+        no_converter=cuts.no_converter,
+    )  # fmt: skip
     export, screened = exported.export, []
     if not recording.answers:
         return prober, []

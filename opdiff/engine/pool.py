@@ -176,8 +176,8 @@ class Pool:
             printed = b"".join(os.pread(file, _LOG_BYTES, 0) for file in logs)
         cause = "".join(printed.decode(errors="replace").strip().splitlines()[-1:])
         raise OpdiffError(
-            f"Paddle, paddle2onnx or ONNX Runtime did not start: {cause or 'no message'}. "
-            'Check that `python -c "import paddle2onnx, onnxruntime"` works.'
+            f"Paddle or ONNX Runtime did not start: {cause or 'no message'}. "
+            'Check that `python -c "import paddle, onnxruntime"` works.'
         )
 
 

@@ -30,7 +30,8 @@ def find(store: Store, job: Job[Any]) -> Json | None:
 
 def is_transient(job: Job[Any], failure: Failure) -> bool:
     """Whether a failure is not stored. A time-out at a job's own ``time_limit`` is stored."""
-    return failure.kind in TRANSIENT and not (job.time_limit and failure.kind == "timeout")
+    at_own_limit = job.time_limit and failure.kind == "timeout"
+    return not job.STORES_FAILURES or (failure.kind in TRANSIENT and not at_own_limit)
 
 
 def save(store: Store, job: Job[Any], record: Json, replacing: bool = False) -> None:

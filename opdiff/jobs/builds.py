@@ -21,11 +21,11 @@ from opdiff.store import evidence
 from opdiff.store.keys import digest, key
 from opdiff.targets import TARGETS, Target
 
-REQUIRED = ("paddle", "paddle2onnx", "onnxruntime", "onnx")
+_OF_EVERY_CHECK = ("paddle", "paddle2onnx", "onnxruntime", "onnx")
 _EXTRAS = {
     target.library: f"Install opdiff with its extra `{target.provider}`."
     for target in TARGETS.values()
-    if target.library not in REQUIRED
+    if target.library not in _OF_EVERY_CHECK
 }
 # How the names of its distributions begin, where that is not with the name of the package.
 _DISTRIBUTIONS = {"cv2": "opencv"}
@@ -38,6 +38,10 @@ class Build(NamedTuple):
 
     version: str
     files: str
+
+
+# Only paddle2onnx may be absent.
+ABSENT = Build("not installed", "")
 
 
 @dataclass(frozen=True)
@@ -66,12 +70,14 @@ class _Owner:
         return True
 
 
-def _package(library: str) -> Path:
+def _package(library: str) -> Path | None:
     spec = importlib.util.find_spec(library.replace("-", "_"))
-    if spec is None or spec.origin is None:
-        advice = _EXTRAS.get(library, "Install opdiff with its dependencies.")
-        raise OpdiffError(f"{library} is not installed. {advice}")
-    return Path(spec.origin).parent
+    if spec and spec.origin:
+        return Path(spec.origin).parent
+    if library == "paddle2onnx":
+        return None
+    advice = _EXTRAS.get(library, "Install opdiff with its dependencies.")
+    raise OpdiffError(f"{library} is not installed. {advice}")
 
 
 @functools.cache
@@ -104,7 +110,8 @@ def build(library: str) -> Build:
 
 @functools.cache
 def _identify(library: str) -> Build:
-    package = _package(library)
+    if (package := _package(library)) is None:
+        return ABSENT
     for owner in _owners(package):
         if owner.is_on_disk(package):
             return Build(owner.version, digest("\n".join(sorted(owner.lines)).encode()))
@@ -124,13 +131,13 @@ def forget_builds() -> None:
 
 def builds(*more: str) -> dict[str, Build]:
     """The libraries of every check, and those that a target adds."""
-    return {library: build(library) for library in (*REQUIRED, *more)}
+    return {library: build(library) for library in (*_OF_EVERY_CHECK, *more)}
 
 
 def conflicts() -> Iterator[str]:
     """A warning for each library whose files two distributions own."""
-    for library in REQUIRED:
-        if (owners := _owners(_package(library)))[1:]:
+    for library in _OF_EVERY_CHECK:
+        if (package := _package(library)) and (owners := _owners(package))[1:]:
             names = " and ".join(f"{owner.name} {owner.version}" for owner in owners)
             yield (
                 f"{names} are both installed, and own the same files. Those on disk are of "

@@ -155,6 +155,18 @@ class ExportFiles(Job[WrittenSize], frozen=True):
         return Path(self.program).suffix, self.model_digest, build("paddle2onnx")
 
 
+class TryConverter(Job[WrittenSize], frozen=True):
+    """Export a small program, to see whether paddle2onnx works on this machine.
+
+    A failure is not stored, as its cause may lie outside the builds: a missing library, say.
+    """
+
+    KIND, RESULT, AREA, GROUP = "try converter", WrittenSize, "private", "converter"
+    LIBRARIES, STORES_FAILURES = ("paddle2onnx", "paddle", "onnx"), False
+
+    text: str
+
+
 class JoinedFile(Result, frozen=True):
     objects: list[str]
 

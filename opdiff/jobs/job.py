@@ -57,6 +57,7 @@ class Job(msgspec.Struct, Generic[R], frozen=True, kw_only=True, eq=False, dict=
     OWN_CODE: ClassVar[bool] = False  # Whether the key covers opdiff's own source too.
     RESULT: ClassVar[type]
     AREA: ClassVar[Literal["records", "private"] | None] = "records"
+    STORES_FAILURES: ClassVar[bool] = True
     COUNTED_AS: ClassVar[Counted | None] = None
     # A child takes the jobs of one group only. Jobs that may corrupt or end it get their own.
     GROUP: ClassVar[str] = ""

@@ -102,7 +102,7 @@ class Translate(Job[Translated], frozen=True):
 
     def key_parts(self) -> tuple[Any, ...]:
         files = ModelFiles(Path(self.program), Path(self.weights) if self.weights else None, True)
-        return list(map(digest_file, files.paths)), build("paddle"), build("paddle2onnx")
+        return list(map(digest_file, files.paths)), build("paddle")
 
 
 class ImportOnnx(Job[Export], frozen=True):

@@ -8,21 +8,16 @@ from msgspec import structs
 
 from opdiff import limits
 from opdiff.engine.engine import Engine
-from opdiff.errors import OpdiffError
-from opdiff.jobs.export import Conversion, Export, ExportCut, ExportModel, JoinWeights, Recipe
+from opdiff.jobs.export import Conversion, Export, ExportModel, JoinWeights, Recipe
 from opdiff.jobs.failure import Failure
 from opdiff.probe.model import Model
 from opdiff.probe.prober import Prober
 from opdiff.probe.whole import Whole, downstream_until
-from opdiff.program import spell
 from opdiff.program.cut import Cut, cut
 from opdiff.program.graph import Graph
-from opdiff.program.model import Type
 from opdiff.program.names import export_names
 from opdiff.program.read import read_program
 from opdiff.report.files import writing_to
-
-_COMMON_OPSET = 13
 
 
 def _convert(engine: Engine, model: Model, job: Conversion, label: str) -> Export | Failure:
@@ -37,28 +32,6 @@ def _convert(engine: Engine, model: Model, job: Conversion, label: str) -> Expor
 def export_model(engine: Engine, model: Model, recipe: Recipe) -> Export | Failure:
     job = ExportModel(model.program, model.weights_file, model.weights_digest, recipe)
     return _convert(engine, model, job, "exporting the model")
-
-
-def require_opset(engine: Engine, graph: Graph, opset: int) -> None:
-    """Refuse an opset at which the converter cannot export even one relu."""
-    row = Type("tensor", "float32", (1,))
-    ops = [
-        spell.data(1, "x", row),
-        spell.op("1.relu", [1], {2: row}),
-        spell.fetch(2, 3, "y", 0, row),
-    ]
-    text = spell.document(graph.program.header, ops)
-
-    def attempt(opset: int) -> Export | Failure:
-        return engine.one(ExportCut(text, (), Recipe(opset)), "trying the opset")
-
-    result = attempt(opset)
-    if isinstance(result, Export) or result.is_undecided:
-        return
-    if isinstance(attempt(_COMMON_OPSET), Export):
-        raise OpdiffError(
-            f"The installed paddle2onnx has no opset {opset}: {result.message} Choose another."
-        )
 
 
 def as_whole(prober: Prober, export: Export) -> Whole:

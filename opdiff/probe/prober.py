@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from opdiff.engine.engine import Engine
-from opdiff.jobs.export import Export, ExportCut, Recipe
+from opdiff.jobs.export import Conversion, Export, ExportCut, Recipe
 from opdiff.jobs.failure import Failure
 from opdiff.jobs.infer_onnx import Alter
 from opdiff.jobs.infer_paddle import Differences
@@ -30,7 +30,8 @@ class Prober:
     """Tries ops, or the whole model, under a recipe on a target. It draws no conclusions.
 
     ``index`` holds each op's plain cut. ``deployed`` are the targets named by `--for`,
-    and ``doubted`` the ops that one of them got wrong in a finished file.
+    and ``doubted`` the ops that one of them got wrong in a finished file. ``no_converter`` says
+    why paddle2onnx cannot be used, if it cannot.
     """
 
     engine: Engine
@@ -41,6 +42,7 @@ class Prober:
     options: Options
     deployed: tuple[Target, ...] = ()
     doubted: frozenset[int] = frozenset()
+    no_converter: str = ""
 
     @property
     def graph(self) -> Graph:
@@ -133,8 +135,13 @@ class Prober:
                 keys = tuple(ref.key for ref in weights if ref)
                 job = ExportCut(case.cut.text, keys, recipe, ops=(probe.op,))
                 jobs[number, case.cut.text] = probe.job(case.cut, job) if probe.job else job
+        # The failures of a converter that fails on everything say nothing about an op.
+        exports: dict[tuple[int, str], Export | Failure] = {}
+        if self.no_converter:
+            exports = dict.fromkeys(jobs, Failure("internal", f"{self.no_converter}."))
+            jobs = {k: job for k, job in jobs.items() if not isinstance(job, Conversion)}
         results = self.engine.run(list(jobs.values()), "exporting probes")
-        exports = dict(zip(jobs, results, strict=True))
+        exports.update(zip(jobs, results, strict=True))
         return [[exports[k, case.cut.text] for case in own] for k, (_, own) in enumerate(wanted)]
 
 

@@ -66,9 +66,14 @@ class FilePlan:
         found = [(op, miss) for op, a in self.chosen.items() for miss in a.cases.distinct]
         return sorted([*self.failed_samples.items(), *found], key=lambda limit: limit[0])
 
-    def repairs(self, graph: Graph) -> dict[int, str]:
-        """For each op that is not written as paddle2onnx exports it, what it is written by."""
-        rounding = {quantiser.op for quantiser in self.quantisers}
+    def repairs(self, prober: Prober) -> dict[int, str]:
+        """For each op that is not written as paddle2onnx exports it, what it is written by.
+
+        Without paddle2onnx there is no export to repair.
+        """
+        if prober.no_converter:
+            return {}
+        graph, rounding = prober.graph, {quantiser.op for quantiser in self.quantisers}
         rounding |= {
             k for op in rounding for k in graph.producers[op] if "quantize" in graph.ops[k].name
         }
@@ -116,7 +121,7 @@ def _rounded(tolerance: float) -> float:
 def _metadata(prober: Prober, plan: FilePlan) -> dict[str, str]:
     graph, loosened = prober.graph, loosened_tolerance(prober.options)
     repairs = [
-        {"id": k, "op": graph.ops[k].name, "by": by} for k, by in plan.repairs(graph).items()
+        {"id": k, "op": graph.ops[k].name, "by": by} for k, by in plan.repairs(prober).items()
     ]
     limits = [
         {"id": k, "op": graph.ops[k].name, "case": miss.case, "problem": miss.problem}

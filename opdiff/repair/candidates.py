@@ -41,6 +41,7 @@ class Candidate:
     often_cheaper: bool = False
     rarely_exists: bool = False
     last_resort: bool = False
+    needs_converter: bool = True
 
 
 def plain(prober: Prober, op: int, earlier: Sequence[Outcome] = ()) -> Probe:
@@ -159,10 +160,12 @@ CANDIDATES = (
     Candidate("paddle2onnx with float32 attributes", narrowed),
     Candidate("paddle2onnx with its constants built in", with_constants),
     Candidate("paddle2onnx with the result reshaped", conformed),
-    Candidate("constants", folded),
-    Candidate("opdiff's lowering", partial(lowered, 0), often_cheaper=True),
+    Candidate("constants", folded, needs_converter=False),
+    Candidate("opdiff's lowering", partial(lowered, 0), often_cheaper=True, needs_converter=False),
     *(
-        Candidate("opdiff's lowering", partial(lowered, index), rarely_exists=True)
+        Candidate(
+            "opdiff's lowering", partial(lowered, index), rarely_exists=True, needs_converter=False
+        )
         for index in range(1, MAX_LOWERINGS)
     ),
     Candidate("paddle2onnx with its constants passed in", without_literals, last_resort=True),

@@ -93,7 +93,7 @@ def search(
         op: (prober, op, frozenset(c for k, c in barred if k == op), op in exact) for op in ops
     }
     choices = {op: Choice() for op, question in questions.items() if question not in answered}
-    for candidate in CANDIDATES:
+    for candidate in (c for c in CANDIDATES if not (c.needs_converter and prober.no_converter)):
         offered = (
             candidate.offer(prober, op, _worst_outcomes(choice))
             for op, choice in choices.items()

@@ -76,14 +76,19 @@ def group_facts(culprits: Sequence[Culprit]) -> Iterator[tuple[str, str]]:
     yield from culprit_facts(first)
 
 
+def without_converter(why: str) -> str:
+    return f"{why}, so opdiff converts every op itself."
+
+
 def headline(report: Report) -> tuple[str, str]:
     """The verdict and its summary or, after `fix`, what became of the file."""
     if (fix := report.fix) is None:
         return report.verdict, report.summary
+    alone = f" {without_converter(fix.no_converter)}" if fix.no_converter else ""
     if fix.status != "proved":
-        return fix.status, f"No file was written. {fix.message}"
+        return fix.status, f"No file was written. {fix.message}{alone}"
     repaired = text.count(len(report.repairs), "repair") if report.repairs else "no repair needed"
-    wrote = f"Wrote {' and '.join(fix.files)}: {repaired}."
+    wrote = f"Wrote {' and '.join(fix.files)}" + (f".{alone}" if alone else f": {repaired}.")
     wrote += f" {precision.verdict(fix.precision)}" if fix.precision else ""
     return fix.status, f"{wrote} {deployment.not_run(fix)}".rstrip()
 

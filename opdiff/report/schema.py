@@ -353,6 +353,7 @@ class Fix(Record):
     float32_ops: list[KeptWide] = []
     targets: list[Suitability] = []
     ways_out: list[WayOut] = []
+    no_converter: str = ""
 
 
 class Report(Document):

@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from opdiff.report.deployment import only_tables
-from opdiff.report.facts import reasons
+from opdiff.report.facts import reasons, without_converter
 from opdiff.report.groups import grouped, without_numbers
 from opdiff.report.record import Document, Record
 from opdiff.report.schema import EXIT_CODES, Counts, FixStatus, Report, Rerun, Verdict
@@ -73,6 +73,7 @@ class ModelResult(Record):
     providers_used: list[str] = []
     fix: FixStatus | None = None
     not_run_on: list[str] = []
+    no_converter: str = ""
 
     @property
     def failing(self) -> list[Fault]:
@@ -124,6 +125,12 @@ class Sweep(Document):
     pending: list[str] = []
 
     @property
+    def without_converter(self) -> list[str]:
+        """A line for each reason why models were converted without paddle2onnx."""
+        found = {model.no_converter for model in self.models if model.no_converter}
+        return list(map(without_converter, sorted(found)))
+
+    @property
     def sharing(self) -> str:
         """What this sweep pushed, and where to."""
         if (remote := self.remote) is None:
@@ -168,6 +175,7 @@ def summarise(name: str, report: Report) -> ModelResult:
         faults=faults, reruns=report.reruns,
         timeouts=report.timeouts, providers_used=report.runtime.providers_used,
         fix=fix.status if fix else None, not_run_on=only_tables(fix) if fix else [],
+        no_converter=fix.no_converter if fix else "",
     )  # fmt: skip
 
 

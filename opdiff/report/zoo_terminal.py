@@ -45,6 +45,8 @@ def show_sweep(sweep: Sweep, out: Path) -> None:
         word = verdict(model.fix or model.verdict, 15)
         say(f"{model.name:<{width}}  ", word, f"  {_detail(model, out)}")
     say()
+    for line in sweep.without_converter:
+        say(line)
     show_changes(sweep.changes, in_detail=False)
     reasons = facts.reasons([rerun for model in sweep.models for rerun in model.reruns])
     why = f" Why: {reasons}." if reasons else ""

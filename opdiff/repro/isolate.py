@@ -12,6 +12,7 @@ from opdiff.errors import LostError, OpdiffError
 from opdiff.jobs.export import Recipe
 from opdiff.options import Options
 from opdiff.probe.cases import OpCase, store_operands
+from opdiff.probe.converter import converter_needed, why_no_converter
 from opdiff.probe.model import Model, load_model
 from opdiff.probe.prober import Prober
 from opdiff.probe.probes import Probe, recorded_cases
@@ -76,6 +77,8 @@ def isolate(
     model = load_model(engine, path)
     if model.digest != report.model.digest:
         raise OpdiffError(f"{path} has changed since the check. Run it again.")
+    if why_none := why_no_converter(engine, model.graph):
+        raise converter_needed(why_none, "repro")
     graph, sample = model.graph, _sample(engine, model, report, culprit.sample or 0, cwd)
     iterations = max([checked.iterations, *(k + 1 for k in iteration)])
     recording = record(engine, model, [sample], Options(iterations=iterations))

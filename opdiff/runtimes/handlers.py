@@ -30,6 +30,7 @@ _PAIRS: list[tuple[type[Job[Any]], Callable[[Workspace, Any], Any]]] = [
     export.ExportCut.performed_by(converter.export_cut),
     export.ExportModel.performed_by(converter.export_model),
     export.ExportFiles.performed_by(converter.export_files),
+    export.TryConverter.performed_by(converter.try_converter),
     export.JoinWeights.performed_by(converter.join_weights),
     infer_paddle.RecordTrace.performed_by(record.trace),
     infer_paddle.RunModel.performed_by(whole.run_model),

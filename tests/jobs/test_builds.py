@@ -12,7 +12,7 @@ from opdiff.jobs import builds
 def install(tmp_path, monkeypatch):
     """Install a distribution of the package `runtime` as pip does: over whatever is there."""
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(builds, "REQUIRED", ("runtime",))
+    monkeypatch.setattr(builds, "_OF_EVERY_CHECK", ("runtime",))
 
     def run(name, version, native):
         files = {"runtime/__init__.py": f'__version__ = "{version}"', "runtime/core.so": native}

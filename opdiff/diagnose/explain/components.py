@@ -22,7 +22,7 @@ def name_components(
             culprits[op].component = component
 
 
-def _component(prober: Prober, finding: Finding, in_file: bool) -> Component:
+def _component(prober: Prober, finding: Finding, in_file: bool) -> Component | None:
     if finding.kind == "shape":
         return "paddle_shape"
     if finding.flaw and finding.flaw != "wrong_distribution":
@@ -47,6 +47,8 @@ def _component(prober: Prober, finding: Finding, in_file: bool) -> Component:
             refused and prober.assess_one(elsewhere, "asking onnx.reference").good
         ):
             return "provider"
+    if prober.no_converter:
+        return None  # Only a fresh export tells the converter's fault from the file's.
     if in_file and retry(prober, [baked(prober.graph, finding.op)])[0].kind != finding.kind:
         return "onnx_file"
     return "converter"

@@ -31,10 +31,10 @@ def explain(
     components.name_components(prober, findings, lasting, in_file=request.onnx is not None)
     impact.name_overflows(prober, findings, lasting)
     if prober.options.remedies and recording.complete:
-        if request.onnx:
-            remedies.try_fresh_export(prober, findings, lasting)
-        else:
+        if not request.onnx:
             remedies.find_remedies(prober, findings, lasting, request.out)
+        elif not prober.no_converter:
+            remedies.try_fresh_export(prober, findings, lasting)
         steady = {op: c for op, c in lasting.items() if not findings[op].flaw}
         dropped_attributes.find_dropped(prober, findings, steady)
     return list(culprits.values())

@@ -1,4 +1,4 @@
-"""Export a program with paddle2onnx."""
+"""Export a program with paddle2onnx. It is imported late, as it may be absent or fail to load."""
 
 import contextlib
 import importlib
@@ -7,7 +7,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 import onnx
-import paddle2onnx
 from msgspec import structs
 
 from opdiff.jobs.export import (
@@ -18,6 +17,7 @@ from opdiff.jobs.export import (
     JoinedFile,
     JoinWeights,
     Recipe,
+    TryConverter,
     WrittenSize,
 )
 from opdiff.jobs.failure import FailedError
@@ -97,6 +97,8 @@ def _convert(
     workspace: Workspace, program: Path, weights: Path | None, recipe: Recipe
 ) -> tuple[bytes, bool | None]:
     """The export, and whether the optimiser's result was kept, if there is an optimiser."""
+    import paddle2onnx
+
     saved, plain = workspace.file("model.onnx"), recipe.optimizer == "none"
     if recipe.optimizer == "polygraphy":
         # paddle2onnx tells Polygraphy to run pip, unless its settings were read beforehand.
@@ -126,8 +128,17 @@ def export_files(workspace: Workspace, job: ExportFiles) -> WrittenSize:
     return WrittenSize(len(_convert(workspace, Path(job.program), weights, Recipe(_ANY_OPSET))[0]))
 
 
+def try_converter(workspace: Workspace, job: TryConverter) -> WrittenSize:
+    (program := workspace.file("cut.json")).write_bytes(job.text.encode())
+    if not (content := _convert(workspace, program, None, Recipe(_ANY_OPSET))[0]):
+        raise FailedError("export_error")
+    return WrittenSize(len(content))
+
+
 def _to_float16(workspace: Workspace, content: bytes) -> bytes:
     """Use the converter's separate pass, as export's own switch has no effect on PIR."""
+    import paddle2onnx
+
     wide, half = workspace.file("wide.onnx"), workspace.file("half.onnx")
     wide.write_bytes(content)
     paddle2onnx.paddle2onnx_cpp2py_export.convert_to_fp16(str(wide), str(half), False)

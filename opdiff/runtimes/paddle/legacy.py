@@ -10,7 +10,6 @@ import numpy as np
 import paddle
 from paddle.base import core
 from paddle.base.data_feeder import convert_dtype
-from paddle2onnx.convert import load_parameter, save_program
 
 from opdiff.errors import OpdiffError
 from opdiff.jobs.failure import FailedError
@@ -19,7 +18,7 @@ from opdiff.jobs.load import Label, Translate, Translated, Upgrade
 from opdiff.messages import Wording, paddle_message
 from opdiff.program.dtypes import is_bfloat16
 from opdiff.program.locate import SAVE
-from opdiff.program.model import Type
+from opdiff.program.model import FETCH, Type
 from opdiff.program.weights import Array, match_weights
 from opdiff.runtimes.onnx.runs import compare
 from opdiff.runtimes.paddle.kernels import program_text
@@ -41,8 +40,7 @@ def translate(workspace: Workspace, job: Translate) -> Translated:
             labels = _legacy_names(new, values)
             needed = _needed_upgrade(workspace, original, new)
             if job.weights or has_weights:
-                load_parameter(new)
-                save_program(new, str(saved[0].with_suffix("")))
+                _save_with_weights(new, saved[0].with_suffix(""))
             else:
                 # Without weights, paddle2onnx neither prunes the program nor renames its outputs.
                 paddle.save(new, str(saved[0]))
@@ -56,6 +54,16 @@ def translate(workspace: Workspace, job: Translate) -> Translated:
     objects = [workspace.store.put_object(path) for path in saved if path.exists()]
     outputs = [op.input("X")[0] for op in ops_of(original) if op.type() == "fetch"]
     return Translated(objects, labels, outputs, needed)
+
+
+def _save_with_weights(program: Any, prefix: Path) -> None:
+    """The weights are those of the current scope."""
+    ops = program.global_block().ops
+    inputs = [op.result(0) for op in ops if op.name() == "pd_op.feed"]
+    outputs = [op.operand_source(0) for op in ops if op.name() in (FETCH, "builtin.shadow_output")]
+    executor = paddle.static.Executor(paddle.CPUPlace())
+    with paddle.pir_utils.IrGuard():
+        paddle.static.save_inference_model(str(prefix), inputs, outputs, executor, program=program)
 
 
 def run_original(workspace: Workspace, job: RunOriginal) -> Differences:
