@@ -100,12 +100,14 @@ class Suppression:
         return Detections(*made[2:])
 
 
-def as_results(b: Builder, boxes: Value, found: Detections) -> tuple[Value, Value, Value]:
+def as_results(
+    b: Builder, boxes: Value, found: Detections, sides: int = 4
+) -> tuple[Value, Value, Value]:
     """Rows of (class, score, box), their indices among all boxes, and each image's count."""
     valid = found.score > -math.inf
     at = b.Unsqueeze(rows.true_at(b, valid), [1])
     score, label, index = (b.Gather(rows.flat(b, column), at) for column in found)
     parts = label.to(score.dtype), score, b.Gather(boxes, rows.flat(b, index))
     # Without any rows, OpenVINO would give no columns either.
-    table = b.Reshape(b.Concat(*parts, axis=1), b.sizes(b.Size(index), 6))
+    table = b.Reshape(b.Concat(*parts, axis=1), b.sizes(b.Size(index), 2 + sides))
     return table, index.to("int32"), b.reduce("Sum", valid.to("int32"), [1])

@@ -60,8 +60,8 @@ lowers("tan")(_direct("Tan", lambda b, x: b.Sin(x) / cosine(b, x)))
 lowers("asin")(_direct("Asin", lambda b, x: atan2(b, x, _other_leg(b, x))))
 lowers("acos")(_direct("Acos", lambda b, x: atan2(b, _other_leg(b, x), x)))
 lowers("atan")(_direct("Atan", lambda b, x: atan2(b, x, b.constant(1, x.dtype))))
-lowers("sinh")(_direct("Sinh", _sinh))
-lowers("cosh")(_direct("Cosh", _cosh))
+sinh = lowers("sinh")(_direct("Sinh", _sinh))
+cosh = lowers("cosh")(_direct("Cosh", _cosh))
 erf = _direct("Erf", _erf)
 
 

@@ -1,10 +1,11 @@
-"""Comparisons, logical ops, ops on bits and choices by a mask."""
+"""Comparisons, logical and bitwise ops, and choices by a mask."""
 
 import numpy as np
 
 from opdiff.onnx_writer.lowerings.builder import Builder, Value
 from opdiff.onnx_writer.lowerings.idioms import (
     any_along,
+    exact_sum,
     flat,
     is_float,
     is_nan,
@@ -19,6 +20,7 @@ from opdiff.onnx_writer.lowerings.registry import lowers
 _NO_DIFFERENCE = 1e-15
 
 _POWERS_OF_TWO = np.int64(1) << np.arange(64, dtype=np.int64)
+_AND_OF_DIGITS = [first & second for first in range(16) for second in range(16)]
 
 
 @lowers("equal")
@@ -116,31 +118,57 @@ def logical_xor(b: Builder, x: Value, y: Value) -> Value:
     return b.Xor(x.to("bool"), y.to("bool"))
 
 
-@lowers("bitwise_not")
-def bitwise_not(b: Builder, x: Value) -> Value:
-    """BitwiseNot would need opset 18."""
-    if x.dtype == "bool":
-        return ~x
-    return ((255 if x.dtype == "uint8" else -1) - widened(x)).to(x.dtype)
+def _bits(x: Value) -> int:
+    return 8 * np.dtype(x.dtype).itemsize
+
+
+def _has_bitwise_ops(b: Builder) -> bool:
+    return b.opset >= 18 and not b.lacks("BitwiseAnd")
 
 
 @lowers("bitwise_and")
 def bitwise_and(b: Builder, x: Value, y: Value) -> Value:
-    return x & y if x.dtype == "bool" else b.BitwiseAnd(x, y)
+    """Without ONNX's own op, a table gives four bits at a time. The sign bit is kept apart."""
+    if x.dtype == "bool":
+        return x & y
+    if _has_bitwise_ops(b):
+        return b.BitwiseAnd(x, y)
+    dtype, lowest, units = x.dtype, np.iinfo(x.dtype).min, _POWERS_OF_TWO[: _bits(x) : 4]
+    x, y = widened(x), widened(y)
+    signs = [(v < 0).to(x.dtype) for v in (x, y)]
+    first, second = (
+        b.Mod(b.Unsqueeze(v - sign * lowest, [-1]) / units, 16)
+        for v, sign in zip((x, y), signs, strict=True)
+    )
+    digits = b.Gather(b.constant(_AND_OF_DIGITS, x.dtype), first * 16 + second)
+    rest = exact_sum(b, digits * units, [max(x.rank, y.rank)])
+    return (rest + signs[0] * signs[1] * lowest).to(dtype)
 
 
 @lowers("bitwise_or")
 def bitwise_or(b: Builder, x: Value, y: Value) -> Value:
-    return x | y if x.dtype == "bool" else b.BitwiseOr(x, y)
+    if x.dtype == "bool":
+        return x | y
+    if _has_bitwise_ops(b):
+        return b.BitwiseOr(x, y)
+    return (widened(x) - widened(bitwise_and(b, x, y)) + widened(y)).to(x.dtype)
 
 
 @lowers("bitwise_xor")
 def bitwise_xor(b: Builder, x: Value, y: Value) -> Value:
-    return b.Xor(x, y) if x.dtype == "bool" else b.BitwiseXor(x, y)
+    if x.dtype == "bool":
+        return b.Xor(x, y)
+    if _has_bitwise_ops(b):
+        return b.BitwiseXor(x, y)
+    common = widened(bitwise_and(b, x, y))
+    return ((widened(x) - common) + (widened(y) - common)).to(x.dtype)
 
 
-def _bits(x: Value) -> int:
-    return 8 * np.dtype(x.dtype).itemsize
+@lowers("bitwise_not")
+def bitwise_not(b: Builder, x: Value) -> Value:
+    if x.dtype == "bool":
+        return ~x
+    return ((255 if x.dtype == "uint8" else -1) - widened(x)).to(x.dtype)
 
 
 def _shifted(b: Builder, x: Value, distance: Value, direction: str) -> Value:

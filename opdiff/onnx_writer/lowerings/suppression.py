@@ -8,24 +8,39 @@ from opdiff.onnx_writer.lowerings.builder import Builder, DeclinedError, Value
 from opdiff.onnx_writer.lowerings.detections import Detections, Suppression, as_results
 from opdiff.onnx_writer.lowerings.idioms import any_along, part
 from opdiff.onnx_writer.lowerings.overlaps import has_area, measures, overlap
+from opdiff.onnx_writer.lowerings.polygons import polygon_overlap
 from opdiff.onnx_writer.lowerings.registry import lowers
 from opdiff.onnx_writer.lowerings.top_k import top_positions
 
 _NO_LIMIT = 2**31 - 1
+_POLYGON_SIDES = 8, 16, 24, 32
 _MOST_BOXES_OF_TENSORRT = 5000
 # Matrix NMS compares so many boxes at a time with the others of their class.
 _BLOCK = 512
 
 
 def _greedy(
-    b: Builder, boxes: Value, valid: Value, threshold: float, offset: int, eta: float, limit: int
+    b: Builder,
+    boxes: Value,
+    valid: Value,
+    threshold: float,
+    offset: int,
+    eta: float,
+    limit: int,
+    sides: int = 4,
 ) -> Value:
     """``survivors`` as a loop. A trip keeps each group's first box, and drops what it covers."""
 
+    def upright(first: Value, _: Value) -> Value:
+        each = measures(b, boxes, offset)
+        return overlap(b, each, [b.GatherElements(x, first, axis=1) for x in each], offset)
+
+    overlap_with = upright if sides == 4 else polygon_overlap(b, boxes, sides // 2)
+
     def step(_: Value, left: Value, kept: Value, allowed: Value, worst: Value) -> list[Value]:
-        first, each = b.ArgMax(left.to("int32"), axis=1), measures(b, boxes, offset)
+        first = b.ArgMax(left.to("int32"), axis=1)
         is_first = b.Equal(b.arange(b.size(left, 1)), first)
-        shared = overlap(b, each, [b.GatherElements(x, first, axis=1) for x in each], offset)
+        shared = overlap_with(first, left)
         if eta < 1:
             # A lowered threshold also applies to the boxes that were kept before.
             allowed = b.Where(allowed > 0.5, allowed * eta, allowed)
@@ -60,15 +75,17 @@ def survivors(
     offset: int = 0,
     eta: float = 1,
     limit: int = -1,
+    sides: int = 4,
 ) -> Value:
-    """Suppress within groups of boxes [groups, width, 4] that are sorted from the best down.
+    """Suppress within groups of boxes [groups, width, sides] that are sorted from the best down.
 
     Gives the mask of the survivors, at most limit a group.
-    ``offset`` is 1 where a box includes its last pixel.
+    ``offset`` is 1 where a box includes its last pixel. Over 4 sides are a polygon's x and y.
     """
     limit = limit if limit >= 0 else _NO_LIMIT
-    if not (boxes.dtype == "float32" and 0 < threshold <= 1 and (eta >= 1 or threshold <= 0.5)):
-        return _greedy(b, boxes, valid, threshold, offset, eta, limit)
+    is_usual = boxes.dtype == "float32" and sides == 4
+    if not (is_usual and 0 < threshold <= 1 and (eta >= 1 or threshold <= 0.5)):
+        return _greedy(b, boxes, valid, threshold, offset, eta, limit, sides)
     # NonMaxSuppression differs from Paddle on boxes without area. With the offset, boxes less
     # than a pixel apart overlap for it, which can pass the threshold only if they are thin.
     suits = has_area(b, boxes, offset, offset / threshold)
@@ -82,9 +99,9 @@ def survivors(
     return b.ScatterND(kept, b.Unsqueeze(odd, [1]), b.Where(others, -1.0, 0.0)) < 0
 
 
-def _listed(b: Builder, boxes: Value) -> Value:
-    if boxes.shape[-1] not in (4, -1):
-        raise DeclinedError("Its boxes are polygons.")
+def _listed(b: Builder, boxes: Value, sides: int = 4) -> Value:
+    if boxes.shape[-1] not in (sides, -1):
+        raise DeclinedError(f"Its boxes have {boxes.shape[-1]} numbers.")
     return b.Flatten(boxes, axis=2)
 
 
@@ -122,7 +139,9 @@ def multiclass_nms3(
     background_label: int,
 ) -> tuple[Value, Value, Value]:
     """Scores are [images, classes, boxes], or [rois, classes] with a box for each score."""
-    boxes, has_rois, offset = _listed(b, boxes), scores.rank == 2, int(not normalized)
+    has_rois, offset = scores.rank == 2, int(not normalized)
+    sides = boxes.shape[-1] if boxes.shape[-1] in _POLYGON_SIDES and not has_rois else 4
+    boxes = _listed(b, boxes, sides)
     if not has_rois:
         locate = _by_image(b, scores)
     elif rois_num is None:
@@ -132,7 +151,14 @@ def multiclass_nms3(
 
     def rescore(boxes: Value, scores: Value, valid: Value) -> Value:
         kept = survivors(
-            b, boxes, valid, nms_threshold, offset=offset, eta=nms_eta, limit=keep_top_k
+            b,
+            boxes,
+            valid,
+            nms_threshold,
+            offset=offset,
+            eta=nms_eta,
+            limit=keep_top_k,
+            sides=sides,
         )
         return b.Where(kept, scores, -math.inf)
 
@@ -145,7 +171,8 @@ def multiclass_nms3(
     at = top_positions(
         b, found.label * span + within, b.sizes(count), largest=False, most=keep_top_k
     )
-    return as_results(b, boxes, Detections(*(b.GatherElements(x, at, axis=1) for x in found)))
+    found = Detections(*(b.GatherElements(x, at, axis=1) for x in found))
+    return as_results(b, boxes, found, sides)
 
 
 def _decay(b: Builder, boxes: Value, valid: Value, offset: int, sigma: float | None) -> Value:

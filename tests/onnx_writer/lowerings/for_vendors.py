@@ -13,7 +13,7 @@ from opdiff.targets import RKNN, TENSORRT, forms
 TABLE = replace(TENSORRT, lacks=TENSORRT.lacks - {"float64", "int16", forms.BYTES})
 # Some cases of these ops have no form for TensorRT.
 WITHOUT_A_FORM = {
-    "bitwise_and", "bitwise_or", "bitwise_xor", "cumsum", "fft_c2c", "fft_c2r", "fft_r2c",
+    "cumsum", "fft_c2c", "fft_c2r", "fft_r2c",
     "gather_tree", "squeeze", "unique", "unsqueeze", "viterbi_decode",
 }  # fmt: skip
 # For TensorRT, a dynamic axis that is squeezed must be 1, and factors meet in another order.

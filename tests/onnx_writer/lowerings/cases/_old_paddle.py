@@ -16,4 +16,9 @@ DIFFERENT_IN_OLD_PADDLE = (
     "cummax: no columns",
     "matrix_rank",
     "lstsq",
+    "leaky_relu_grad: at 0",
+    "clip_grad",
+    "clip_double_grad",
+    "maximum_grad",
+    "minimum_grad",
 )

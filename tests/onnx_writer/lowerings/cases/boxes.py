@@ -2,6 +2,7 @@ from functools import partial
 
 import numpy as np
 from cases import Case, Tensor
+from paddle import _C_ops
 from paddle.vision import ops
 
 
@@ -50,6 +51,13 @@ def coder(what, target, variance=None, dtype="float32", priors=(5, 3), **options
     )
 
 
+def anchors(what, ratios, stride, offset=0.5, dtype="float32"):
+    def call(x):
+        return _C_ops.anchor_generator(x, [32.0, 48.0], ratios, VARIANCE, stride, offset)
+
+    return Case("anchor_generator", what, call, Tensor(1, 2, (3, 5), (4, 1), dtype=dtype))
+
+
 RATIOS = {"aspect_ratios": [2.0, 1.0, 0.5, 3.0], "max_sizes": [8.0, 14.0]}
 VARIANCE = [0.1, 0.1, 0.2, 0.3]
 
@@ -68,6 +76,9 @@ CASES = [
     prior("steps", steps=[7.0, 5.0], offset=0.25, clip=True, variance=VARIANCE),
     prior("one step", steps=[7.0, 0.0]),
     prior("float64", dtype="float64", **RATIOS),
+    anchors("plain", [0.5, 1.0, 3.0], [16.0, 16.0]),
+    anchors("unequal strides", [2.0], [8.0, 5.0], offset=0.25),
+    anchors("float64", [0.5, 1.0], [16.0, 16.0], dtype="float64"),
     coder("decode", [(2, 4), (5, 3)]),
     coder("decode along axis 1", [(5, 3), 2], axis=1, box_normalized=False),
     coder("decode with listed variances", [2, (5, 3)], VARIANCE),

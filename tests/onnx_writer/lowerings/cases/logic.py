@@ -1,3 +1,4 @@
+import numpy as np
 import paddle
 from cases import Case
 from cases._inputs import (
@@ -21,6 +22,10 @@ COMPARISONS = ("equal", "not_equal", "less_than", "less_equal", "greater_than", 
 COMPARED = {"edges": EDGES, "int64": between(2**40, 2**40 + 3, 30, dtype="int64"), "bool": FLAGS}
 CLOSE = among([0, 1e-16, 1e-9, 1, 1.00001, 1.001, NAN, INF], (20, 30), 20)
 SHIFTS = among([-1, 0, 1, 5, 7, 31, 32, 63, 64], (4, 7), 6, dtype="int64")
+WHOLE_RANGES = [
+    between(np.iinfo(dtype).min, np.iinfo(dtype).max, (4, 7), 6, dtype=dtype)
+    for dtype in ("uint8", "int8", "int16", "int32", "int64")
+]
 
 CASES = [
     *(
@@ -41,12 +46,12 @@ CASES = [
         for x in (FLAGS, EDGES, INTS)
     ),
     *(
-        Case(op, x.dtype, getattr(paddle, op), x, x, opset=11 if x is FLAGS else 18)
+        Case(op, x.dtype, getattr(paddle, op), x, x)
         for op in ("bitwise_and", "bitwise_or", "bitwise_xor")
-        for x in (FLAGS, INTS, LONGS, BYTES)
+        for x in (FLAGS, *WHOLE_RANGES)
     ),
-    Case("bitwise_and", "broadcast", paddle.bitwise_and, given(2**40 + 5), LONGS, opset=18),
-    *(Case("bitwise_not", x.dtype, paddle.bitwise_not, x) for x in (FLAGS, LONGS, BYTES)),
+    Case("bitwise_and", "broadcast", paddle.bitwise_and, given(2**40 + 5), LONGS),
+    *(Case("bitwise_not", x.dtype, paddle.bitwise_not, x) for x in (FLAGS, *WHOLE_RANGES)),
     *(
         Case(
             op,
@@ -56,7 +61,7 @@ CASES = [
             SHIFTS,
         )
         for op in ("bitwise_left_shift", "bitwise_right_shift")
-        for x in (INTS, LONGS, BYTES, between(-128, 128, (4, 7), 6, dtype="int8"))
+        for x in (INTS, LONGS, BYTES, *WHOLE_RANGES[1:3])
         for arithmetic in (True, False)
     ),
     Case("isclose", "default", paddle.isclose, CLOSE, CLOSE),

@@ -20,6 +20,30 @@ def crowded(rng, shape):
     return np.add([0, 0, 8, 8], rng.random(shape))
 
 
+def around(rng, angles, radii):
+    points = 100 + rng.uniform(0, 30, (*angles.shape[:-1], 1, 2)) @ [[1], [1j]]
+    points = points[..., 0] + radii * np.exp(1j * angles * rng.choice([-1, 1], points.shape[:-1]))
+    return np.stack([points.real, points.imag], -1).reshape(
+        *angles.shape[:-1], 2 * angles.shape[-1]
+    )
+
+
+def rotated(rng, shape):
+    turn, opening = rng.uniform(0.1, 1.5, (2, *shape[:-1], 1))
+    return around(rng, 4 * turn + opening * [0, 1, 0, 1] + [0, 0, np.pi, np.pi], 12)
+
+
+def concave(rng, shape):
+    angles = np.sort(rng.uniform(0, 2 * np.pi, (*shape[:-1], shape[-1] // 2)))
+    return around(
+        rng, angles * 0.1 + np.linspace(0, 5.2, shape[-1] // 2), rng.uniform(8, 25, angles.shape)
+    )
+
+
+def as_corners(rng, shape):
+    return coarse(rng, shape)[..., [0, 1, 2, 1, 2, 3, 0, 3]]
+
+
 def some_nan(draw):
     return lambda rng, shape: np.where(rng.random(shape) < 0.02, np.nan, draw(rng, shape))
 
@@ -61,12 +85,12 @@ def rois(boxes=proper, scores=ANY, size=(30, 41), lists=([30], [9, 0, 25, 7])):
     )
 
 
-def multiclass(what, inputs, declined=None, **changes):
+def multiclass(what, inputs, **changes):
     def call(boxes, scores, rois_num=None):
         options = LIMITS | MULTICLASS | changes
         return _C_ops.multiclass_nms3(boxes, scores, rois_num, *options.values())
 
-    return Case("multiclass_nms3", what, call, *inputs, declined=declined)
+    return Case("multiclass_nms3", what, call, *inputs)
 
 
 def matrix(what, inputs, **changes):
@@ -103,7 +127,15 @@ CASES = [
     multiclass("adaptive", batch(), nms_threshold=0.9, nms_eta=0.8, keep_top_k=-1),
     multiclass("threshold 0", batch(), nms_threshold=0.0),
     multiclass("float64", batch(dtype="float64")),
-    multiclass("polygons", batch(ANY, sides=8), score_threshold=2.0, declined="polygons"),
+    multiclass("rotated", batch(rotated, sides=8), normalized=False, nms_threshold=0.1),
+    multiclass("rotated, threshold 0", batch(rotated, sides=8), nms_threshold=0.0, keep_top_k=-1),
+    multiclass("rotated, adaptive", batch(rotated, sides=8), nms_threshold=0.6, nms_eta=0.5),
+    multiclass("rotated, float64", batch(rotated, dtype="float64", sides=8), keep_top_k=5),
+    multiclass("rotated, no images", batch(rotated, sides=8, images=(0, 2))),
+    multiclass("rotated, no boxes", batch(rotated, sides=8, size=(0, 1))),
+    multiclass("corners that repeat", batch(as_corners, sides=8), nms_threshold=0.31),
+    multiclass("edges that cross", batch(ANY, sides=8), nms_top_k=-1, keep_top_k=-1),
+    *(multiclass(f"concave, {n} sides", batch(concave, sides=n)) for n in (16, 24, 32)),
     multiclass("rois", rois(), background_label=2, nms_top_k=-1),
     multiclass("rois with ties", rois(coarse, tied), keep_top_k=7),
     multiclass("no rois", rois(size=(0, 1), lists=([0], [0, 1]))),
