@@ -60,12 +60,14 @@ def check_in_flow(engine: Engine, request: Request, dask: str | None) -> Report:
             engine.workers = Batches(cluster, contextvars.copy_context(), task_runs.add_one)
         return check_in_tasks(engine, request, task_runs.add_one)
 
+    # Prefect limits the size of parameters, and metadata may be long.
+    shown = request.fix.model_copy(update={"metadata": {}})
     providers = {request.options.provider, *(t.provider for t in runnable(request.fix.targets))}
     with open_cluster(dask, engine.store, engine.host, providers) as cluster:
         state = (fix_flow if request.output else check_flow)(
             Path(request.name or request.model.resolve()).name, request.model, request.options,
             request.onnx, request.out, request.keep_exports, request.redo, request.output,
-            request.fix, Local(check), return_state=True,
+            shown, Local(check), return_state=True,
         )  # fmt: skip
         task_runs.await_recorded()
     return result_of(state, Report)

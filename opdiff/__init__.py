@@ -1,6 +1,6 @@
 """opdiff names the ops that make a PaddlePaddle model's ONNX export wrong.
 
-The public API is `check`, `fix`, `Report` and `OpdiffError`. Every submodule is internal.
+The public API is `check`, `fix`, `export`, `Report` and `OpdiffError`. Every submodule is internal.
 """
 
 import importlib
@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 from opdiff.errors import OpdiffError
 
 if TYPE_CHECKING:
-    from opdiff.api import check, fix
+    from opdiff.api import check, export, fix
     from opdiff.report.schema import Report
 
-__all__ = ["OpdiffError", "Report", "check", "fix"]
+__all__ = ["OpdiffError", "Report", "check", "export", "fix"]
 __version__ = "0.3.0"
 
-_LAZY = {"check": "opdiff.api", "fix": "opdiff.api", "Report": "opdiff.report.schema"}
+_LAZY = dict.fromkeys(("check", "export", "fix"), "opdiff.api") | {"Report": "opdiff.report.schema"}
 
 
 def __getattr__(name: str) -> Any:

@@ -18,6 +18,9 @@ import numpy as np
 from opdiff.errors import OpdiffError
 from opdiff.judge.measure import measure
 from opdiff.messages import Wording, tidy
+from opdiff.options import Options
+from opdiff.program.generate import generate
+from opdiff.program.graph import parse_graph
 from opdiff.program.inputs import read_arrays
 from opdiff.program.read import read_program
 from opdiff.program.weights import Array
@@ -65,7 +68,9 @@ def _examples(layer: Any, inputs: Any) -> list[Example]:
                 f"{takes}. Name its first arguments, and leave none out between them."
             )
         if len(given) < max(needed, 1) or not all(hasattr(v, "shape") for v in given.values()):
-            raise OpdiffError(f"The Layer's forward takes {takes}. {_EXAMPLES}")
+            raise OpdiffError(
+                f"The Layer's forward takes {takes}. {_EXAMPLES} Or give an input_spec."
+            )
         found.append({str(name): _array(value) for name, value in given.items()})
     if not found:
         raise OpdiffError(f"A Layer has no declared inputs. {_EXAMPLES}")
@@ -112,9 +117,29 @@ def _evaluating(layer: Any) -> Iterator[None]:
             each.training = training
 
 
-def _call(paddle: Any, layer: Any, example: Example) -> list[Array]:
-    results = paddle.utils.flatten(layer(*map(paddle.to_tensor, example.values())))
+def _call(paddle: Any, layer: Any, example: Example, specs: Sequence[Any] = ()) -> list[Array]:
+    """With ``specs``, the arguments are nested as those are, and have their constants."""
+    arguments = list(map(paddle.to_tensor, example.values()))
+    if specs:
+        tensors, flat = iter(arguments), paddle.utils.flatten(specs)
+        filled = [next(tensors) if hasattr(spec, "shape") else spec for spec in flat]
+        arguments = paddle.utils.pack_sequence_as(specs, filled)
+    results = paddle.utils.flatten(layer(*arguments))
     return [result.numpy() for result in results if isinstance(result, paddle.Tensor)]
+
+
+def _generated(
+    paddle: Any, layer: Any, specs: Sequence[Any], program: Path, options: Options
+) -> Example:
+    """Inputs for the saved program, of the first sizes that the Layer accepts."""
+    for sample in generate(parse_graph(program.read_bytes(), program), options):
+        try:
+            _call(paddle, layer, sample.arrays, specs)
+        except Exception as error:
+            cause = tidy(str(error))
+        else:
+            return sample.arrays
+    raise OpdiffError(f"The Layer does not run on generated inputs. {cause} {_EXAMPLES}")
 
 
 def _same(ours: list[Array], theirs: list[Array]) -> bool:
@@ -123,15 +148,27 @@ def _same(ours: list[Array], theirs: list[Array]) -> bool:
 
 
 def _save(
-    paddle: Any, layer: Any, examples: list[Example], specs: Sequence[Any], folder: Path
+    paddle: Any,
+    layer: Any,
+    examples: list[Example],
+    specs: Sequence[Any],
+    folder: Path,
+    options: Options,
 ) -> None:
-    results = [_call(paddle, layer, example) for example in examples]
+    """Without examples, the Layer and the saved model are compared on a generated one."""
+    results, nesting = (
+        [_call(paddle, layer, example) for example in examples],
+        () if examples else specs,
+    )
     paddle.jit.save(layer, prefix := str(folder / "inference"), input_spec=list(specs))
+    if not examples:
+        examples = [_generated(paddle, layer, specs, folder / "inference.json", options)]
+        results = [_call(paddle, layer, examples[0], specs)]
     (saved := paddle.jit.load(prefix)).eval()
     for example, live in zip(examples, results, strict=True):
         differs = not _same(live, _call(paddle, saved, example))
         # A random Layer does not give its own result twice either.
-        if differs and _same(live, _call(paddle, layer, example)):
+        if differs and _same(live, _call(paddle, layer, example, nesting)):
             raise ValueError("The saved model gives other results than the Layer does.")
     # This side file is a pickle that only training needs.
     (folder / "inference.pdiparams.info").unlink(missing_ok=True)
@@ -157,18 +194,22 @@ def _warn_of_swapped_names(layer: Any, names: Sequence[str]) -> tuple[str, ...]:
 
 
 def save_layer(
-    store: Store, layer: Any, inputs: Any, input_spec: Sequence[Any] | None
+    store: Store, layer: Any, inputs: Any, input_spec: Sequence[Any] | None, options: Options
 ) -> tuple[Path, list[Example], tuple[str, ...]]:
     """The model's folder in the store, the examples as its inputs, and notes on their names."""
     paddle = sys.modules["paddle"]
     declared = input_spec or getattr(layer.forward, "_input_spec", None)
     with _evaluating(layer):
-        examples = _examples(layer, inputs)
+        if inputs is None and declared and all(isinstance(s, paddle.Tensor) for s in declared):
+            inputs = tuple(declared)
+        examples = [] if inputs is None and declared else _examples(layer, inputs)
         attempts = [declared] if declared else [_specs(paddle, examples, b) for b in (True, False)]
         for specs in attempts:
             with tempfile.TemporaryDirectory(dir=store.scratch) as folder:
                 try:
-                    _save(paddle, layer, examples, specs, Path(folder))
+                    _save(paddle, layer, examples, specs, Path(folder), options)
+                except OpdiffError:
+                    raise
                 except Exception as error:
                     cause = tidy(Wording.BEFORE_TRACED_ERROR.remove(str(error)))
                     continue

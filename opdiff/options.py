@@ -3,9 +3,18 @@
 import difflib
 import re
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
 
 from opdiff.errors import OpdiffError
 from opdiff.targets import CPU, DEPLOYED, PROVIDERS
@@ -16,6 +25,8 @@ OPSETS = range(7, 24)
 FIX_OPSET, LOWEST_FIX_OPSET = 17, 11
 # `fix` sets these itself.
 CHECK_ONLY = ("optimize", "vary_shapes", "strategy", "ops", "repeat", "remedies")
+# Names in a file that start so are opdiff's own.
+RESERVED = "opdiff."
 _DEPLOYED = tuple(DEPLOYED)
 _UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
 
@@ -82,6 +93,29 @@ def _split(value: Any) -> Any:
     return tuple(text.replace(",", " ").split()) if isinstance(text, str) else value
 
 
+def _as_text(value: Any) -> Any:
+    """A path stands for the text in that file."""
+    if isinstance(value, Path):
+        return f"@{value.absolute()}"
+    return str(value) if type(value) is int else value
+
+
+def _encodable(text: str) -> str:
+    if re.search(r"[\ud800-\udfff]", text):
+        raise ValueError(f"{text!r:.60} is not text in UTF-8")
+    return text
+
+
+def _free_name(name: str) -> str:
+    if not (name.strip() and name.isprintable()):
+        raise ValueError(f"{name!r:.60} is not a name; give one line of text")
+    if name.startswith(RESERVED):
+        raise ValueError(f"names that start with {RESERVED!r} are reserved; give another")
+    return name
+
+
+Name = Annotated[str, AfterValidator(_free_name)]
+MetadataValue = Annotated[str, BeforeValidator(_as_text), AfterValidator(_encodable)]
 Shape = Annotated[tuple[Annotated[int, Field(ge=0)], ...], BeforeValidator(parse_shape)]
 Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Opset = Annotated[int, Field(ge=OPSETS[0], le=OPSETS[-1])]
@@ -133,6 +167,9 @@ class FixOptions(BaseModel):
     fp16: bool = False
     int8: bool = False
     targets: Annotated[tuple[TargetName, ...], BeforeValidator(_split)] = ()
+    passes: bool = True
+    rename: dict[str, Name] = {}
+    metadata: dict[Name, MetadataValue] = {}
     end_before: Annotated[tuple[str, ...], BeforeValidator(_split)] = ()
     pin: dict[
         str, Annotated[tuple[Annotated[int, Field(ge=-1)], ...], BeforeValidator(parse_pin)]
@@ -156,7 +193,8 @@ def describe(error: ValidationError, keys_at: Callable[[Any], Iterable[str]]) ->
     """One line for each wrong setting, naming its key."""
     lines = []
     for item in error.errors():
-        key = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in item["loc"]).lstrip(".")
+        path = (part for part in item["loc"] if part != "[key]")
+        key = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in path).lstrip(".")
         if item["type"] == "extra_forbidden":
             text = "unknown key." + suggest(str(item["loc"][-1]), keys_at(item["loc"]))
         else:

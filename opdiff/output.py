@@ -1,12 +1,12 @@
 """Where a request may write, and the writing of its reports."""
 
-import contextlib
 import json
-import os
 from pathlib import Path
 
 from opdiff.diagnose.request import Request
 from opdiff.errors import OpdiffError
+from opdiff.program.folders import is_same_file
+from opdiff.program.locate import CONFIG_NAMES, SCALER
 from opdiff.report import files
 from opdiff.report.documents import documents
 from opdiff.report.record import FORMAT
@@ -15,10 +15,16 @@ from opdiff.store.store import Store
 from opdiff.unchanged import files_read
 
 
-def _is_same(one: Path, other: Path) -> bool:
-    with contextlib.suppress(OSError):
-        return one.samefile(other)
-    return os.path.realpath(one) == os.path.realpath(other)
+def side_files(request: Request) -> dict[Path, Path]:
+    """The copies that go beside the output, each with its source."""
+    if not (request.with_config and request.output):
+        return {}
+    scaler = request.model_files().program.with_name(SCALER)
+    sources = {SCALER: scaler} if scaler.is_file() else {}
+    if config := request.config():
+        sources[config.name if config.name in CONFIG_NAMES else CONFIG_NAMES[0]] = config
+    copies = {request.output.with_name(name): source for name, source in sorted(sources.items())}
+    return {path: source for path, source in copies.items() if not is_same_file(path, source)}
 
 
 def require_destinations(request: Request) -> None:
@@ -26,11 +32,12 @@ def require_destinations(request: Request) -> None:
     reports = [request.out / name for name in files.CHECK_FILES if request.out]
     if output := request.output:
         read = [*files_read(request), *map(Path, request.origins.values())]
-        if any(_is_same(output, path) for path in read):
+        if any(is_same_file(output, path) for path in read):
             raise OpdiffError(f"{output} is one of the files to read. Give another name.")
-        if request.out and any(_is_same(output, path) for path in (request.out, *reports)):
+        if request.out and any(is_same_file(output, path) for path in (request.out, *reports)):
             raise OpdiffError(f"The reports go to {output}. Give the ONNX file another name.")
         files.require_writable(output)
+        files.missing_copies(side_files(request))
     if request.out:
         with files.writing_to(request.out):
             files.require_own(*reports)

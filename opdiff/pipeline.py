@@ -17,11 +17,12 @@ from opdiff.errors import OpdiffError
 from opdiff.jobs.export import Export
 from opdiff.jobs.failure import Failure
 from opdiff.jobs.repair import RenameData
-from opdiff.output import finish, require_destinations
+from opdiff.output import finish, require_destinations, side_files
 from opdiff.probe.exports import save_exports
 from opdiff.report.files import data_file, prepare_out, write_model
 from opdiff.report.schema import Report
 from opdiff.store.cap import capped
+from opdiff.store.keys import digest_file
 
 
 def check_model(engine: Engine, request: Request, stages: Stages = PLAIN_STAGES) -> Report:
@@ -37,7 +38,9 @@ def check_model(engine: Engine, request: Request, stages: Stages = PLAIN_STAGES)
     return finish(engine.store, request, report)
 
 
-def deliver(engine: Engine, file: Export, output: Path) -> dict[Path, str]:
+def deliver(
+    engine: Engine, file: Export, output: Path, beside: dict[Path, Path]
+) -> dict[Path, str]:
     """Copy the file out of the store. Gives each path that was written, with its content's hash."""
     engine.provide("objects", file.objects)
     written = dict(zip([output, data_file(output)], file.objects, strict=False))
@@ -48,8 +51,8 @@ def deliver(engine: Engine, file: Export, output: Path) -> dict[Path, str]:
             raise OpdiffError(f"Cannot write {output}: {renamed.message}")
         written[output] = renamed.objects[0]
     source, *weights = map(engine.store.object_path, written.values())
-    write_model(output, source, next(iter(weights), None))
-    return written
+    write_model(output, source, next(iter(weights), None), beside)
+    return written | {path: digest_file(path) for path in beside}
 
 
 def _check(engine: Engine, request: Request, stages: Stages) -> tuple[Report, dict[Path, str]]:
@@ -59,8 +62,8 @@ def _check(engine: Engine, request: Request, stages: Stages) -> tuple[Report, di
         save_exports(engine, diagnosis.exports(), request.keep_exports)
     if request.output and converted:
         file = converted.file
-        written = deliver(engine, file.export, request.output) if file else {}
-        ways = [] if file else ways_out(engine, request, converted)
+        written = deliver(engine, file.export, request.output, side_files(request)) if file else {}
+        ways = [] if file or request.file_only else ways_out(engine, request, converted)
         fields = repairs.fix_fields(diagnosis, converted, written, ways)
     else:
         fields = repairs.dry_run(diagnosis)

@@ -16,7 +16,7 @@ from opdiff.jobs.export import Recipe
 from opdiff.jobs.own_build import own_build
 from opdiff.program.external_data import with_external_data
 from opdiff.program.folders import may_be_read, walk
-from opdiff.program.locate import config_in, locate
+from opdiff.program.locate import SCALER, config_in
 from opdiff.program.model import Json
 from opdiff.report.files import PROGRAM_FOLDERS
 from opdiff.report.record import Run
@@ -33,10 +33,11 @@ def _input_folders(request: Request) -> Iterator[tuple[Path, list[Path]]]:
 
 
 def files_read(request: Request) -> list[Path]:
-    model = locate(request.model)
+    model = request.model_files()
     given = (Path(source) for source in request.sources if isinstance(source, str | os.PathLike))
     found = [*model.paths, config_in(model.program.parent), *(p for p in given if not p.is_dir())]
     found += (file for _, files in _input_folders(request) for file in files if may_be_read(file))
+    found += model.program.parent.glob(SCALER) if request.with_config else ()
     found += with_external_data(request.onnx) if request.onnx else ()
     return list(dict.fromkeys(filter(None, found)))
 
@@ -85,6 +86,7 @@ def keyed(request: Request, target: Target, run: Run) -> Request:
         request.origins,
         tools,
         request.notes,
+        (request.with_config, request.file_only, request.translated_names),
     )
     return replace(request, files=files, key=whole)
 

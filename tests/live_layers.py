@@ -59,6 +59,20 @@ specs = [paddle.static.InputSpec([None, 4], "float32", name) for name in ("gate"
 report = opdiff.check(layer, (x, x), input_spec=specs, **settings)
 assert "the input named gate is forward's x, and the input named x is" in " ".join(report.notes)
 
+
+class Nested(nn.Layer):
+    def forward(self, pair, doubled):
+        return (pair[0] - pair[1]) * (2 if doubled else 1)
+
+
+# An input_spec alone is enough, also one with lists and constants.
+specs = [[paddle.static.InputSpec([None, 4], "float32", name) for name in ("gate", "x")], True]
+assert opdiff.fix(Nested(), folder / "spec.onnx", input_spec=specs, **settings).exit_code == 0
+session = onnxruntime.InferenceSession(folder / "spec.onnx", providers=["CPUExecutionProvider"])
+assert (session.run(None, {"x": feeds["x"], "gate": 4 * feeds["x"]})[0] == 6).all()
+with pytest.raises(opdiff.OpdiffError, match="gives other results than the Layer"):
+    opdiff.check(Untraceable(), input_spec=specs[0][1:], **settings)
+
 for model, inputs, said in (
     (layer, None, "forward takes x, gate, scale. Give it example inputs"),
     (layer, x, "forward takes x, gate, scale"),

@@ -6,6 +6,7 @@ import typer
 
 from opdiff import __version__
 from opdiff.cli import model_commands, zoo_commands
+from opdiff.cli.paddle2onnx import paddle2onnx
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -36,3 +37,7 @@ def _root(
 
 for _command in (*model_commands.COMMANDS, *zoo_commands.COMMANDS):
     app.command()(_command)
+app.command(
+    add_help_option=False,
+    context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
+)(paddle2onnx)

@@ -57,6 +57,9 @@ FIX = {
     "targets": _flag(list[str], f"Suit this target: {', '.join(DEPLOYED)}.", "--for"),
     "end_before": _flag(list[str], "End the model before these ops, given by id or type."),
     "pin": _flag(list[str], "NAME=1,3,640,640 makes an input's axes static; -1 does not."),
+    "rename": _flag(list[str], "OLD=NEW renames an input, an output or a dynamic axis."),
+    "metadata": _flag(list[str], "KEY=VALUE, or KEY=@FILE for a file's text."),
+    "passes": _flag(bool, "Fold constants and fuse nodes.  [default: passes]"),
     "diagnosis": _flag(bool, "Also check paddle2onnx's own export.  [default: diagnosis]"),
 }
 BOTH = {

@@ -2,7 +2,7 @@
 
 import contextlib
 from pathlib import Path
-from typing import Annotated, Any, NoReturn
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 from typer import Option
@@ -10,6 +10,10 @@ from typer import Option
 from opdiff import defaults
 from opdiff.cli import flags, shell
 from opdiff.errors import OpdiffError
+
+if TYPE_CHECKING:
+    from opdiff.diagnose.request import Request
+    from opdiff.report.schema import Report
 
 
 @flags.taking(flags.CHECK | flags.BOTH)
@@ -21,42 +25,63 @@ def check(model: flags.Model, **given: Any) -> None:
 @flags.taking(flags.FIX | flags.BOTH)
 def fix(
     model: flags.Model,
-    output: Annotated[Path, Option("--output", "-o", help="The ONNX file to write.")],
+    output: Annotated[
+        str, Option("--output", "-o", help="The ONNX file, or a folder for it and the config.")
+    ],
     **given: Any,
 ) -> None:
     """Write an ONNX file that is right: mend every wrong op, and prove the result."""
     _run(model, output, given)
 
 
-def _named(values: list[str] | None) -> dict[str, str]:
+def named(values: list[str] | None) -> dict[str, str]:
     """Read NAME=VALUE flags. A value without a name is kept under the empty one."""
     return {name.strip(): value for name, _, value in (v.rpartition("=") for v in values or ())}
 
 
-def _run(model: str, output: Path | None, given: dict[str, Any]) -> NoReturn:
-    from opdiff.diagnose.request import make_request
+def _pairs(flag: str, values: list[str] | None) -> dict[str, str]:
+    """Read flags that need a name. All after the first = is the value."""
+    found: dict[str, str] = {}
+    for name, sign, value in (text.partition("=") for text in values or ()):
+        if not sign:
+            raise OpdiffError(f"--{flag} {name} has no value. Write --{flag} {name}=VALUE.")
+        if found.setdefault(name.strip(), value) != value:
+            raise OpdiffError(f"--{flag} gives two values for {name!r}. Give one.")
+    return found
+
+
+def note_earlier_file(request: "Request", report: "Report") -> None:
+    from opdiff.report.terminal import say
+
+    if (output := request.output) and report.exit_code and output.is_file():
+        say(("note: ", "yellow"), f"{output} is not from this run. It was left as it was.")
+
+
+def _run(model: str, output: str | None, given: dict[str, Any]) -> NoReturn:
+    from opdiff.diagnose.request import destination, make_request
     from opdiff.engine.host import Host
     from opdiff.launch import run_check
     from opdiff.options import make_settings
     from opdiff.report.fix_terminal import show_fix
-    from opdiff.report.terminal import say, show_report
+    from opdiff.report.terminal import show_report
     from opdiff.store.store import Store
 
     root, workers, dask, prefect, quiet = map(
         given.pop, ("store", "workers", "dask", "prefect", "quiet")
     )
     fields = {name: given.pop(name, None) for name in ("inputs", "onnx", "out", "redo")}
-    given |= {name: _named(given[name]) for name in ("shapes", "ranges", "pin") if name in given}
-    tolerances = _named(given["tolerance"])
+    given |= {name: named(given[name]) for name in ("shapes", "ranges", "pin") if name in given}
+    given |= {name: _pairs(name, given[name]) for name in ("rename", "metadata") if name in given}
+    tolerances = named(given["tolerance"])
     given |= {"tolerance": tolerances.pop("", None), "op_tolerances": tolerances}
-    fields |= make_settings(given, fixing=bool(output))
+    fields |= make_settings(given, fixing=output is not None)
+    fields |= {} if output is None else destination(output)
     store = Store.open(root or defaults.store())
-    request = make_request(store, model, output=output, **fields)
+    request = make_request(store, model, **fields)
     with Host(workers, request.options.memory_budget) as host, shell.progress(quiet) as progress:
         report = run_check(request, store, host, prefect=prefect, dask=dask, progress=progress)
-    (show_fix if output else show_report)(report, request.out)
-    if output and report.exit_code and output.is_file():
-        say(("note: ", "yellow"), f"{output} is not from this run. It was left as it was.")
+    (show_fix if request.output else show_report)(report, request.out)
+    note_earlier_file(request, report)
     raise typer.Exit(report.exit_code)
 
 

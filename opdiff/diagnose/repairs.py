@@ -171,15 +171,18 @@ def fix_fields(
         for op, miss in (plan.limits if converted.file else ())
     ]
     options = prober.options.model_copy(update={"fp16": bool(plan.float16_ops)})
-    file, objects = converted.file, tuple(written.values())
-    summary = summarise_file(diagnosis, prober, file, objects) if file else None
+    summary = None
+    if (file := converted.file) and not diagnosis.request.file_only:
+        objects = tuple(written.values())[: len(file.export.objects)]
+        summary = summarise_file(diagnosis, prober, file, objects)
     fix = schema.Fix(
         status=converted.conclusion.status, message=converted.conclusion.message,
         files=list(map(str, written)), opset=prober.recipe.opset, summary=summary,
         opset_reason=converted.opset_reason, samples=assemble.inputs(recording),
         unvaried_axes=assemble.unvaried_axes(recording), outputs=assemble.outputs(ends),
         effects=effects_of(prober, ends[: len(diagnosis.recording.samples)], converted.screened),
-        screening=assemble.screening(recording, converted.screened), notes=converted.notes,
+        screening=assemble.screening(recording, converted.screened),
+        notes=[*converted.notes, *diagnosis.request.file_notes],
         precision=plan.precision,
         float16_ops=len(plan.float16_ops), float32_ops=kept_in_float32, limits=limits,
         runtime=proving_runtime(prober), loosened_tolerance=loosened_tolerance(options),

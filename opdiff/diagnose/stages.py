@@ -38,7 +38,9 @@ from opdiff.program.arrays import touches_array
 from opdiff.program.cut import Cut
 from opdiff.program.given import Given, read_given
 from opdiff.program.inputs import Sample
+from opdiff.program.metadata import CHARACTER, read_dictionary
 from opdiff.repair.convert import Converted, convert
+from opdiff.repair.names import require_renamable
 from opdiff.targets import TARGETS, Target, runnable
 
 A = TypeVar("A")
@@ -89,7 +91,8 @@ def load(engine: Engine, request: Request) -> Intake:
     """Read the model and the inputs, and refuse whatever is wrong with the request."""
     options = request.options
     engine.timeout, engine.redo = options.timeout, request.redo
-    model = load_model(engine, request.model)
+    model = load_model(engine, request.model, request.weights)
+    model = replace(model, translated_names=request.translated_names)
     target = find_target(engine, options)
     builds(*(each.library for each in runnable(request.fix.targets)))
     if not model.graph.program.outputs:
@@ -102,6 +105,10 @@ def load(engine: Engine, request: Request) -> Intake:
         model = with_program(engine, model, trim.end_before(model.graph, ends))
     if request.fix.pin:
         model = with_program(engine, model, trim.pin(model.graph, request.fix.pin))
+    if request.fix.rename:
+        require_renamable(model, request.fix.rename)
+    if request.output:
+        request = _with_dictionary(request)
     signature = model.graph.program.signature
     given = read_given(request.sources, model.files.program, signature, options.shapes)
     if not given.samples:
@@ -113,6 +120,19 @@ def load(engine: Engine, request: Request) -> Intake:
     if request.onnx and (chosen or options.strategy != "all"):
         raise OpdiffError("--onnx checks every region of the file. Drop --ops and --strategy.")
     return Intake(request, model, target, given, samples, chosen)
+
+
+def _with_dictionary(request: Request) -> Request:
+    """The request with the dictionary of a recogniser's config in its metadata."""
+    fix, config = request.fix, request.config()
+    if config is None or CHARACTER in fix.metadata:
+        return request
+    try:
+        entries = read_dictionary(config) | fix.metadata
+    except OpdiffError as error:
+        note = f"The file's metadata has no dictionary from the model's config. {error}"
+        return replace(request, file_notes=(note,))
+    return replace(request, fix=fix.model_copy(update={"metadata": entries}))
 
 
 def find_target(engine: Engine, options: Options) -> Target:

@@ -85,7 +85,7 @@ def ways_out(engine: Engine, request: Request, refused: Converted) -> list[WayOu
     # Where a proof could not be run, as after a time-out, no op or axis is known to be at fault.
     if refused.conclusion.status == "inconclusive" and not refused.conclusion.amplifying:
         return []
-    given = load_model(engine, request.model).graph
+    given = load_model(engine, request.model, request.weights).graph
     tried, failed, found = [_Way()], [(_Way(), refused)], list[WayOut]()
     while failed and not found:
         ways, failed = [way for each in failed for way in _next_ways(given, *each)], []

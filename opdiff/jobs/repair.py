@@ -184,10 +184,10 @@ class Stitched(Export, frozen=True):
 class Stitch(Job[Stitched], frozen=True):
     """Join fragments into a model that passes ONNX's checker.
 
-    ``types`` replace declared ones, and ``outputs`` names the model's outputs, in order. With
-    ``ranked``, a loop declares the rank of its state. With ``stores_all``, every constant is
-    folded, however large. Only the named ``passes`` are applied, and
-    the model is valid without any. With ``paddles_draws``, the ``draw_ports`` become inputs and
+    ``types`` replace declared ones. ``inputs`` and ``outputs`` name the model's, in order, and
+    ``axes`` their dynamic axes. With ``ranked``, a loop declares the rank of its state. With
+    ``stores_all``, every constant is folded, however large. Only the named ``passes`` are applied,
+    and the model is valid without any. With ``paddles_draws``, the ``draw_ports`` become inputs and
     outputs.
     """
 
@@ -211,6 +211,8 @@ class Stitch(Job[Stitched], frozen=True):
     draw_ports: tuple[DrawPort, ...] = ()
     paddles_draws: bool = False
     int8: Int8 | None = None
+    inputs: tuple[str, ...] = ()
+    axes: dict[str, dict[int, str]] = {}
 
     def key_parts(self) -> tuple[Any, ...]:
         calibrates = self.int8 and self.int8.activations

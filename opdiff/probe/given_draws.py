@@ -61,7 +61,7 @@ class WholeOnDraws(Whole):
         jobs = [
             RecordDraws(
                 model.program, model.weights_file, model.weights,
-                {name: keys[name] for name in self.inputs}, self._all_ports,
+                dict(keys), self._all_ports,
             )
             for keys in inputs
         ]  # fmt: skip
@@ -109,6 +109,8 @@ class WholeOnDraws(Whole):
 
     def completed(self, runs: Sequence[OnnxRun]) -> list[OnnxRun]:
         outputs = self.ends(0, ()).outputs
+        in_paddle = dict(zip(self.graph.program.signature, self.inputs, strict=True))
+        inputs = [{name: run.feeds[own] for name, own in in_paddle.items()} for run in runs]
         return [
             structs.replace(
                 run,
@@ -116,5 +118,5 @@ class WholeOnDraws(Whole):
                 expect={port.name: dict(found.outputs)[port.leaf] for port in outputs}
                 | {port.name: ref.key for port, ref in self._operands(found.refs).items()},
             )
-            for run, found in zip(runs, self._record([run.feeds for run in runs]), strict=True)
+            for run, found in zip(runs, self._record(inputs), strict=True)
         ]

@@ -18,6 +18,7 @@ class Model:
 
     A legacy model has its ``original`` files. ``variables`` gives the leaf of each name in them,
     and ``output_names`` their name for each output that the translation has named.
+    With ``translated_names``, a file has the translation's names instead.
     """
 
     files: ModelFiles
@@ -30,6 +31,7 @@ class Model:
     upgrade: Upgrade | None = None
     variables: dict[str, int] = field(default_factory=dict)
     output_names: dict[str, str] = field(default_factory=dict)
+    translated_names: bool = False
 
     @property
     def exports_as_saved(self) -> bool:
@@ -49,8 +51,8 @@ def _absolute(path: Path | None) -> str | None:
     return str(path.absolute()) if path else None
 
 
-def load_model(engine: Engine, path: Path) -> Model:
-    files = locate(path)
+def load_model(engine: Engine, path: Path, weights: Path | None = None) -> Model:
+    files = locate(path, weights)
     engine.watch(files.paths)
     if not files.legacy:
         return _load(engine, files, files.program, files.weights)

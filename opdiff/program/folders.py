@@ -1,5 +1,6 @@
 """List what lies in a user's folder."""
 
+import contextlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -27,3 +28,9 @@ def may_be_read(path: Path) -> bool:
     """Whether a file could be a sample or a weight. opdiff's own output may lie among those."""
     outputs = ".onnx", ".onnx.data", ".json", ".html", ".log"
     return path.is_file() and not path.name.endswith(outputs)
+
+
+def is_same_file(one: Path, other: Path) -> bool:
+    with contextlib.suppress(OSError):
+        return one.samefile(other)
+    return os.path.realpath(one) == os.path.realpath(other)

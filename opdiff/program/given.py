@@ -20,7 +20,7 @@ from opdiff.program.inputs import (
     describe_signature,
     read_samples,
 )
-from opdiff.program.locate import config_in
+from opdiff.program.locate import CONFIG_SUFFIXES, config_in
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ def read_given(
     named = False
     for source in sources:
         path = Path(source) if isinstance(source, str | PathLike) else None
-        if path and path.suffix.lower() in toolkits.SUFFIXES:
+        if path and path.suffix.lower() in CONFIG_SUFFIXES:
             config, named = path, True
         elif path and (found := _photographs_at(path)):
             photographs += found

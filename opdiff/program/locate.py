@@ -7,7 +7,12 @@ from opdiff.errors import OpdiffError
 from opdiff.program.folders import may_be_read
 
 SAVE = "Save an inference model with paddle.jit.save, and give that."
-CONFIG_NAMES = [f"{n}.{s}" for n in ("inference", "infer_cfg", "deploy") for s in ("yml", "yaml")]
+CONFIG_SUFFIXES = (".yml", ".yaml")
+CONFIG_NAMES = [
+    n + suffix for n in ("inference", "infer_cfg", "deploy") for suffix in CONFIG_SUFFIXES
+]
+# PaddleX keeps this beside a model of time series. It is a pickle, which opdiff only copies.
+SCALER = "scaler.pkl"
 
 
 @dataclass(frozen=True)
@@ -81,7 +86,7 @@ def _in_folder(folder: Path) -> Path:
 def _program_file(path: Path) -> Path:
     if path.is_dir():
         return _in_folder(path)
-    if path.suffix in (".yml", ".yaml") and path.is_file():
+    if path.suffix in CONFIG_SUFFIXES and path.is_file():
         return _in_folder(path.parent)
     prefix = path.with_suffix("") if path.suffix == ".pdiparams" else path
     if prefix is path and path.is_file():
@@ -99,8 +104,8 @@ def weights_names(program: PurePath, legacy: bool) -> list[str]:
     return [f"{program.stem}.pdiparams", *(("__params__", "params") if legacy else ())]
 
 
-def locate(path: Path) -> ModelFiles:
-    """The files of the one model that path names."""
+def locate(path: Path, weights: Path | None = None) -> ModelFiles:
+    """The files of the one model that path names. ``weights`` replace those of its name."""
     try:
         program = _program_file(path)
     except OSError as error:
@@ -118,7 +123,7 @@ def locate(path: Path) -> ModelFiles:
     if not (legacy or is_pir):
         raise OpdiffError(f"{program} is not a Paddle program. {SAVE}")
     candidates = [program.with_name(name) for name in weights_names(program, legacy)]
-    weights = next((file for file in candidates if file.is_file()), None)
+    weights = weights or next((file for file in candidates if file.is_file()), None)
     if weights is None and (parameters := program.with_suffix(".pdparams")).is_file():
         raise OpdiffError(
             f"{program} belongs to a training checkpoint: {parameters.name} lies beside it, and no "

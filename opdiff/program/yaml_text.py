@@ -1,10 +1,13 @@
 """Read YAML, with errors that name the line."""
 
+import functools
 from pathlib import Path
 
 from opdiff.errors import OpdiffError
 
 
+# A config is read for images and for its dictionary, whose many thousand lines take long to parse.
+@functools.lru_cache(maxsize=1)
 def parse_yaml(content: bytes, source: object, *, as_text: bool = False) -> object:
     """With ``as_text``, every value stays a string and every tag is ignored."""
     from ruamel.yaml import YAML
@@ -24,3 +27,9 @@ def read_yaml(path: Path, *, as_text: bool = False) -> object:
         return parse_yaml(path.read_bytes(), path, as_text=as_text)
     except OSError as error:
         raise OpdiffError(f"Cannot read the config {path}: {error.strerror}.") from None
+
+
+def under(config: object, *keys: str) -> object:
+    for key in keys:
+        config = config.get(key) if isinstance(config, dict) else None
+    return config

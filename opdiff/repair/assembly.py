@@ -23,23 +23,10 @@ from opdiff.program.graph import Graph
 from opdiff.program.model import Type
 from opdiff.repair.attempts import Attempt
 from opdiff.repair.candidates import PLAIN, plain
+from opdiff.repair.names import FileNames
 from opdiff.report.schema import Precision, Tolerances
 
 BY_INT8 = "QuantizeLinear and DequantizeLinear"
-
-
-def _output_names(graph: Graph, legacy: Mapping[str, str]) -> dict[int, str]:
-    """Each fetch op's name. Like paddle2onnx, opdiff lengthens one that another value has."""
-    taken: dict[str, int | None] = {op.attributes["name"]: op.id for op in graph.program.inputs}
-    names = {}
-    for op in graph.program.outputs:
-        name, (source,) = op.attributes["name"], graph.sources[op.id].values()
-        name = legacy.get(name, name)
-        names[op.id] = (
-            name if taken.get(name, source) == source else f"{name}.p2o.{op.name}.{op.occurrence}"
-        )
-        taken[name] = None
-    return names
 
 
 @dataclass(frozen=True)
@@ -48,6 +35,7 @@ class FilePlan:
 
     Where reduced ``precision`` is asked for, ``kept_in_float32`` says why other ops stay so.
     ``failed_samples`` has the ops that are wrong on a sample which was dropped for that reason.
+    ``metadata`` is the user's.
     """
 
     chosen: Mapping[int, Attempt]
@@ -59,6 +47,8 @@ class FilePlan:
     quantisers: tuple[Quantiser, ...] = ()
     passes: tuple[str, ...] = PASSES
     failed_samples: Mapping[int, Miss] = field(default_factory=dict)
+    names: FileNames = field(default_factory=FileNames)
+    metadata: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def limits(self) -> list[tuple[int, Miss]]:
@@ -136,6 +126,7 @@ def _metadata(prober: Prober, plan: FilePlan) -> dict[str, str]:
         for k in sorted(ops)
     ]
     return {
+        **plan.metadata,
         "opdiff.version": __version__,
         "opdiff.repairs": json.dumps(repairs),
         "opdiff.limits": json.dumps(limits),
@@ -152,14 +143,17 @@ def stitch(prober: Prober, plan: FilePlan, finished: bool = True) -> Whole | Fai
     The file of such a copy is made only if it is to be ``finished``.
     """
     graph, model = prober.graph, prober.recording.model
-    outputs = _output_names(graph, model.output_names)
+    inputs = {plan.names.tensors[op.id]: op.results[0] for op in graph.program.inputs}
+    outputs = {op.id: plan.names.tensors[op.id] for op in graph.program.outputs}
     job = Stitch(
         program=model.program,
         weights_file=model.weights_file,
         weights=model.weights,
         fragments=tuple(_fragment(prober, plan, op) for op in sorted(plan.chosen)),
         types=tuple(sorted({**plan.types, **array_types(graph)}.items())),
+        inputs=tuple(inputs),
         outputs=tuple(outputs.values()),
+        axes=dict(plan.names.axes),
         opset=prober.recipe.opset,
         metadata=_metadata(prober, plan),
         inline_bytes=prober.recipe.inline_bytes,
@@ -170,7 +164,7 @@ def stitch(prober: Prober, plan: FilePlan, finished: bool = True) -> Whole | Fai
         int8=plan.int8,
         draw_ports=tuple(draw_ports(graph, prober.recording.drawing_ops)),
     )
-    inputs, file = {op.attributes["name"]: op.results[0] for op in graph.program.inputs}, None
+    file = None
     if finished or not job.draw_ports:
         if isinstance(stitched := prober.engine.one(job, "stitching"), Failure):
             return stitched

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from opdiff.jobs.export import Recipe
-from opdiff.jobs.repair import PASSES, Stitched
+from opdiff.jobs.repair import OPTIMISING_PASSES, PASSES, Stitched
 from opdiff.judge import rules
 from opdiff.limits import MAX_REPAIR_ROUNDS
 from opdiff.options import LOWEST_FIX_OPSET, FixOptions
@@ -27,6 +27,7 @@ from opdiff.repair.assembly import FilePlan
 from opdiff.repair.attempts import Grade
 from opdiff.repair.candidates import Candidate
 from opdiff.repair.dropping import FailedSample, failed_samples, invalid_samples
+from opdiff.repair.names import file_names
 from opdiff.repair.optimising import pass_to_drop
 from opdiff.repair.proof import (
     Conclusion,
@@ -210,7 +211,11 @@ def _round(state: _State) -> _State | Converted:
         return _unsolved(state, choices)
 
     limits = {each.op: each.miss for each in reversed(state.dropped) if each.op is not None}
-    plan = FilePlan(chosen, state.types, passes=state.passes, failed_samples=limits)
+    plan = FilePlan(
+        chosen, state.types, failed_samples=limits,
+        passes=tuple(p for p in state.passes if state.fix.passes or p not in OPTIMISING_PASSES),
+        names=file_names(prober, state.fix.rename), metadata=state.fix.metadata,
+    )  # fmt: skip
     inexact = {op for op, attempt in chosen.items() if attempt.inexact} - state.exact
     with_margin = functools.partial(margin.judge_with_margin, len(chosen), inexact)
     in_int8 = None if state.fix.fp16 else quantised.prove_in_int8(prober, plan)
@@ -281,7 +286,7 @@ def _accepted(state: _State, choices: dict[int, Choice], proof: Proof) -> _State
     notes = [
         *draws.notes(prober),
         proof.conclusion.message,
-        *_caveats(prober, proof),
+        *_caveats(state, proof),
         *_left_out(state),
     ]
     result = _result(state, choices, Conclusion("proved"), proof)
@@ -316,13 +321,14 @@ def _doubts(prober: Prober, plan: FilePlan) -> Iterator[str]:
         )
 
 
-def _caveats(prober: Prober, proof: Proof) -> Iterator[str]:
+def _caveats(state: _State, proof: Proof) -> Iterator[str]:
+    prober = state.prober
     plan, file = proof.plan, proof.whole and proof.whole.finished.export
     doubtful = (Grade.OTHER_TIES, Grade.WARNED, Grade.BORDERLINE)
     problems = {op: a.problem for op, a in plan.chosen.items() if a.grade in doubtful}
     for ops in grouped(problems, problems.__getitem__):
         yield f"On {named(prober, ops)}: {problems[ops[0]]}"
-    for name in (name for name in PASSES if name not in plan.passes):
+    for name in (name for name in PASSES if name not in state.passes):
         yield f"The pass {name!r} changed the outputs, so the file was written without it."
     if isinstance(file, Stitched) and file.flushed:
         yield (

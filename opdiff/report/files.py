@@ -155,12 +155,29 @@ def copy_files(sources: Mapping[Path, Path]) -> None:
                 shutil.copyfile(source, replacements.enter_context(_replacing(path.resolve())))
 
 
-def write_model(path: Path, model: Path, weights: Path | None) -> None:
-    """Copy an ONNX file and its external data. An earlier file's data is replaced or deleted."""
-    data = data_file(path)
+def missing_copies(sources: Mapping[Path, Path]) -> dict[Path, Path]:
+    """Those that are yet to be made. A copy does not show who made it, so none is replaced."""
+    for path, source in sources.items():
+        with writing_to(path.parent):
+            if path.exists() and not filecmp.cmp(path, source, shallow=False):
+                raise OpdiffError(
+                    f"{path} differs from {source}, and would be replaced. Move it, or write to "
+                    "another folder."
+                )
+    return {path: source for path, source in sources.items() if not path.exists()}
+
+
+def write_model(
+    path: Path,
+    model: Path,
+    weights: Path | None,
+    beside: Mapping[Path, Path],
+) -> None:
+    """Copy an ONNX file with its data and the files ``beside``. Earlier data does not stay."""
+    data, copies = data_file(path), {path: model, **missing_copies(beside)}
     if weights is None:
         stale = is_own(data)
-        copy_files({path: model})
+        copy_files(copies)
         if stale:
             with writing_to(path.parent):
                 data.unlink()
@@ -169,4 +186,4 @@ def write_model(path: Path, model: Path, weights: Path | None) -> None:
         raise OpdiffError(f"This model's weights need a second file, so it cannot go to {path}.")
     if not (data.is_file() and filecmp.cmp(data, weights, shallow=False)):
         require_own(data)
-    copy_files({path: model, data: weights})
+    copy_files(copies | {data: weights})

@@ -76,7 +76,8 @@ def show_fix(report: Report, out: Path | None) -> None:
     say((facts.work(report.counts), "dim"))
     if out:
         say((f"The full report is {out / 'report.html'}.", "dim"))
-    if fix.summary:
+    if fix.status == "proved":
         say()
         say(("opset   ", "dim"), facts.opset(fix))
+    if fix.summary:
         show_summary(fix.summary, report)

@@ -7,15 +7,15 @@ from pathlib import PurePosixPath
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
-from opdiff.program.images import pixels, toolkits
-from opdiff.program.locate import CONFIG_NAMES, weights_names
+from opdiff.program.images import pixels
+from opdiff.program.locate import CONFIG_NAMES, CONFIG_SUFFIXES, weights_names
 from opdiff.store import network, unpack
 from opdiff.store.network import RequestError
 from opdiff.urls import HTTP
 
 _PROGRAMS = (".json", ".pdmodel", "__model__")
-_OF_MODELS = (*_PROGRAMS, ".pdiparams", "__params__", ".onnx", *toolkits.SUFFIXES)
-_OF_INPUTS = (".npz", ".npy", *pixels.SUFFIXES, *toolkits.SUFFIXES)
+_OF_MODELS = (*_PROGRAMS, ".pdiparams", "__params__", ".onnx", *CONFIG_SUFFIXES)
+_OF_INPUTS = (".npz", ".npy", *pixels.SUFFIXES, *CONFIG_SUFFIXES)
 
 
 @dataclass

@@ -15,6 +15,7 @@ from typing import Any
 from opdiff.diagnose.request import Request, make_request
 from opdiff.errors import OpdiffError
 from opdiff.options import FixOptions, Options, make_fix_options, make_options, opset_settings
+from opdiff.program.metadata import named_file
 from opdiff.report.sweep import MODEL_FILE, OWN_FILES, Fault
 from opdiff.store import fetch, unpack
 from opdiff.store.store import Store
@@ -164,9 +165,13 @@ def _members(config: Config, entry: Entry, base: Path, provider: str | None) -> 
         for values in itertools.product(*axes.values()):
             chosen = dict(zip(axes, values, strict=True))
             suffix = "".join(f"-opset{v}" if k == "opset" else f"-{v}" for k, v in chosen.items())
-            settings = defaults | merged | chosen | forced
+            settings: dict[str, Any] = defaults | merged | chosen | forced
             if fix:
                 settings |= _fix_opset(name + suffix, written | chosen)
+            settings["metadata"] = {
+                key: f"@{place(file)}" if (file := named_file(value)) else value
+                for key, value in settings["metadata"].items()
+            }
             of_fix = make_fix_options(**{k: settings[k] for k in FixOptions.model_fields if fix})
             yield Member(
                 name + suffix, name, path, tuple(map(place, inputs)),

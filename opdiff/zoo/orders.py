@@ -143,7 +143,7 @@ def take_delivery(store: Store, request: Request, delivery: Delivery) -> None:
     sources = {request.out / name: store.object_path(k) for name, k in delivery.files.items()}
     if request.output in sources:
         model, weights = sources.pop(request.output), sources.pop(data_file(request.output), None)
-        write_model(request.output, model, weights)
+        write_model(request.output, model, weights, {})
     for path, source in sources.items():
         copy_files({path: source})
     for name in delivery.ran if request.redo else ():

@@ -94,7 +94,7 @@ def fix(engine, folder):
     prober = Prober(engine, recording, cuts, Recipe(options.opset), intake.target, options)
     converted = convert(prober, intake.request.fix)
     if converted.file:
-        deliver(engine, converted.file.export, file)
+        deliver(engine, converted.file.export, file, {})
         return []
     tried = (
         a for choice in converted.choices.values() if not choice.chosen for a in choice.attempts

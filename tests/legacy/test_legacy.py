@@ -10,9 +10,13 @@ import onnx
 import pytest
 from msgspec import structs
 
+from opdiff.dropin import dropin_request
+from opdiff.engine.engine import Engine
 from opdiff.errors import OpdiffError
 from opdiff.jobs.infer_paddle import RunOriginal
+from opdiff.pipeline import check_model
 from opdiff.program.weights import list_slots, write_weights
+from opdiff.store.store import Store
 
 HERE = Path(__file__).parent
 
@@ -83,6 +87,15 @@ def test_the_file_has_the_programs_own_output_names(fix, old):
     report, file = fix(old / "two_outputs")
     assert [port.name for port in onnx.load(file).graph.output] == ["tanh.tmp_0", "sigmoid.tmp_0"]
     assert (report.verdict, report.notes) == ("match", [])
+
+
+def test_the_drop_in_has_the_names_that_paddle2onnx_gives(host, old, tmp_path):
+    store, file = Store.open(tmp_path / "store"), tmp_path / "model.onnx"
+    folder = shutil.copytree(old / "two_outputs", tmp_path / "m")
+    weights = next(folder.glob("*.pdiparams")).rename(folder / "weights.bin")
+    with Engine(store, host) as engine:
+        check_model(engine, dropin_request(store, folder, weights, file, 9, True))
+    assert [port.name for port in onnx.load(file).graph.output] == ["fetch_name_0", "fetch_name_1"]
 
 
 def test_check_does_not_credit_paddle2onnx_with_the_upgrade(check, old, tmp_path):

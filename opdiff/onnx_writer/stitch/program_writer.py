@@ -60,8 +60,9 @@ class ProgramWriter:
         self.workspace, self.job = workspace, job
         self.graph = workspace.graph(job.program).with_types(dict(job.types))
         signature = self.graph.program.signature
-        self.writer = GraphWriter(job.opset, [*signature, *job.outputs])
-        self._inputs = {name: _port(name, declared) for name, declared in signature.items()}
+        names = dict(zip(signature, job.inputs or signature, strict=True))
+        self.writer = GraphWriter(job.opset, [*names.values(), *job.outputs])
+        self._inputs = {name: _port(names[name], declared) for name, declared in signature.items()}
         self._fragments = {fragment.op: fragment for fragment in job.fragments}
         self._quantisers = {quantiser.op: quantiser for quantiser in job.quantisers}
         self._loaded: dict[str, ir.Graph] = {}

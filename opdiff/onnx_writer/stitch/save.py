@@ -72,6 +72,14 @@ def _serialise(proto: onnx.ModelProto, tensors: Mapping[str, ir.TensorProtocol])
     return memoryview(content)
 
 
+def _name_axes(graph: ir.Graph, names: Mapping[str, Mapping[int, str]]) -> None:
+    """This follows the passes, so that none can take axes of one name to be equal."""
+    for value in (*graph.inputs, *graph.outputs):
+        if value.shape is not None and (own := names.get(value.name or "")):
+            sizes = enumerate(value.shape)
+            value.shape = ir.Shape([n if isinstance(n, int) else own.get(k, n) for k, n in sizes])
+
+
 def stitch(workspace: Workspace, job: Stitch) -> Stitched:
     version = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", job.opset)])
     model = ir.Model(
@@ -86,6 +94,7 @@ def stitch(workspace: Workspace, job: Stitch) -> Stitched:
     model.meta[draws.MARKS] = draws.Marks(job.draw_ports, writer.random_nodes, job.paddles_draws)
     for name in sorted((*job.passes, *FINAL_PASSES), key=_PASS_ORDER.index):
         model = importlib.import_module(f"opdiff.onnx_writer.passes.{name}").apply(model)
+    _name_axes(model.graph, job.axes)
     weighted, tensors = quantise.weighted(model), _take_tensors(model)
     try:
         onnx.checker.check_model(proto := models.to_proto(model))

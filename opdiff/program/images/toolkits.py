@@ -12,9 +12,8 @@ from opdiff.program.images import steps, text
 from opdiff.program.images.resampling import OPENCV, PILLOW, Resampler
 from opdiff.program.images.settings import NULLS, Origin, Settings
 from opdiff.program.images.steps import IMAGENET_DEVIATION, IMAGENET_MEAN, Preparation, Transform
-from opdiff.program.yaml_text import read_yaml
+from opdiff.program.yaml_text import read_yaml, under
 
-SUFFIXES = (".yml", ".yaml")
 # The model's own input decides the layout, and the pixels do not depend on the rest.
 _BESIDE_THE_POINT = {
     "order", "channel_first", "channel_num", "to_np", "return_numpy", "resize_bboxes", "use_cv2",
@@ -213,16 +212,10 @@ def _named(path: Path, listed: list[object]) -> Iterator[tuple[str, dict[str, ob
         yield name.strip(), settings
 
 
-def _under(config: object, *keys: str) -> object:
-    for key in keys:
-        config = config.get(key) if isinstance(config, dict) else None
-    return config
-
-
 def _usual_size(path: Path, config: object) -> steps.Size | None:
     """Under `Hpi` an input has its least, its usual and its largest shape."""
-    shapes = _under(config, "Hpi", "backend_configs", "paddle_infer", "trt_dynamic_shapes")
-    shapes = shapes or _under(config, "Hpi", "backend_configs", "tensorrt", "dynamic_shapes")
+    shapes = under(config, "Hpi", "backend_configs", "paddle_infer", "trt_dynamic_shapes")
+    shapes = shapes or under(config, "Hpi", "backend_configs", "tensorrt", "dynamic_shapes")
     match list(shapes.values()) if isinstance(shapes, dict) else []:
         case [[_, [_, _, *size], _]]:
             return Settings(f"{path}: Hpi", {"shape": size}, Origin()).size("shape")
@@ -231,11 +224,11 @@ def _usual_size(path: Path, config: object) -> steps.Size | None:
 
 def read_preparation(path: Path) -> Preparation:
     config = read_yaml(path, as_text=True)
-    model, after = _under(config, "Global", "model_name"), _under(config, "PostProcess")
+    model, after = under(config, "Global", "model_name"), under(config, "PostProcess")
     model = model.strip() if isinstance(model, str) and model.lower() not in NULLS else ""
-    is_paddlex = bool(model or _under(config, "Hpi")) or path.stem == "inference"
+    is_paddlex = bool(model or under(config, "Hpi")) or path.stem == "inference"
     for keys, readers in _PLACES.items():
-        if not isinstance(listed := _under(config, *keys), list):
+        if not isinstance(listed := under(config, *keys), list):
             continue
         named, found, unknown = list(_named(path, listed)), list[Transform](), list[str]()
         names = frozenset(dict(named)).union(after if isinstance(after, dict) else ())
