@@ -19,7 +19,6 @@ from opdiff.probe.probes import cut_for
 from opdiff.probe.whole import Whole
 from opdiff.program.arrays import array_types
 from opdiff.program.draws import draw_ports
-from opdiff.program.graph import Graph
 from opdiff.program.model import Type
 from opdiff.repair.attempts import Attempt
 from opdiff.repair.candidates import PLAIN, plain

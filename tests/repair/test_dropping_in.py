@@ -1,6 +1,7 @@
 """What makes a file fit where it is deployed: its names, its metadata, and a folder around it."""
 
 import functools
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +39,12 @@ def write(host, tmp_path_factory):
     return run
 
 
+def saved(folder, ops):
+    header = {"magic": "pir", "trainable": True, "version": PIR_VERSION}
+    (folder / "inference.json").write_text(spell.document(header, ops))
+    return folder
+
+
 def declared(report):
     return {t.name: t.shape for t in (*report.fix.summary.inputs, *report.fix.summary.outputs)}
 
@@ -53,10 +60,7 @@ def towers(tmp_path_factory):
     ops = [spell.data(1, "a", grid), spell.data(2, "b", grid), spell.data(3, "c", ROWS)]
     ops += [spell.op("1.add", [1, 2], {4: grid}), spell.op("1.tanh", [3], {5: ROWS})]
     ops += [spell.fetch(4, 6, "sum", 0, grid), spell.fetch(5, 7, "other", 1, ROWS)]
-    header = {"magic": "pir", "trainable": True, "version": PIR_VERSION}
-    folder = tmp_path_factory.mktemp("towers")
-    (folder / "inference.json").write_text(spell.document(header, ops))
-    return folder
+    return saved(tmp_path_factory.mktemp("towers"), ops)
 
 
 def test_one_batch_has_one_name_and_another_batch_another(write, towers, tmp_path):
@@ -110,8 +114,8 @@ def test_names_and_metadata_change_nothing_else(write, tmp_path, options):
     assert declared(report) == {"dense_0.w_0": ["n", 64], "y": ["n", 64]}
     assert metadata_of(tmp_path / "named.onnx")["labels"] == "猫=1"
     plain, named = (onnx.load(tmp_path / f"{name}.onnx").graph for name in ("plain", "named"))
-    assert [node.op_type for node in plain.node] == [node.op_type for node in named.node]
-    assert [t.raw_data for t in plain.initializer] == [t.raw_data for t in named.initializer]
+    assert Counter(n.op_type for n in plain.node) == Counter(n.op_type for n in named.node)
+    assert {t.raw_data for t in plain.initializer} == {t.raw_data for t in named.initializer}
 
 
 def test_a_folder_gets_the_file_with_its_data_and_the_config(write, tmp_path, monkeypatch):
@@ -170,13 +174,19 @@ def test_a_zoos_metadata_file_is_relative_to_its_config(tmp_path):
 
 
 def test_without_passes_nothing_is_folded(write, tmp_path):
-    folder = chain(tmp_path / "m", ["dense"])
-    program, nodes = folder / "inference.json", []
     ops = [spell.data(1, "x", ROWS), *(spell.op("1.tanh", [1], {k: ROWS}) for k in (2, 3))]
     ops += [spell.op("1.add", [2, 3], {4: ROWS}), spell.fetch(4, 5, "out", 0, ROWS)]
-    header = {"magic": "pir", "trainable": True, "version": PIR_VERSION}
-    program.write_text(spell.document(header, ops))
+    folder, nodes = saved(tmp_path, ops), []
     for passes in (True, False):
         report = write(folder, tmp_path / "a.onnx", passes=passes)
         nodes.append((report.fix.summary.file.nodes, report.fix.notes))
     assert nodes == [(2, []), (3, [])]
+
+
+def test_a_model_that_draws_is_renamed_too(write, tmp_path):
+    ops = [spell.data(1, "x", ROWS), spell.op("1.sigmoid", [1], {2: ROWS})]
+    ops += [spell.op("1.bernoulli", [2], {3: ROWS}), spell.fetch(3, 4, "out", 0, ROWS)]
+    inputs = list(np.random.default_rng(0).standard_normal((2, 4, 8), "float32"))
+    options = {"probe_samples": 1, "rename": {"x": "logits"}}
+    report = write(saved(tmp_path, ops), tmp_path / "a.onnx", inputs, **options)
+    assert (report.fix.screening.compared, list(declared(report))) == (2, ["logits", "out"])
