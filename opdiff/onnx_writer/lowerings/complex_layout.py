@@ -7,9 +7,11 @@ import functools
 from typing import Any
 
 from opdiff.onnx_writer.lowerings import (
+    arithmetic,
     creation,
     indexing,
     logic,
+    padding,
     reductions,
     scans,
     shapes,
@@ -22,6 +24,8 @@ from opdiff.onnx_writer.lowerings.registry import Complex, Lowering, lowers_comp
 
 
 def _part(b: Builder, operand: Any, which: int) -> Any:
+    if isinstance(operand, list):
+        return [_part(b, item, which) for item in operand]
     if not isinstance(operand, Complex):
         return operand
     return Value(b, b.Gather(operand, which, axis=-1).name, operand.dtype, operand.shape[:-1])
@@ -47,13 +51,18 @@ def _total(b: Builder, x: Value, axis: Integers, *, keepdim: bool) -> Value:
 
 
 _REAL_LOWERINGS: dict[str, Lowering] = {
+    "add_n": arithmetic.add_n,
+    "broadcast_tensors": shapes.broadcast_tensors,
     "cumsum": scans.cumsum,
     "diagonal": creation.diagonal,
     "expand": shapes.expand,
     "flip": shapes.flip,
     "gather": indexing.gather,
     "gather_nd": indexing.gather_nd,
+    "index_put": indexing.index_put,
+    "index_sample": indexing.index_sample,
     "index_select": indexing.index_select,
+    "masked_fill": logic.masked_fill,
     "mean": reductions.mean,
     "roll": shapes.roll,
     "set_value_with_tensor": slicing.set_value_with_tensor,
@@ -62,8 +71,40 @@ _REAL_LOWERINGS: dict[str, Lowering] = {
     "sum": _total,
     "tile": shapes.tile,
     "trace": creation.trace,
+    "tril": creation.tril,
+    "triu": creation.triu,
     "unbind": shapes.unbind,
+    "unstack": shapes.unbind,
     "where": logic.choose,
 }
 for _name, _function in _REAL_LOWERINGS.items():
     lowers_complex(_name)(_by_parts(_function))
+
+
+@lowers_complex("pad3d")
+def pad3d(
+    b: Builder, x: Value, paddings: Value, *, mode: str, pad_value: float, data_format: str
+) -> Value:
+    real, imag = (
+        padding.pad3d(b, _part(b, x, k), paddings, mode=mode, pad_value=v, data_format=data_format)
+        for k, v in enumerate([pad_value, 0])
+    )
+    return join(b, real, imag)
+
+
+@lowers_complex("set_value")
+def set_value(
+    b: Builder,
+    x: Value,
+    starts: Integers,
+    ends: Integers,
+    steps: Integers,
+    *,
+    attributes: dict[str, Any],
+) -> Value:
+    kept = {k: attributes[k] for k in ("axes", "decrease_axes", "none_axes", "shape")}
+    real, imag = (
+        slicing.set_value(b, _part(b, x, k), starts, ends, steps, values=list(part), **kept)
+        for k, part in enumerate(zip(*attributes["values"], strict=True))
+    )
+    return join(b, real, imag)

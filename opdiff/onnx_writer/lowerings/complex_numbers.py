@@ -4,7 +4,7 @@ import numpy as np
 
 from opdiff.onnx_writer.lowerings.arithmetic import copysign
 from opdiff.onnx_writer.lowerings.builder import Builder, DeclinedError, Value
-from opdiff.onnx_writer.lowerings.idioms import cosine, matrix_product
+from opdiff.onnx_writer.lowerings.idioms import Integers, cosine, integers, matrix_product
 from opdiff.onnx_writer.lowerings.products import einsum as real_einsum
 from opdiff.onnx_writer.lowerings.registry import Complex, lowers_complex
 from opdiff.onnx_writer.lowerings.spatial import padded
@@ -123,11 +123,44 @@ def power(b: Builder, x: Value, y: Value) -> Value:
     return b.Where(of_zero, 0, z)
 
 
-@lowers_complex("full_like")
-def full_like(b: Builder, x: Value, value: Value, *, results: list[Type]) -> Value:
-    dtype, sizes = results[0].dtype, b.Shape(_parts(b, x)[0])
+@lowers_complex("pow")
+def pow_number(b: Builder, x: Value, *, y: float) -> Value:
+    return power(b, x, b.constant(y, x.dtype))
+
+
+@lowers_complex("reciprocal")
+def reciprocal(b: Builder, x: Value) -> Value:
+    return divide(b, b.constant(1, x.dtype), x)
+
+
+@lowers_complex("tanh")
+def tanh(b: Builder, x: Value) -> Value:
+    """By the rule for a sum, whose terms stay finite however large the real part is."""
+    re, im = _parts(b, x)
+    t, tangent, small = b.Tanh(re), b.Sin(im) / cosine(b, im), b.Exp(-2 * b.Abs(re))
+    rest = 4 * small / ((1 + small) * (1 + small))  # 1 - t * t, without the cancellation.
+    divisor = 1 + t * t * tangent * tangent
+    return join(b, t * (1 + tangent * tangent) / divisor, tangent * rest / divisor)
+
+
+def _filled(b: Builder, value: Value, sizes: Value, dtype: str) -> Value:
     re, im = (b.Expand(b.Reshape(part, []), sizes) for part in _parts(b, value))
     return join(b, re, im).to(_PART_DTYPES[dtype]) if dtype in _PART_DTYPES else re.to(dtype)
+
+
+@lowers_complex("full_with_tensor")
+def full_with_tensor(b: Builder, value: Value, shape: Integers, *, dtype: str) -> Value:
+    return _filled(b, value, integers(b, shape), dtype)
+
+
+@lowers_complex("full_like", "fill")
+def full_like(b: Builder, x: Value, value: Value, *, results: list[Type]) -> Value:
+    return _filled(b, value, b.Shape(_parts(b, x)[0]), results[0].dtype)
+
+
+@lowers_complex("empty")
+def empty(b: Builder, shape: Integers, *, dtype: str) -> Value:
+    return full_with_tensor(b, b.constant(0.0), shape, dtype=dtype)
 
 
 @lowers_complex("scale")
@@ -210,6 +243,11 @@ def _axes(given: Value | list[Value]) -> list[int]:
 @lowers_complex("shape", "shape64")
 def shape(b: Builder, x: Value, *, results: list[Type]) -> Value:
     return b.Slice(b.Shape(x), [0], [-1]).to(results[0].dtype)
+
+
+@lowers_complex("numel")
+def numel(b: Builder, x: Value) -> Value:
+    return b.Size(x) / 2
 
 
 @lowers_complex("transpose")

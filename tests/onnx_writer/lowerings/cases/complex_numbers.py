@@ -110,7 +110,15 @@ CASES += [
         "square": paddle.square,
         "sqrt": paddle.sqrt,
         "elementwise_pow": lambda z: z**2,
+        "pow": lambda z: _C_ops.pow(z, 1.5),
+        "add": lambda z: z + paddle.full([6], 1 + 2j, z.dtype),
+        "subtract": lambda z: z - paddle.to_tensor([1j, 2, 3 - 1j] * 2, z.dtype),
+        "reciprocal": paddle.reciprocal,
+        "tanh": lambda z: paddle.tanh(z * 5),
+        "numel": paddle.numel,
         "full_like": paddle.ones_like,
+        "full_with_tensor": lambda z: paddle.full([paddle.shape(z)[0], 2], 1.5, z.dtype),
+        "empty": lambda z: paddle.empty([paddle.shape(z)[0], 0], z.dtype),
         "einsum": lambda z: paddle.einsum("ij,kj->ik", z, z * z),
     }.items()
 ]
