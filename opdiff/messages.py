@@ -13,6 +13,7 @@ class Wording(enum.Enum):
         r"bad_alloc|MemoryError|ResourceExhausted|[Oo]ut of memory|Cannot allocate memory"
         r"|[Ff]ail(?:ed)? to alloc|Unable to allocate|failed to map segment|ALLOC_FAILED"
         r"|can't start new thread|pthread_create failed|Too many open files|No space left on device"
+        r"|Resource temporarily unavailable"
     )
     # Paddle
     NO_KERNEL = r"Unimplemented|^(?=.*kernel).*(not registered|NotFound)"

@@ -67,7 +67,7 @@ class RecordTrace(RunSample[TraceRecord], frozen=True):
     With ``memory``, the run fails if it needs more than so many bytes.
     """
 
-    KIND, RESULT = "trace", TraceRecord
+    KIND, RESULT, REVISION = "trace", TraceRecord, 2
     UNKEYED = ("weights_file", "reuse", "computed_by", "memory")
 
     iterations: int

@@ -19,7 +19,7 @@ RELEASED = {
     "export": "de1dd835df60800ce51e56397ade5d9008e14441",
     "export model": "61e331ba645c89e18134a9732903b9a6f500c9cf",
     "try converter": "5765935c5d5da912c514b04d9357953243408905",
-    "trace": "a796d59e6c38ad52d6246d04ec35e4017ba00fa3",
+    "trace": "f09ce3541e7b6140c369d8d19294ce386c8a5932",
     "symbolic": "08d5944424ddd71d8b5dc00e0b906df039a30d93",
     "native": "8a2ec38dfc420bc28616aaa0dbbb241321dba26d",
     "measure": "fcc1ac0b780027dd8d16d250fcbb1f84a3d0237f",

@@ -6,6 +6,7 @@ from dataclasses import replace
 import onnx
 import pytest
 
+from opdiff.probe import recorder
 from opdiff.repair import convert, samples, search, variations
 from opdiff.repair.candidates import PLAIN
 from opdiff.repair.proof import Conclusion, prove
@@ -32,6 +33,12 @@ def test_a_large_model_gets_an_odd_sample_and_a_very_small_padded_one(fix, sampl
         "other values at x [1, 3, 63, 63]",
         "values padded with zeros at x [1, 3, 11, 11]",
     ]
+
+
+def test_the_threads_of_many_small_ops_do_not_use_up_a_samples_memory(fix, sampled, monkeypatch):
+    monkeypatch.setattr(recorder, "_VARIANT_BYTES", 2**25)
+    report, _ = fix(sampled / "rounding_on_zeros")
+    assert "other values at x [1, 25, 6]" in made(report)
 
 
 def test_a_stream_gets_its_first_chunk(fix, sampled):
