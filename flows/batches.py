@@ -90,7 +90,9 @@ class Batches:
         return self.flow.copy().run(
             self.cluster.client.submit,
             Task(run_packed, name="batch", task_run_name=name, **SETTINGS),
-            parameters={"packed": PackedJobs(engine.store, jobs, engine.timeout)},
+            parameters={
+                "packed": PackedJobs(engine.store, jobs, engine.timeout, engine.op_libraries)
+            },
             resources={GPU: 1} if jobs[0].gpu else None,
             workers=[worker.address for worker in workers],
             pure=False,

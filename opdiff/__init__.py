@@ -1,6 +1,7 @@
 """opdiff names the ops that make a PaddlePaddle model's ONNX export wrong.
 
-The public API is `check`, `fix`, `export`, `Report` and `OpdiffError`. Every submodule is internal.
+The public API is `check`, `fix`, `export`, `Report` and `OpdiffError`, and `opdiff.lowering` for
+files of lowerings. Every other submodule is internal.
 """
 
 import importlib

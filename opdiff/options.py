@@ -1,6 +1,7 @@
 """The settings of one check. The command line, the API and sweep configs all fill this model."""
 
 import difflib
+import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -116,6 +117,19 @@ def _free_name(name: str) -> str:
 
 Name = Annotated[str, AfterValidator(_free_name)]
 MetadataValue = Annotated[str, BeforeValidator(_as_text), AfterValidator(_encodable)]
+
+
+def _files(value: Any) -> Any:
+    listed = value if isinstance(value, list | tuple) else [value]
+    for item in listed:
+        if not isinstance(item, str | os.PathLike):
+            raise ValueError(f"give the path of a file, not a {type(item).__name__}")
+        if "://" in os.fspath(item):
+            raise ValueError("code is never loaded from a URL; give a file on this machine")
+    return tuple(map(os.fspath, listed))
+
+
+Files = Annotated[tuple[Path, ...], BeforeValidator(_files)]
 Shape = Annotated[tuple[Annotated[int, Field(ge=0)], ...], BeforeValidator(parse_shape)]
 Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Opset = Annotated[int, Field(ge=OPSETS[0], le=OPSETS[-1])]
@@ -149,6 +163,7 @@ class Options(BaseModel):
     remedies: bool = True
     timeout: float = Field(default=60, gt=0, le=86_400)
     memory_budget: Annotated[int, Field(ge=2**28), BeforeValidator(parse_size)] | None = None
+    op_libraries: Files = ()
 
     @model_validator(mode="after")
     def _traverse_has_a_start(self) -> Self:
@@ -170,6 +185,7 @@ class FixOptions(BaseModel):
     passes: bool = True
     rename: dict[str, Name] = {}
     metadata: dict[Name, MetadataValue] = {}
+    lowerings: Files = ()
     end_before: Annotated[tuple[str, ...], BeforeValidator(_split)] = ()
     pin: dict[
         str, Annotated[tuple[Annotated[int, Field(ge=-1)], ...], BeforeValidator(parse_pin)]

@@ -39,6 +39,7 @@ def files_read(request: Request) -> list[Path]:
     found += (file for _, files in _input_folders(request) for file in files if may_be_read(file))
     found += model.program.parent.glob(SCALER) if request.with_config else ()
     found += with_external_data(request.onnx) if request.onnx else ()
+    found += [*request.options.op_libraries, *request.fix.lowerings]
     return list(dict.fromkeys(filter(None, found)))
 
 

@@ -30,6 +30,10 @@ Dask = Annotated[
 Provider = Annotated[
     str | None, Option(help=f"The runtime: {', '.join(PROVIDERS)}.  [default: {PROVIDERS[0]}]")
 ]
+OpLibraries = Annotated[
+    list[str] | None,
+    Option("--op-library", help="The library (.so) of a custom op; may be repeated."),
+]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Show no progress.")]
 
 
@@ -60,12 +64,14 @@ FIX = {
     "rename": _flag(list[str], "OLD=NEW renames an input, an output or a dynamic axis."),
     "metadata": _flag(list[str], "KEY=VALUE, or KEY=@FILE for a file's text."),
     "passes": _flag(bool, "Fold constants and fuse nodes.  [default: passes]"),
+    "lowerings": _flag(list[str], "A Python file with your own lowerings of ops.", "--lowering"),
     "diagnosis": _flag(bool, "Also check paddle2onnx's own export.  [default: diagnosis]"),
 }
 BOTH = {
     "inputs": _flag(
         list[str], "An image, an .npz, an .npy or a folder; may be repeated.  [default: generated]"
     ),
+    "op_libraries": OpLibraries,
     "store": Store,
     "out": Out,
     "shapes": _flag(list[str], "NAME=1,3,224,224 for a generated input.", "--shape"),

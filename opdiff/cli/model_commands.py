@@ -113,11 +113,15 @@ def repro(
         bool, Option("--real-data", help="Use your own operands and weights, not synthetic ones.")
     ] = False,
     store: Annotated[Path | None, Option(help="The store.  [default: that of the check]")] = None,
+    op_libraries: flags.OpLibraries = None,
 ) -> None:
     """Write a culprit's reproducer for a bug report."""
     from opdiff.repro.package import write_repro
 
-    print(write_repro(out_dir, op_id, out, real_data=real_data, store=store))
+    libraries = list(map(Path, op_libraries or ()))
+    print(
+        write_repro(out_dir, op_id, out, real_data=real_data, store=store, op_libraries=libraries)
+    )
 
 
 COMMANDS = (fix, check, index, why, repro)

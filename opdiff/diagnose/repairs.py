@@ -13,10 +13,11 @@ from opdiff.diagnose.request import Request
 from opdiff.diagnose.summary import summarise_file
 from opdiff.jobs.export import Recipe
 from opdiff.options import FIX_OPSET, LOWEST_FIX_OPSET
-from opdiff.program.model import Json, Op
+from opdiff.program.model import Json, Op, op_type
 from opdiff.repair import deployed, opsets, retype, tables
 from opdiff.repair.assembly import BY_INT8, FilePlan, loosened_tolerance, proving_runtime
 from opdiff.repair.attempts import BULK_ELEMENTS, Grade
+from opdiff.repair.candidates import PLAIN, USERS
 from opdiff.repair.convert import Converted, obstacles, strict
 from opdiff.repair.search import Choice, needing_fragments, search
 from opdiff.report import schema
@@ -64,6 +65,8 @@ def _account(
             found[op] = by, f"Older releases of {target.runtime} cannot run its export.", None
         elif first.grade == Grade.RIGHT and first.stored_elements > BULK_ELEMENTS:
             found[op] = by, f"Its export adds {first.stored_elements:,} numbers to the file.", None
+        elif by == USERS.name and first.candidate is PLAIN and not first.problem:
+            found[op] = by, "Its export is right too, and your lowering comes first.", None
         for other in (t for t in named if t != target and first.usable and not first.suits([t])):
             found[op] = by, first.objection(other), None
     stuck = {op.id: [schema.Tried(by=_BY_STITCHING, problem=why)] for op, why in unwritable}
@@ -93,6 +96,8 @@ def _fix_command(request: Request) -> str:
     words = ["opdiff", "fix", request.as_given(request.model), "--output", "model.onnx"]
     for source in (source for source in request.sources if isinstance(source, str | Path)):
         words += ["--inputs", request.as_given(source)]
+    for library in request.options.op_libraries:
+        words += ["--op-library", str(library)]
     if opset := _opset_to_keep(request):
         words += ["--opset", str(opset)]
     if (provider := request.options.provider) != "cpu":
@@ -149,6 +154,22 @@ def _lacking(converted: Converted) -> Iterator[schema.Unmended]:
         yield schema.Unmended(**_identity(graph.ops[op]), tried=tried)
 
 
+def _on_user_lowerings(converted: Converted) -> Iterator[str]:
+    """A note for each lowering of the user's that was passed over, or that met no op."""
+    graph, given = converted.prober.graph, converted.prober.recording.model.user_lowerings
+    passed_over = {}
+    for op, choice in sorted(converted.choices.items(), reverse=True):
+        own = next((a for a in choice.attempts if a.candidate is USERS), None)
+        if own and choice.chosen and choice.chosen is not own:
+            why = own.problem or next(map(str, own.misses), "Another one suits the targets better.")
+            passed_over[graph.ops[op].name] = f"op {op}. {why}"
+    for name, reason in sorted(passed_over.items()):
+        yield f"Your lowering of {name} is not used for {reason}"
+    met = {op_type(graph.ops[op].name) for op in needing_fragments(graph)}
+    if unmet := sorted(given.keys() - met):
+        yield f"The model has no op that your lowering of {', '.join(unmet)} could replace."
+
+
 def _name(op: Op) -> schema.OpName:
     return schema.OpName(id=op.id, op=op.name, occurrence=op.occurrence)
 
@@ -182,7 +203,7 @@ def fix_fields(
         unvaried_axes=assemble.unvaried_axes(recording), outputs=assemble.outputs(ends),
         effects=effects_of(prober, ends[: len(diagnosis.recording.samples)], converted.screened),
         screening=assemble.screening(recording, converted.screened),
-        notes=[*converted.notes, *diagnosis.request.file_notes],
+        notes=[*converted.notes, *_on_user_lowerings(converted), *diagnosis.request.file_notes],
         precision=plan.precision,
         float16_ops=len(plan.float16_ops), float32_ops=kept_in_float32, limits=limits,
         runtime=proving_runtime(prober), loosened_tolerance=loosened_tolerance(options),

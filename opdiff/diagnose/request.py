@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -75,6 +75,13 @@ class Request:
         paths = (Path(source) for source in self.sources if isinstance(source, str | os.PathLike))
         named = [path for path in paths if path.suffix.lower() in CONFIG_SUFFIXES]
         return named[-1] if named else config_in(self.model_files().program.parent)
+
+    def with_code_at(self, place: Callable[[Path], Path]) -> "Request":
+        """With another path for each library of custom ops, and for each file of lowerings."""
+        libraries = {"op_libraries": tuple(map(place, self.options.op_libraries))}
+        lowerings = {"lowerings": tuple(map(place, self.fix.lowerings))}
+        options = self.options.model_copy(update=libraries)
+        return replace(self, options=options, fix=self.fix.model_copy(update=lowerings))
 
     def as_given(self, path: object) -> str:
         return self.origins.get(str(path), str(path))

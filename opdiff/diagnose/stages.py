@@ -25,7 +25,7 @@ from opdiff.jobs.infer_onnx import FindGpu
 from opdiff.jobs.load import Index
 from opdiff.limits import PROBED_PHOTOGRAPHS
 from opdiff.options import Options
-from opdiff.probe import screening
+from opdiff.probe import screening, user_code
 from opdiff.probe.converter import converter_needed, require_opset, why_no_converter
 from opdiff.probe.exports import as_whole, export_model
 from opdiff.probe.model import Model, load_model, with_program
@@ -91,8 +91,10 @@ def load(engine: Engine, request: Request) -> Intake:
     """Read the model and the inputs, and refuse whatever is wrong with the request."""
     options = request.options
     engine.timeout, engine.redo = options.timeout, request.redo
+    user_code.use_libraries(engine, options.op_libraries)
+    lowerings = user_code.read_lowerings(engine, request.fix.lowerings)
     model = load_model(engine, request.model, request.weights)
-    model = replace(model, translated_names=request.translated_names)
+    model = replace(model, translated_names=request.translated_names, user_lowerings=lowerings)
     target = find_target(engine, options)
     builds(*(each.library for each in runnable(request.fix.targets)))
     if not model.graph.program.outputs:

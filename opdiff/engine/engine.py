@@ -43,6 +43,7 @@ class Engine:
     """Runs the jobs of one check. ``fetch`` brings a missing entry from a remote.
 
     With ``redo`` set, nothing is taken from the store, and what it holds is replaced.
+    Its children load the ``op_libraries``: the paths of libraries of custom ops, by their hashes.
     """
 
     def __init__(
@@ -52,6 +53,7 @@ class Engine:
         self.workers: Workers | None = None
         self.timeout = 60.0
         self.redo = False
+        self.op_libraries: dict[str, str] = {}
         self.log: Callable[[str], None] = lambda text: None
         self.ran: dict[str, Job[Any]] = {}
         self.cached: dict[str, Job[Any]] = {}
@@ -207,7 +209,10 @@ class Engine:
         """Unless it must be done ``again``, a job that another engine has just done is taken."""
         with self.host.lock_job(job):
             if again or not self._look_up(job, fetching=False):
-                self.accept(job, self.host.perform(job, self.store.root, self.timeout, self.log))
+                record = self.host.perform(
+                    job, self.store.root, self.timeout, self.log, self.op_libraries
+                )
+                self.accept(job, record)
 
     def _dispatch(self, jobs: list[Job[Any]], label: str, again: bool = False) -> list[Wait]:
         self._thread_count.started += len(jobs)

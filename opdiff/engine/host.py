@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -86,8 +86,13 @@ class Host:
         store: Path,
         timeout: float,
         log: Callable[[str], None] = lambda text: None,
+        op_libraries: Mapping[str, str] | None = None,
     ) -> Json:
-        """Run a job in a child, and give its record. ``timeout`` is that of one op."""
+        """Run a job in a child, and give its record. ``timeout`` is that of one op.
+
+        The child has loaded the ``op_libraries``, which are paths by their hashes, and no others.
+        """
+        context = {"store": str(store), "op_libraries": dict(op_libraries or {})}
         timeout = job.time_limit or timeout * (WHOLE_MODEL_TIMEOUT_FACTOR if job.whole else 1)
         self.memory.start()
         with contextlib.ExitStack() as held:
@@ -97,9 +102,9 @@ class Host:
             if job.gpu:
                 held.enter_context(self._gpu_slots)
             held.enter_context(self._slots)
-            attempt = first = self._attempt(job, store, timeout, job.fresh)
+            attempt = first = self._attempt(job, context, timeout, job.fresh)
             if attempt.suspect:
-                attempt = self._confirm(job, store, timeout)
+                attempt = self._confirm(job, context, timeout)
         log(attempt.output)
         failure = attempt.failure and explain_failure(attempt.failure, attempt.output)
         record = job.with_output(to_record(failure) if failure else attempt.record, attempt.output)
@@ -107,25 +112,26 @@ class Host:
             record[TIMED_OUT] = first.failure.message
         return record
 
-    def _confirm(self, job: Job[Any], store: Path, timeout: float) -> _Attempt:
+    def _confirm(self, job: Job[Any], context: Json, timeout: float) -> _Attempt:
         """Try in a new child. On a GPU, a second failure counts only if a sound model runs."""
         if not job.gpu:
-            return self._attempt(job, store, timeout, fresh=True)
+            return self._attempt(job, context, timeout, fresh=True)
         from opdiff.jobs.infer_onnx import FindGpu
 
         # What the other children hold may be what this job lacks.
         self._pools[True].end_idle()
-        attempt = self._attempt(job, store, timeout, fresh=True)
+        attempt = self._attempt(job, context, timeout, fresh=True)
         if not attempt.suspect:
             return attempt
-        if broken := self._attempt(FindGpu(), store, _GPU_TEST_TIMEOUT_S, fresh=True).failure:
+        if broken := self._attempt(FindGpu(), context, _GPU_TEST_TIMEOUT_S, fresh=True).failure:
             failure = Failure("killed", f"The GPU fails on a sound model too. {broken.message}")
             return attempt._replace(failure=failure)
         return attempt
 
-    def _attempt(self, job: Job[Any], store: Path, timeout: float, fresh: bool) -> _Attempt:
-        message = {"kind": job.KIND, "store": str(store), "job": msgspec.to_builtins(job)}
-        child, reusable = self._pools[job.gpu].take(fresh, job.GROUP), False
+    def _attempt(self, job: Job[Any], context: Json, timeout: float, fresh: bool) -> _Attempt:
+        message = {"kind": job.KIND, "job": msgspec.to_builtins(job), **context}
+        group = " ".join([job.GROUP, *context["op_libraries"]])
+        child, reusable = self._pools[job.gpu].take(fresh, group), False
         try:
             record, output = child.call(json.dumps(message).encode(), timeout)
             failure = Failure(**record["failure"]) if "failure" in record else None

@@ -2,7 +2,7 @@
 
 import functools
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +20,18 @@ def entries_read(job: Job[Any]) -> list[tuple[Area, str]]:
 class PackedJobs:
     """Files travel as they are stored, so their checksums are verified where they are read."""
 
-    def __init__(self, store: Store, jobs: Sequence[Job[Any]], timeout: float) -> None:
+    def __init__(
+        self,
+        store: Store,
+        jobs: Sequence[Job[Any]],
+        timeout: float,
+        op_libraries: Mapping[str, str],
+    ) -> None:
         self.jobs, self.timeout = list(jobs), timeout
         try:
             places = dict.fromkeys(place for job in jobs for place in entries_read(job))
             self.files = {place: store.path(*place).read_bytes() for place in places}
+            self.op_libraries = {k: Path(path).read_bytes() for k, path in op_libraries.items()}
         except OSError as error:
             raise LostError(str(error)) from None
 
@@ -47,8 +54,12 @@ def run_packed(packed: PackedJobs) -> PackedResults:
         store, log = Store(Path(folder)), list[str]()
         for place, content in packed.files.items():
             store.write(store.path(*place), content)
+        libraries = {k: f"{folder}/{k}.so" for k in packed.op_libraries}
+        for k, content in packed.op_libraries.items():
+            Path(libraries[k]).write_bytes(content)
         found = [
-            _host().perform(job, store.root, packed.timeout, log.append) for job in packed.jobs
+            _host().perform(job, store.root, packed.timeout, log.append, libraries)
+            for job in packed.jobs
         ]
         made = dict.fromkeys(name for record in found for name in record.get("objects", ()))
         return PackedResults(found, [store.get_object(name) for name in made], "".join(log))

@@ -99,10 +99,11 @@ class Translate(Job[Translated], frozen=True):
 
     program: str
     weights: str | None
+    op_libraries: tuple[str, ...] = ()
 
     def key_parts(self) -> tuple[Any, ...]:
         files = ModelFiles(Path(self.program), Path(self.weights) if self.weights else None, True)
-        return list(map(digest_file, files.paths)), build("paddle")
+        return list(map(digest_file, files.paths)), build("paddle"), *self.op_libraries
 
 
 class ImportOnnx(Job[Export], frozen=True):

@@ -9,6 +9,7 @@ from opdiff.jobs.failure import FailedError
 from opdiff.jobs.repair import Fold, Lower, ToFloat16
 from opdiff.onnx_writer.lowerings.builder import Builder, DeclinedError, OpsetError, Value, declare
 from opdiff.onnx_writer.lowerings.lower import NoLoweringError, as_pairs, lower, model_of
+from opdiff.onnx_writer.lowerings.registry import Lowering
 from opdiff.program.graph import parse_graph
 from opdiff.program.model import Type
 from opdiff.runtimes.onnx import graphs
@@ -20,11 +21,11 @@ def stored(workspace: Workspace, model: ModelProto, holds_weights: bool) -> Expo
     return graphs.describe(model, objects, holds_weights)
 
 
-def lower_cut(workspace: Workspace, job: Lower) -> Export:
+def lower_cut(workspace: Workspace, job: Lower, given: Lowering | None = None) -> Export:
     graph, opset, constants = parse_graph(job.text), job.opset, workspace.values(job.constants)
     while True:
         try:
-            model = lower(graph, opset, constants, job.targets, job.index, job.signed_zeros)
+            model = lower(graph, opset, constants, job.targets, job.index, job.signed_zeros, given)
             return stored(workspace, model, bool(constants))
         except OpsetError as error:
             opset = error.opset

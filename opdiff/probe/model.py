@@ -7,6 +7,8 @@ from opdiff.engine.engine import Engine
 from opdiff.errors import MachineError, OpdiffError
 from opdiff.jobs.failure import Failure
 from opdiff.jobs.load import Load, Translate, Translated, Upgrade, Weight
+from opdiff.jobs.user_code import PythonFile
+from opdiff.probe.user_code import tied_to_libraries
 from opdiff.program.graph import Graph, parse_graph
 from opdiff.program.locate import ModelFiles, locate
 from opdiff.store.keys import digest
@@ -19,6 +21,7 @@ class Model:
     A legacy model has its ``original`` files. ``variables`` gives the leaf of each name in them,
     and ``output_names`` their name for each output that the translation has named.
     With ``translated_names``, a file has the translation's names instead.
+    ``user_lowerings`` has the file in which the user lowers an op type.
     """
 
     files: ModelFiles
@@ -32,6 +35,7 @@ class Model:
     variables: dict[str, int] = field(default_factory=dict)
     output_names: dict[str, str] = field(default_factory=dict)
     translated_names: bool = False
+    user_lowerings: dict[str, PythonFile] = field(default_factory=dict)
 
     @property
     def exports_as_saved(self) -> bool:
@@ -52,11 +56,19 @@ def _absolute(path: Path | None) -> str | None:
 
 
 def load_model(engine: Engine, path: Path, weights: Path | None = None) -> Model:
-    files = locate(path, weights)
+    """The engine must have the libraries of the model's custom ops."""
+    model = _read_model(engine, locate(path, weights))
+    tied = tied_to_libraries(engine, model.graph)
+    return with_program(engine, model, tied) if tied else model
+
+
+def _read_model(engine: Engine, files: ModelFiles) -> Model:
     engine.watch(files.paths)
     if not files.legacy:
         return _load(engine, files, files.program, files.weights)
-    job = Translate(str(files.program.absolute()), _absolute(files.weights))
+    job = Translate(
+        str(files.program.absolute()), _absolute(files.weights), tuple(engine.op_libraries)
+    )
     translated = engine.one(job, "translating the legacy model")
     if isinstance(translated, Failure):
         error = MachineError if translated.is_undecided else OpdiffError

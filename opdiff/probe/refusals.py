@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from opdiff.messages import Wording
 from opdiff.program.graph import Graph
-from opdiff.program.model import Op
+from opdiff.program.model import CUSTOM, Op
 from opdiff.program.trace import ARRAY, Trace
 
 
@@ -24,9 +24,9 @@ class Refusal:
 def cause(graph: Graph, refusal: Refusal) -> str | None:
     """A sentence on the cause, if it lies in the model."""
     op = refusal.op
-    if not op.name.startswith("pd_op.") or Wording.UNKNOWN_OP.search(refusal.message):
+    if not op.name.startswith(("pd_op.", CUSTOM)) or Wording.UNKNOWN_OP.search(refusal.message):
         return (
-            f"This Paddle has no op {op.name}: it is a custom op, or one of another release. "
+            f"This Paddle has no op {op.name}: it is one of another release or build. "
             "Write that part with Paddle's own ops, and save the model again."
         )
     for leaf in graph.reads[op.id]:

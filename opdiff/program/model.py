@@ -8,6 +8,7 @@ Json = dict[str, Any]
 
 NO_VALUE = 0
 PARAMETER = "builtin.parameter"
+CUSTOM = "custom_op."
 FETCH = "pd_op.fetch"
 WHILE = "pd_op.while"
 YIELD = "cf.yield"
@@ -35,6 +36,11 @@ DTYPES = {
     "0.t_c64": "complex64",
     "0.t_c128": "complex128",
 }
+
+
+def op_type(name: str) -> str:
+    """An op's name without its dialect, and without the mark of an in-place form."""
+    return name.rpartition(".")[2].removesuffix("_")
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,7 +11,7 @@ from opdiff.probe.prober import Prober
 from opdiff.probe.probes import NO_CASES
 from opdiff.probe.recording import Recording
 from opdiff.probe.trial import Outcome, Trial, largest_error, worst_of
-from opdiff.repair.candidates import PLAIN, Candidate
+from opdiff.repair.candidates import PLAIN, USERS, Candidate
 from opdiff.targets import Target
 
 # On an extreme sample, a difference of this size would be rounding beside ordinary values.
@@ -98,7 +98,7 @@ def choose(
     exact: bool = False,
     deployed: Sequence[Target] = (),
 ) -> Attempt | None:
-    """The attempt to use: right, then accepted by the targets, then cheap, then tried first.
+    """The attempt to use: right, then accepted by the targets, then the user's, then cheap.
 
     Unless it must be ``exact``, an approximate one counts as right. So does an inexact one whose
     error no other attempt lowers enough. What the ``deployed`` targets accept comes first.
@@ -114,6 +114,7 @@ def choose(
         right = enough if is_as_good else max(a.grade, enough), a.cases == NOT_TRIED, len(a.misses)
         accepted = not a.suits(targets), a.trial.export.opset
         cheap = (
+            a.candidate is not USERS,
             a.stored_elements > smallest + BULK_ELEMENTS,
             repairs,
             a.grade,

@@ -16,11 +16,13 @@ from msgspec import structs
 from opdiff.jobs.export import Export, ExportCut, Recipe
 from opdiff.jobs.job import Job
 from opdiff.jobs.repair import Adapt, Fold, Lower
+from opdiff.jobs.user_code import LowerByUser
 from opdiff.limits import MAX_LOWERINGS
 from opdiff.probe.prober import Prober
 from opdiff.probe.probes import Probe, baked, can_bake
 from opdiff.probe.trial import Outcome
 from opdiff.program.cut import Cut
+from opdiff.program.model import op_type
 from opdiff.program.narrow import has_doubles
 
 # A lowering is told the value of a constant operand up to this size, such as an axis or a scale.
@@ -99,7 +101,13 @@ def folded(prober: Prober, op: int, earlier: Sequence[Outcome]) -> Probe | None:
     return replace(plain(prober, op), job=fold)
 
 
-def lowered(index: int, prober: Prober, op: int, earlier: Sequence[Outcome]) -> Probe | None:
+def lowered(
+    index: int,
+    prober: Prober,
+    op: int,
+    earlier: Sequence[Outcome],
+    kind: Callable[..., Lower] = Lower,
+) -> Probe | None:
     """``index`` picks one of the op's lowerings."""
     graph, steps = prober.graph, prober.recording.steps(op)
     known = {
@@ -113,10 +121,17 @@ def lowered(index: int, prober: Prober, op: int, earlier: Sequence[Outcome]) -> 
         homes = {port.name: graph.home(port.leaf) for port in alone.inputs}
         constants = {name: known[leaf] for name, leaf in homes.items() if leaf in known}
         opset, signed = export.recipe.opset, prober.recording.near_zero.get(op) == "sign"
-        return Lower(alone.text, constants, opset, prober.targets, index, signed, ops=(op,))
+        return kind(alone.text, constants, opset, prober.targets, index, signed, ops=(op,))
 
     leaves = frozenset(leaf for leaf in graph.reads[op] if graph.home(leaf) in known)
     return replace(plain(prober, op), job=lower, known=leaves)
+
+
+def by_user(prober: Prober, op: int, earlier: Sequence[Outcome]) -> Probe | None:
+    name = op_type(prober.graph.ops[op].name)
+    file = prober.recording.model.user_lowerings.get(name)
+    kind = file and partial(LowerByUser, file=file, op_type=name)
+    return lowered(0, prober, op, earlier, kind) if kind else None
 
 
 def without_literals(prober: Prober, op: int, earlier: Sequence[Outcome]) -> Probe | None:
@@ -155,8 +170,10 @@ def at_opset(opset: int, prober: Prober, op: int, earlier: Sequence[Outcome]) ->
 
 
 PLAIN = Candidate("paddle2onnx", plain)
+USERS = Candidate("the user's lowering", by_user, needs_converter=False)
 CANDIDATES = (
     PLAIN,
+    USERS,
     Candidate("paddle2onnx with float32 attributes", narrowed),
     Candidate("paddle2onnx with its constants built in", with_constants),
     Candidate("paddle2onnx with the result reshaped", conformed),

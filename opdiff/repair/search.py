@@ -12,7 +12,7 @@ from opdiff.program.arrays import touches_array
 from opdiff.program.graph import Graph
 from opdiff.program.model import Op
 from opdiff.repair.attempts import BULK_ELEMENTS, Attempt, Grade, choose, grade
-from opdiff.repair.candidates import CANDIDATES, PLAIN, Candidate, plain
+from opdiff.repair.candidates import CANDIDATES, PLAIN, USERS, Candidate, plain
 from opdiff.repair.deployed import try_on_deployed
 
 
@@ -46,7 +46,7 @@ def _is_worth_trying(
     A repair may get a cheaper one.
     """
     enough = Grade.RIGHT if exact else Grade.APPROXIMATE
-    if best is None or best.grade > enough or not best.suits(prober.targets):
+    if candidate is USERS or best is None or best.grade > enough or not best.suits(prober.targets):
         return True
     if best.misses or best.stored_elements > BULK_ELEMENTS:
         return not candidate.last_resort

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,8 @@ from opdiff.options import Options
 from opdiff.probe.cases import OpCase
 from opdiff.probe.exports import export_model, save_exports
 from opdiff.probe.model import load_model
+from opdiff.probe.user_code import use_libraries
+from opdiff.program.model import CUSTOM
 from opdiff.program.weights import write_weights
 from opdiff.report import bug_report
 from opdiff.report.documents import read_report
@@ -91,7 +94,13 @@ def _package(
 
 
 def write_repro(
-    out_dir: Path, op_id: int, out: Path, *, real_data: bool, store: Path | None
+    out_dir: Path,
+    op_id: int,
+    out: Path,
+    *,
+    real_data: bool,
+    store: Path | None,
+    op_libraries: Sequence[Path] = (),
 ) -> str:
     """Returns what to tell the user. Nothing is written unless the fault was reproduced."""
     report, places = read_report(out_dir), _places(out_dir)
@@ -106,6 +115,11 @@ def write_repro(
             f"A fresh export of op {op_id} does not have this fault, so it cannot be reproduced: "
             "it lies in the ONNX file alone. Export the model again."
         )
+    if culprit.op.startswith(CUSTOM):
+        raise OpdiffError(
+            f"Op {op_id} is a custom op, so there is no bug to report. Give `opdiff fix` a "
+            "lowering of it with --lowering."
+        )
     checked = Options(**report.options)
     options = Options(
         **checked.model_dump(include=_CARRIED_OVER),
@@ -117,6 +131,7 @@ def write_repro(
         Engine(Store.open(store or places["store"]), host) as engine,
     ):
         engine.restart()
+        use_libraries(engine, op_libraries)
         isolated = isolate(engine, report, culprit, places["model"], places["cwd"], options)
         engine.timeout = options.timeout
 

@@ -17,6 +17,7 @@ from opdiff.jobs.failure import DEVICE_ERROR, FailedError, Failure
 from opdiff.jobs.job import to_record
 from opdiff.program.model import Json
 from opdiff.runtimes.handlers import HANDLERS
+from opdiff.runtimes.paddle.op_libraries import load_libraries
 from opdiff.runtimes.runners.runner import RuntimeErrors
 from opdiff.runtimes.workspace import Workspace
 
@@ -43,6 +44,7 @@ def serve(connection: Connection, scratch: Path) -> NoReturn:
 def _perform(request: Json, workspace: Workspace) -> Json:
     try:
         workspace.use(Path(request["store"]))
+        load_libraries(request["op_libraries"])
         kind, function = HANDLERS[request["kind"]]
         return to_record(function(workspace, msgspec.convert(request["job"], kind, str_keys=True)))
     except Exception as error:

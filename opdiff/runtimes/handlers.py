@@ -3,15 +3,15 @@
 from collections.abc import Callable
 from typing import Any
 
-from opdiff.jobs import draws, export, infer_onnx, infer_paddle, load, repair, synthetic
+from opdiff.jobs import draws, export, infer_onnx, infer_paddle, load, repair, synthetic, user_code
 from opdiff.jobs.fills import TryFills
 from opdiff.jobs.job import Job
 from opdiff.jobs.summary import DescribeFile, TimeOnnx, TimePaddle
-from opdiff.onnx_writer import external_data, fragments
+from opdiff.onnx_writer import external_data, fragments, user_lowerings
 from opdiff.runtimes import summary
 from opdiff.runtimes.onnx import adapt, align, converter, int8_steps, runs
 from opdiff.runtimes.onnx.fills import try_fills
-from opdiff.runtimes.paddle import cases, demo_models, legacy, record, replay, whole
+from opdiff.runtimes.paddle import cases, demo_models, legacy, op_libraries, record, replay, whole
 from opdiff.runtimes.paddle.draws import compare_draws
 from opdiff.runtimes.runners import gpu
 from opdiff.runtimes.workspace import Workspace
@@ -51,6 +51,9 @@ _PAIRS: list[tuple[type[Job[Any]], Callable[[Workspace, Any], Any]]] = [
     draws.CompareDraws.performed_by(compare_draws),
     draws.RecordDraws.performed_by(whole.record_draws),
     repair.Lower.performed_by(fragments.lower_cut),
+    user_code.ListOps.performed_by(op_libraries.list_ops),
+    user_code.ListLowerings.performed_by(user_lowerings.list_lowerings),
+    user_code.LowerByUser.performed_by(user_lowerings.lower_by_user),
     repair.Fold.performed_by(fragments.fold),
     repair.Adapt.performed_by(adapt.adapt),
     repair.Stitch.performed_by(_stitch),

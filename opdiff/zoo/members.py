@@ -166,6 +166,9 @@ def _members(config: Config, entry: Entry, base: Path, provider: str | None) -> 
             chosen = dict(zip(axes, values, strict=True))
             suffix = "".join(f"-opset{v}" if k == "opset" else f"-{v}" for k, v in chosen.items())
             settings: dict[str, Any] = defaults | merged | chosen | forced
+            for files in ("op_libraries", "lowerings"):
+                # No {path} here: it would lead into a model's folder, archive or URL.
+                settings[files] = [base / file.expanduser() for file in settings[files]]
             if fix:
                 settings |= _fix_opset(name + suffix, written | chosen)
             settings["metadata"] = {

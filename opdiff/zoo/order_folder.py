@@ -35,7 +35,7 @@ class OrderFolder:
         except OSError as error:
             raise LostError(str(error)) from None
         self.request = replace(
-            theirs, model=self._here(theirs.model), out=self.out,
+            theirs.with_code_at(self._here), model=self._here(theirs.model), out=self.out,
             inputs=[self._here(source) for source in theirs.sources],
             onnx=theirs.onnx and self._here(theirs.onnx),
             output=theirs.output and self._here(theirs.output),

@@ -125,7 +125,7 @@ def make_order(
         if (path := getattr(request, name))
     }
     sent = replace(
-        request,
+        request.with_code_at(_absolute),
         inputs=[_absolute(Path(str(source))) for source in request.sources],
         files={str(_absolute(Path(path))): name for path, name in request.files.items()},
         key=None,

@@ -13,7 +13,7 @@ from opdiff.onnx_writer.lowerings.older_opsets import LOWERINGS_OPSET, OlderBuil
 from opdiff.onnx_writer.lowerings.registry import Complex, Lowering, lowerings_for
 from opdiff.program.graph import Graph
 from opdiff.program.literals import literal_value, number
-from opdiff.program.model import FETCH, INPUTS, LIST_OPS, Op, Type
+from opdiff.program.model import CUSTOM, FETCH, INPUTS, LIST_OPS, Op, Type
 from opdiff.program.weights import Array
 from opdiff.targets import CPU, Target
 
@@ -60,8 +60,12 @@ def lower(
     targets: Sequence[Target] = (CPU,),
     index: int = 0,
     signed_zeros: bool = False,
+    given: Lowering | None = None,
 ) -> onnx.ModelProto:
-    """A cut's ONNX form, with ``constants`` for some inputs. Raises DeclinedError or OpsetError."""
+    """A cut's ONNX form, with ``constants`` for some inputs. Raises DeclinedError or OpsetError.
+
+    A ``given`` lowering is used in place of opdiff's own.
+    """
     builder = Builder if opset >= LOWERINGS_OPSET else OlderBuilder
     b, values = builder(opset, targets, signed_zeros), dict[int, Value]()
     b.has_doubles = not b.lacks("float64") or _passes_doubles(graph, constants or {})
@@ -82,7 +86,7 @@ def lower(
         elif graph.is_literal(op):
             values[op.results[0]] = b.constant(as_pairs(literal_value(op)))
         elif op.name not in LIST_OPS:
-            values |= _apply(b, graph, op, values, index)
+            values |= _apply(b, graph, op, values, given or _own_lowering(graph, op, index))
     return model_of(b, inputs, outputs)
 
 
@@ -103,14 +107,20 @@ def _operand(value: Value, declared: Type) -> Value:
     return Complex(value.builder, value.name, value.dtype, value.declared, value.constant)
 
 
-def _apply(
-    b: Builder, graph: Graph, op: Op, values: dict[int, Value], index: int
-) -> dict[int, Value]:
+def _own_lowering(graph: Graph, op: Op, index: int) -> Lowering:
     functions = lowerings_of(graph, op)
     if index >= len(functions):
         kind = " for complex tensors" if _is_complex(graph, op) else ""
-        raise NoLoweringError(f"opdiff has no {'other ' * bool(index)}lowering of {op.name}{kind}.")
-    function = functions[index]
+        advice = " Give your own with --lowering." * op.name.startswith(CUSTOM)
+        raise NoLoweringError(
+            f"opdiff has no {'other ' * bool(index)}lowering of {op.name}{kind}.{advice}"
+        )
+    return functions[index]
+
+
+def _apply(
+    b: Builder, graph: Graph, op: Op, values: dict[int, Value], function: Lowering
+) -> dict[int, Value]:
     parameters = list(inspect.signature(function).parameters.values())[1:]
     operands: list[Any] = []
     for operand in op.operands:

@@ -100,8 +100,8 @@ def _read(program: Path) -> Any:
     if unknown := sorted(types - set(core.get_all_op_names())):
         raise OpdiffError(
             f"{program} holds {', '.join(unknown)}, which this Paddle does not have: a custom op, "
-            "or one that Paddle has dropped. Write that part with Paddle's own ops, and save the "
-            "model again."
+            "or one that Paddle has dropped. Give a custom op's library with --op-library, or "
+            "write that part with Paddle's own ops and save the model again."
         )
     return description
 
