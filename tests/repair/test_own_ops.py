@@ -105,10 +105,12 @@ def test_a_lowering_of_one_of_paddles_ops_is_used_only_if_it_is_right(fix_with, 
 
 def test_results_of_a_changed_library_are_not_taken_from_the_store(fix_with, example, tmp_path):
     right = "return limit * b.Tanh(x / limit)"
-    assert fix_with(right)[0].exit_code == 0
+    fix_with(right)
     content = (example / "soft_clip.so").read_bytes()
-    (other := tmp_path / "soft_clip.so").write_bytes(content.replace(b"tanhf\0", b"sinhf\0"))
-    assert fix_with(right, library=other)[0].exit_code == 1
+    (other := tmp_path / "soft_clip.so").write_bytes(content)
+    assert fix_with(right, library=other)[0].counts.paddle_ops_run == 0
+    other.write_bytes(content + b"rebuilt")
+    assert fix_with(right, library=other)[0].counts.paddle_ops_run > 0
 
 
 @pytest.mark.parametrize("name", ["soft_clip.so", "my_lowerings.py"])
