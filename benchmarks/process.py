@@ -7,7 +7,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -34,7 +34,7 @@ def _resident(root: psutil.Process) -> int:
     return total
 
 
-def measure(*command: object, memory: bool = False, codes: tuple[int, ...] = (0,)) -> Usage:
+def measure(*command: object, memory: bool = False, codes: Container[int] = (0,)) -> Usage:
     """Watching memory takes time, so a run gives one figure or the other with any accuracy."""
     peak, done, start = 0, threading.Event(), time.perf_counter()
     process = subprocess.Popen(
