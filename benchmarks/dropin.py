@@ -4,6 +4,7 @@ Both have their defaults, and take turns. Each run of opdiff has a new store.
 A row has the medians of paddle2onnx and of opdiff, and their ratio.
 """
 
+import compileall
 import os
 import statistics
 import sys
@@ -12,6 +13,7 @@ from pathlib import Path
 
 from process import OPDIFF, measure
 
+import opdiff
 from opdiff.program.locate import locate
 
 TIMES = int(os.environ.get("TIMES", "3"))
@@ -43,5 +45,7 @@ def compare(model: Path) -> str:
 
 
 if __name__ == "__main__":
+    # pip has compiled paddle2onnx, and does not compile a checkout.
+    compileall.compile_dir(Path(opdiff.__file__).parent, quiet=1)
     for folder in sys.argv[1:]:
         print(compare(Path(folder)), flush=True)

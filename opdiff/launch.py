@@ -59,7 +59,8 @@ def _run_directly(engine: Engine, request: Request) -> Report:
         return report
     from opdiff.pipeline import check_model
 
-    warm_up()  # The runtimes are still loading.
+    if request.out:
+        warm_up()  # The runtimes are still loading.
     return check_model(engine, request)
 
 
