@@ -213,7 +213,7 @@ def infer_paddle(engine: Engine, intake: Intake) -> Recording:
     if len(given.samples) > len(intake.samples) and recording.complete:
         answers = screening.run_paddle(engine, intake.model, given.samples)
         recording = replace(recording, answers=answers, probed=(0,))
-    if intake.request.onnx or not intake.request.fix.diagnosis:
+    if intake.request.onnx or not (intake.request.fix.diagnosis or intake.request.fix.pin):
         return recording
     return replace(recording, symbolic_shapes=symbolic_shapes(engine, intake.model))
 

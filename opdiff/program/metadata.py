@@ -19,7 +19,7 @@ def read_value(value: str) -> str:
     if (file := named_file(value)) is None:
         return value.removeprefix("@")
     try:
-        return Path(file).expanduser().read_text(encoding="utf-8-sig").rstrip("\n")
+        text = Path(file).expanduser().read_text(encoding="utf-8-sig").rstrip("\n")
     except OSError as error:
         raise OpdiffError(
             f"Cannot read the metadata file {file}: {error.strerror}. For text that starts with "
@@ -27,6 +27,9 @@ def read_value(value: str) -> str:
         ) from None
     except ValueError:
         raise OpdiffError(f"The metadata file {file} is not in UTF-8. Save it as UTF-8.") from None
+    if not text:
+        raise OpdiffError(f"The metadata file {file} is empty. Check the path.")
+    return text
 
 
 def read_dictionary(config: Path) -> dict[str, str]:

@@ -8,8 +8,10 @@ import numpy as np
 import onnx
 import pytest
 from helpers import PIR_VERSION, ROWS, chain
+from typer.testing import CliRunner
 
 from opdiff import limits
+from opdiff.cli.app import app
 from opdiff.diagnose.request import destination, make_request
 from opdiff.engine.engine import Engine
 from opdiff.errors import OpdiffError
@@ -99,6 +101,18 @@ def test_a_bad_name_is_refused(write, towers, tmp_path, options, said):
 
 
 @pytest.mark.parametrize(
+    ("flags", "said"),
+    [
+        (["--rename", "x"], "--rename x has no value"),
+        (["--metadata", "k=a=1", "--metadata", "k=b=1"], "two values for 'k'"),
+    ],
+)
+def test_a_flag_needs_one_value_for_each_name(flags, said):
+    with pytest.raises(OpdiffError, match=said):
+        CliRunner().invoke(app, ["fix", "m", "-o", "a.onnx", *flags], catch_exceptions=False)
+
+
+@pytest.mark.parametrize(
     "options",
     [{"fp16": True}, {"int8": True}, {"targets": "opencv,tensorrt"}, {"probe_samples": 1}],
     ids=lambda options: next(iter(options)),
@@ -161,9 +175,10 @@ def test_files_as_people_save_them(tmp_path, encoding, newline):
     assert read_dictionary(file)["character"].splitlines() == CHARACTERS
     file.write_text(" \n中\n \n", encoding, newline=newline)
     assert (read_value(f"@{file}"), read_value("@@me")) == (" \n中\n ", "@me")
-    file.write_text("中", "gbk")
-    with pytest.raises(OpdiffError, match="not in UTF-8"):
-        read_value(f"@{file}")
+    for content, said in (("中".encode("gbk"), "not in UTF-8"), ("\n".encode(encoding), "empty")):
+        file.write_bytes(content)
+        with pytest.raises(OpdiffError, match=said):
+            read_value(f"@{file}")
 
 
 def test_a_zoos_metadata_file_is_relative_to_its_config(tmp_path):
