@@ -5,7 +5,7 @@ import sys
 
 import onnx
 import pytest
-from helpers import chain
+from helpers import PIR_VERSION, ROWS, chain
 
 from opdiff import unchanged
 from opdiff.diagnose.request import Request
@@ -15,6 +15,7 @@ from opdiff.errors import OpdiffError
 from opdiff.jobs.builds import forget_builds
 from opdiff.options import Options
 from opdiff.pipeline import check_model
+from opdiff.program import spell
 from opdiff.report.documents import documents
 from opdiff.report.fix_terminal import show_fix
 from opdiff.report.sweep import Changes, Sweep, summarise
@@ -127,6 +128,20 @@ def test_a_failure_to_load_is_not_remembered(break_converter, work, tmp_path):
     for fault in ("export aborts", "import fails"):
         why = break_converter(fault)
         assert work(folder, output=file).fix.no_converter.startswith(why)
+
+
+def test_two_kinds_of_gelu_may_read_one_value(break_converter, work, tmp_path):
+    folder, header = chain(tmp_path / "m", ["gelu"]), {"magic": "pir", "version": PIR_VERSION}
+    gelus = [
+        spell.op("1.gelu", [1], {k: ROWS}, spell.attribute("approximate", "0.a_bool", k == 3))
+        for k in (2, 3)
+    ]
+    ops = [spell.data(1, "x", ROWS), *gelus, spell.op("1.add", [2, 3], {4: ROWS})]
+    text = spell.document(header | {"trainable": True}, [*ops, spell.fetch(4, 5, "y", 0, ROWS)])
+    (folder / "inference.json").write_text(text)
+    break_converter("absent")
+    report = work(folder, output=tmp_path / "m.onnx")
+    assert (report.fix.status, report.fix.notes) == ("proved", [])
 
 
 def test_a_legacy_model_needs_no_paddle2onnx(break_converter, work, build, tmp_path):

@@ -24,9 +24,9 @@ def gelu(b: Builder, x: Value, *, approximate: bool) -> Value:
         # With Pow, ONNX Runtime knows the pattern and fuses it into one kernel.
         cube = b.Pow(x, b.constant(3, x.dtype))
         gate = b.Tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * cube))
-    else:
-        gate = erf(b, x / math.sqrt(2))
-    return 0.5 * x * (1 + gate)
+        return 0.5 * x * (1 + gate)
+    # ONNX Runtime's fusion would remove a leading 0.5 * x, even where another op shares that node.
+    return x * (1 + erf(b, x / math.sqrt(2))) * 0.5
 
 
 @lowers("leaky_relu")
