@@ -67,6 +67,13 @@ def test_shape_arithmetic_becomes_a_constant(sizes, shape):
     assert [dim.dim_value for dim in graph.output[0].type.tensor_type.shape.dim][2:] == [2, 3]
 
 
+@pytest.mark.parametrize("size", ["3", "N"])
+def test_a_squeeze_with_an_empty_list_of_axes_removes_all_of_size_one(size):
+    nodes = "narrow = Squeeze(x, none)  y = Relu(narrow)"
+    model = parse(f"(float[1,{size},2] x) => (float[A,B] y)", nodes, none=np.int64([]))
+    assert op_types(optimised(model, {"x": noise(1, 3, 2)})) == ["Squeeze", "Relu"]
+
+
 def test_two_dynamic_axes_are_not_taken_to_be_equal():
     nodes = "sum = Add(a, b)  s = Shape(sum)  y = Expand(a, s)"
     model = parse("(float[N] a, float[N] b) => (float[M] y)", nodes)
