@@ -59,6 +59,11 @@ def confident_and_magnified(x):
     return [F.sigmoid(x * 12 - 16), paddle.log(F.sigmoid(x - 12))]
 
 
+@static(x=noise(1, 12, 16))
+def large_logits(x):
+    return F.softmax(paddle.erf(x / 5000 + 0.9) * 5000)
+
+
 @static({"x": [0]}, x=noise(40, 16))
 def all_near_zero(x):
     return F.sigmoid(x - 14)

@@ -135,9 +135,14 @@ class Refereed(Result, frozen=True):
 
 
 class Referee(ReplayJob[Refereed], frozen=True):
-    """Measure both sides against the same ops run in float64."""
+    """Measure both sides against the same ops run in float64.
+
+    With ``nearby``, Paddle's error on slightly moved operands is measured for a whole model too.
+    """
 
     KIND, RESULT = "referee", Refereed
+
+    nearby: bool = False
 
 
 class Override(msgspec.Struct, frozen=True):

@@ -54,6 +54,25 @@ class Referees:
         results = self.engine.run(list(map(self._measurement, trials)), label)
         return list(map(self._read, trials, results))
 
+    def is_rounding_nearby(self, outcome: Outcome) -> bool:
+        """Whether Paddle is about as inexact on slightly moved inputs. That takes many runs."""
+        trial = outcome.trial
+        if not trial or outcome.status != "mismatch":
+            return False
+        if not all(outcome.differences[name].issue is None for name in outcome.beyond):
+            return False
+        runs = self.recording.onnx_run(trial), self.recording.paddle_run(trial)
+        result = self.engine.one(Referee(*runs, ops=trial.about, nearby=True), "asking float64")
+        return isinstance(result, Refereed) and not self._beyond_rounding(trial, outcome, result)
+
+    def _beyond_rounding(self, trial: Trial, outcome: Outcome, found: Refereed) -> tuple[str, ...]:
+        limit, differences = self.tolerance(trial), outcome.differences
+        return tuple(
+            name
+            for name in outcome.beyond
+            if not rules.is_rounding(differences[name], found.rulings[name], limit, found.operands)
+        )
+
     def _measurement(self, trial: Trial) -> Measure:
         return Measure(self.recording.onnx_run(trial), ops=trial.about)
 
@@ -105,16 +124,7 @@ class Referees:
             elif isinstance(result, Failure) or not result.float64:
                 outcomes[trial] = replace(outcome, note=_NO_FLOAT64)
             else:
-                beyond = tuple(
-                    name
-                    for name in outcome.beyond
-                    if not rules.is_rounding(
-                        outcome.differences[name],
-                        result.rulings[name],
-                        self.tolerance(trial),
-                        result.operands,
-                    )
-                )
+                beyond = self._beyond_rounding(trial, outcome, result)
                 status = outcome.status if beyond else "rounding"
                 outcomes[trial] = replace(outcome, status=status, beyond=beyond)
         return refereed

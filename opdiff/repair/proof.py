@@ -221,7 +221,8 @@ def _at_near_ties(
 def judge_exactly(prober: Prober, whole: Whole, ends: list[Outcome]) -> Conclusion:
     """A difference is accepted only where a right op amplifies rounding.
 
-    And then only if few results change, if the sample is an extreme one, or at a near tie.
+    And then only if few results change, if the sample is an extreme one, at a near tie, or if
+    Paddle is about as inexact.
     """
     if not (differing := unexcused(prober, ends)):
         tiny = next((outcome for outcome in ends if not outcome.good), None)
@@ -247,6 +248,13 @@ def judge_exactly(prober: Prober, whole: Whole, ends: list[Outcome]) -> Conclusi
             "proved",
             f"At {ops}, {_effect(prober.graph, amplifying)}. So a few results differ: at most "
             f"{_ELEMENTS_CHANGED:.1%} of an output's elements, or {_ROWS_CHANGED:.0%} of its rows.",
+        )
+    if all(map(prober.referees.is_rounding_nearby, ordinary)):
+        return Conclusion(
+            "proved",
+            f"Every op is right, and {ops} amplifies rounding, in Paddle too. The file's error "
+            f"against float64 is at most {rules.ROUNDING_FACTOR} times Paddle's own on the same "
+            f"or slightly moved inputs. {problem}",
         )
     message = f"Every op is right, but {ops} amplifies rounding. {problem}"
     refusal = Conclusion("inconclusive", message, amplifying=tuple(amplifying))

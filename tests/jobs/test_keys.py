@@ -24,7 +24,7 @@ RELEASED = {
     "native": "8a2ec38dfc420bc28616aaa0dbbb241321dba26d",
     "measure": "fcc1ac0b780027dd8d16d250fcbb1f84a3d0237f",
     "tap": "d597190f4fa8a05ba140e3b04a386314be882337",
-    "referee": "7a906fe334f02f1d023d756acb6195510c73e37c",
+    "referee": "77490f355b9f2e38a4adc8f644e0cff229f57873",
     "alter": "176071588e9b5f67984ee752dba2a4053fb99332",
     "repeat": "696b5ce676edcee7e2ec8b2f3ca66b00fa9e2c17",
     "align": "0af53bb98c8ee737fffb0ab89b92c4c74b6470da",

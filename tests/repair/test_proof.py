@@ -6,6 +6,7 @@ import pytest
 from helpers import chain
 from scripted import ids, script
 
+from opdiff.probe.referees import Referees
 from opdiff.repair import margin, proof
 from opdiff.repair.assembly import FilePlan
 from opdiff.repair.attempts import Attempt, Grade
@@ -44,6 +45,7 @@ def test_amplified_rounding_is_accepted_only_if_few_results_change(
     tmp_path, monkeypatch, slightly, status
 ):
     monkeypatch.setattr(proof, "differs_slightly", lambda prober, outcome: slightly)
+    monkeypatch.setattr(Referees, "is_rounding_nearby", lambda self, outcome: False)
     conclusion, sin = judged(tmp_path, amplifying_op)
     assert (conclusion.status, conclusion.wrong) == (status, ())
     assert f"op {sin} (pd_op.sin)" in conclusion.message

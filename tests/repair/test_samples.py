@@ -6,6 +6,7 @@ from dataclasses import replace
 import onnx
 import pytest
 
+from opdiff.judge import rules
 from opdiff.probe import recorder
 from opdiff.repair import convert, samples, search, variations
 from opdiff.repair.candidates import PLAIN
@@ -71,6 +72,21 @@ def test_rounding_on_zeros_does_not_cost_the_file(fix, sampled):
     report, _ = fix(sampled / "rounding_on_zeros")
     assert report.exit_code == 0
     assert "values padded with zeros" in " ".join(report.fix.notes)
+
+
+@pytest.mark.parametrize(("times", "status"), [(1, "proved"), (50, "inconclusive")])
+def test_paddles_own_rounding_is_also_measured_nearby(fix, sampled, monkeypatch, times, status):
+    """Paddle seems exact on the samples themselves, and the file so many times as far off."""
+    is_rounding = rules.is_rounding
+
+    def by_chance(difference, ruling, *more):
+        return is_rounding(difference, replace(ruling, paddle=0, onnx=ruling.onnx * times), *more)
+
+    monkeypatch.setattr(rules, "is_rounding", by_chance)
+    report, _ = fix(sampled / "large_logits")
+    said = " ".join([report.fix.message, *report.fix.notes])
+    assert (report.fix.status, "in Paddle too" in said) == (status, times == 1)
+    assert "(pd_op.softmax) amplifies rounding" in said
 
 
 def test_a_sample_that_no_candidate_passes_becomes_a_limit(fix, sampled, monkeypatch):

@@ -98,7 +98,8 @@ def referee(workspace: Workspace, job: Referee) -> Refereed:
     spread = dict.fromkeys(expect, 0.0)
     operands = [] if job.onnx.whole else list(workspace.values(job.onnx.feeds).values())
     beyond = any((theirs[name] or 0) > own[name] for name in expect)
-    if beyond and operands and sum(array.nbytes for array in operands) <= _JITTER_BYTES:
+    is_cheap = operands and sum(array.nbytes for array in operands) <= _JITTER_BYTES
+    if job.nearby or (beyond and is_cheap):
         for name, error in _errors_nearby(precise, plain, job.paddle, exact):
             spread[name] = max(spread.get(name, 0.0), error)
     return Refereed(
