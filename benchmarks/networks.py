@@ -229,8 +229,8 @@ def informer():
     for name in ("datasets", "models.forecasting.dl.paddle_base_impl", "models.common.callbacks"):
         sys.modules[f"paddlets.{name}"] = MagicMock(PaddleBaseModelImpl=object)
     module = bare("paddlets.models.forecasting.dl", "informer")
-    net = module._InformerModule(48, 24, 12, 3, 16, 2, 32, 2, 1, "gelu", 0.1)
-    return Network(net, forecast, past=(floats(2, 48, 3), [0]))
+    net = module._InformerModule(96, 24, 12, 3, 16, 2, 32, 2, 1, "gelu", 0.1)
+    return Network(net, forecast, past=(floats(2, 96, 3), [0]))
 
 
 # PaddleScience

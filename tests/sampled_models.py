@@ -108,5 +108,16 @@ def other_rank_when_empty(x, y):
     return [paddle.cummax(paddle.linalg.svdvals(x), 1)[0], y * 2]
 
 
+@static(x=noise(2, 96))
+def unsorted_top_put_back(x):
+    values, at = paddle.topk(x, 25, sorted=False)
+    return paddle.put_along_axis(x, at, values * 2, 1)
+
+
+@static(x=noise(2, 96))
+def unsorted_top(x):
+    return paddle.topk(x, 25, sorted=False)[0] * 2
+
+
 if __name__ == "__main__":
     main(*sys.argv[1:])

@@ -23,7 +23,8 @@ class OnnxRun(msgspec.Struct, frozen=True):
 
     ``loose`` outputs are compared by shape and dtype only. With ``carve``, only what lies between
     the feeds and the outputs runs. No loop makes over ``bound`` trips. With ``floored``, errors
-    of negligible elements do not count. With ``any_rank``, the graph declares no shapes.
+    of negligible elements do not count. With ``any_rank``, the graph declares no shapes. Along
+    the axis ``unordered``, the op promises no order of its results.
     """
 
     export: tuple[str, ...]
@@ -37,6 +38,7 @@ class OnnxRun(msgspec.Struct, frozen=True):
     count_trips: bool = False
     floored: bool = False
     any_rank: bool = False
+    unordered: int | None = None
 
 
 class OnnxJob(Job[R], frozen=True):

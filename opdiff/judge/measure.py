@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -30,7 +30,8 @@ class Difference:
     ``issue`` is a difference that no tolerance excuses. ``cosmetic`` says that it leaves the
     meaning intact: a tie broken otherwise, ``[]`` against ``[1]``, or equal values of another
     type. ``magnitude`` is Paddle's largest value rounded up to a power of two, so that a
-    measurement gives away no element.
+    measurement gives away no element. ``reordered`` says that it has the same elements, along an
+    axis whose order is not specified.
     """
 
     dtype: str
@@ -43,6 +44,7 @@ class Difference:
     absolute: float = 0.0
     norm: float = 0.0
     magnitude: float = 0.0
+    reordered: bool = False
 
 
 @dataclass(frozen=True)
@@ -184,6 +186,14 @@ def measure_layout(expected: Array, got: Array) -> Difference:
     if expected.shape != got.shape:
         return Difference(*kinds, "shape", {expected.shape, got.shape} == {(), (1,)})
     return Difference(*kinds, None if expected.dtype == got.dtype else "dtype")
+
+
+def in_any_order(found: Difference, expected: Array, got: Array, axis: int) -> Difference:
+    """What was found, as a cosmetic difference if only the order along this axis differs."""
+    if not (found.absolute and expected.ndim) or expected.dtype != got.dtype:
+        return found
+    same = np.array_equal(np.sort(expected, axis), np.sort(got, axis), equal_nan=True)
+    return replace(found, issue="values", cosmetic=True, reordered=True) if same else found
 
 
 def _is_tie(expected: Array, got: Array, operand: Array) -> bool:

@@ -72,6 +72,8 @@ def describe(difference: Difference) -> str:
         return f"Paddle gives {d.dtype} and ONNX {d.got_dtype}"
     if d.issue == "nonfinite":
         return "NaN or infinity stands in other places than in Paddle"
+    if d.reordered:
+        return "it gives the same results in another order"
     if d.issue == "values":
         return "a tie is broken otherwise" if d.cosmetic else f"the {d.dtype} values differ"
     return f"the values differ by up to {d.error:.1e} relative and {d.absolute:.1e} absolute"

@@ -51,8 +51,8 @@ def _is_right(prober: Prober, whole: Whole, sample: int, op: int, must_agree: bo
     outcome = prober.assess_one(trial, "running one op of the whole export")
     if outcome.status != "cosmetic" or outcome.misshapen:
         return outcome.good
-    if not must_agree:
-        return True
+    if not must_agree or outcome.reordered:
+        return not must_agree
     ops = whole.tap(sample, [op], ()).ops
     job = FindEqualValues(prober.recording.replay(ops, [Port("operand", leaf)], sample, ()))
     return prober.engine.one(job, "looking for equal values in float64") == EqualValues(False)

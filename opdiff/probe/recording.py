@@ -180,7 +180,13 @@ class Recording:
             count_trips=self._counts_trips(trial),
             floored=trial.floored,
             any_rank=trial.any_rank,
+            unordered=self._unordered_axis(trial),
         )
+
+    def _unordered_axis(self, trial: Trial) -> int | None:
+        op = None if trial.op is None else self.graph.ops[trial.op]
+        is_unsorted = op and op.name == "pd_op.topk" and not op.attributes["sorted"]
+        return op.attributes["axis"] if op and is_unsorted else None
 
     def override(self, trial: Trial) -> Override | None:
         """How to run a trial's export in its op's place. Only real tensors can be passed so."""

@@ -104,6 +104,10 @@ class Outcome:
         return self.status in ("approximation", "cosmetic")
 
     @property
+    def reordered(self) -> bool:
+        return any(difference.reordered for difference in self.differences.values())
+
+    @property
     def bad(self) -> bool:
         return self.status in ("runtime", "mismatch", "failed")
 

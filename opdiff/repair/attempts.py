@@ -30,7 +30,7 @@ class Grade(IntEnum):
     BORDERLINE = 2  # It is just over the tolerance, and no referee excuses that.
     WARNED = 3  # paddle2onnx warns of it.
     LATER_OPSET = 4
-    OTHER_TIES = 5  # It breaks ties otherwise than Paddle.
+    OTHER_TIES = 5  # It orders ties, or unsorted results, otherwise than Paddle.
     UNKNOWN = 6
     WRONG = 7
 
@@ -156,6 +156,8 @@ def grade(prober: Prober, op: int, outcomes: Sequence[Outcome]) -> tuple[Grade, 
     if wrong or worst.trial is None:
         return Grade.WRONG, wrong[0].problem
     statuses = {outcome.status for outcome in outcomes}
+    if any(outcome.reordered for outcome in outcomes):
+        return Grade.OTHER_TIES, "It is not asked to sort, and has another order than Paddle."
     if "cosmetic" in statuses:
         return Grade.OTHER_TIES, "It breaks ties otherwise than Paddle."
     if (opset := worst.trial.export.opset) != prober.recipe.opset:

@@ -134,3 +134,12 @@ def test_a_sample_that_turns_out_degenerate_is_left_out_too(fix, sampled, monkey
     monkeypatch.setattr(convert, "_doubts", doubts)
     monkeypatch.setattr(variations, "has_too_few_rows", lambda *samples: True)
     assert (fix(sampled / "convolution")[0].exit_code, rounds) == (0, [True, False])
+
+
+@pytest.mark.parametrize(
+    ("name", "status"), [("unsorted_top_put_back", "proved"), ("unsorted_top", "unmendable")]
+)
+def test_an_unsorted_top_k_may_have_any_order_that_reaches_no_output(fix, sampled, name, status):
+    report, _ = fix(sampled / name)
+    assert report.fix.status == status
+    assert "not asked to sort" in " ".join(report.fix.notes) or status != "proved"

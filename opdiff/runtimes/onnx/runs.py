@@ -13,7 +13,14 @@ from opdiff.jobs.infer_paddle import Differences
 from opdiff.jobs.repair import CountDiffering, MeasureWithSlack, Shares, TakeTallies, Tallies
 from opdiff.judge.agreement import tallies
 from opdiff.judge.meaning import difference_map, meaning
-from opdiff.judge.measure import Difference, WorstElement, details, measure, measure_layout
+from opdiff.judge.measure import (
+    Difference,
+    WorstElement,
+    details,
+    in_any_order,
+    measure,
+    measure_layout,
+)
 from opdiff.judge.shares import differing_elements, differing_rows, moved_closer
 from opdiff.limits import GPU_SESSIONS
 from opdiff.onnx_writer.lowerings.lower import as_pairs
@@ -157,6 +164,8 @@ def measure_run(workspace: Workspace, job: Measure) -> Measured:
         expected = workspace.value(value)
         differences[name] = compare(expected, got[name], name in run.loose, like, run.floored)
         result = widen(expected, got[name])
+        if run.unordered is not None:
+            differences[name] = in_any_order(differences[name], expected, result, run.unordered)
         if job.detail:
             histograms[name], private[name] = details(expected, result)
         elif run.whole and not run.carve and name not in run.loose:
