@@ -136,7 +136,8 @@ def attempt(case, folder):
     options = Options(opset=17, remedies=False, tolerance=max(case.tolerance, 2e-5), timeout=5)
     samples = [draw(case, 0), draw(case, 1)]
     empty = any(not array.size for sample in samples for array in sample.values())
-    request = Request(folder, options, samples[: 1 + empty], output=folder / "model.onnx")
+    given, file = samples[: 1 + empty], folder / "model.onnx"
+    request = Request(folder, options, given, output=file, file_only=True)
     try:
         with Engine(Store.open(folder / "store"), host()) as engine:
             report = check_model(engine, request)
