@@ -91,7 +91,7 @@ def check(host, tmp_path_factory):
     def run(folder, *, store=None, inputs=None, onnx=None, out=None, remote=None, **options):
         own = {
             key: options.pop(key)
-            for key in ("redo", "output", "fix", "keep_exports")
+            for key in ("redo", "output", "fix", "keep_exports", "file_only")
             if key in options
         }
         if inputs is None and (Path(folder) / "inputs.npz").exists():

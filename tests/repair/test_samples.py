@@ -108,7 +108,8 @@ def test_a_limit_without_a_cause_names_the_op_that_gives_the_output(fix, sampled
         last = replace(last, status="mismatch", beyond=tuple(last.differences), note="", flaw="any")
         return replace(proof, ends=[*others, last], conclusion=Conclusion("inconclusive"))
 
-    monkeypatch.setattr(convert, "prove", wrong_on_padding)
+    for module in ("convert", "optimising", "proof"):
+        monkeypatch.setattr(f"opdiff.repair.{module}.prove", wrong_on_padding)
     limit = fix(sampled / "convolution")[0].fix.limits[0]
     assert (limit.op, "may lie before it" in limit.problem) == ("pd_op.relu", True)
 

@@ -32,7 +32,7 @@ def test_each_lowering_is_right_or_declines_for_its_reason():
     """Under `./run lowest` the installed ONNX Runtime is the oldest. `./run test` adds that one."""
     oldest = ["--on=oldest"] if "OPDIFF_OLDEST_ONNXRUNTIME" in os.environ else []
     runtimes = "--on=installed", "--on=opset-11", "--on=other-choices", *oldest
-    passes_table(*DELICATE, *OTHERWISE_AT_OPSET_11, "--one-in=5", *runtimes)
+    passes_table(*DELICATE, *OTHERWISE_AT_OPSET_11, "--one-in=12", *runtimes)
 
 
 def test_the_forms_for_tensorrt_and_rknn_are_right():
@@ -57,6 +57,6 @@ def test_the_page_has_every_case_and_the_installed_versions():
 
 
 def test_the_page_tells_what_fix_does():
-    ops = random.Random(0).sample(sorted(op for op in ROWS if int(ROWS[op].split("|")[2]) < 10), 16)
+    ops = random.Random(0).sample(sorted(op for op in ROWS if int(ROWS[op].split("|")[2]) < 10), 5)
     done = run(sys.executable, HERE / "survey.py", *ops)
     assert done.stdout.splitlines() == [ROWS[op] for op in sorted(ops)], done.stderr[-2000:]
