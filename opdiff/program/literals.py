@@ -19,9 +19,11 @@ def number(attribute: Any) -> Any:
 
 
 def literal_value(op: Op) -> Array:
-    """What a ``full``, ``full_int_array`` or ``assign_value`` gives."""
+    """What a ``full``, ``full_int_array`` or ``assign_value`` gives. A complex number is a pair."""
     attributes = op.attributes
     content = np.asarray(number(attributes.get("values", attributes.get("value"))))
+    if "complex" in attributes["dtype"] and content.ndim > (op.name != "pd_op.full"):
+        content = np.ascontiguousarray(content, np.float64).view(np.complex128)[..., 0]
     with np.errstate(all="ignore"):
         content = content.astype(numpy_type(attributes["dtype"]))
     if op.name == "pd_op.full":

@@ -48,10 +48,13 @@ def divide_grad(b: Builder, x: Value, y: Value, out: Value, grad: Value) -> Pair
 
 @lowers("divide_double_grad")
 def divide_double_grad(
-    b: Builder, y: Value, out: Value, grad: Value, _dx: Term, of_dx: Term, of_dy: Term
+    b: Builder, y: Value, out: Value, grad: Value, given_dx: Term, of_dx: Term, of_dy: Term
 ) -> tuple[Value, Value, Value]:
     change = b.Expand(total(b, out, of_dx, product(of_dy, -out)) / y, b.Shape(out))
     dx = grad / y
+    if given_dx is not None:
+        # Paddle takes the gradient that it has, unless that was summed over a broadcast.
+        dx = b.Where(b.Equal(b.Size(given_dx), b.Size(out)), given_dx, dx)
     return unbroadcast(b, -dx * change, y, out.shape), total(b, out, product(of_dy, -dx)), change
 
 

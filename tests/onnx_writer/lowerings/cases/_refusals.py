@@ -2,14 +2,17 @@
 
 _TIES = "Ties fall otherwise than in Paddle."
 _LOD = "It needs LoD offsets."
+_EMPTY = "Its result is always empty, which proves nothing."
 _PREFIXES = {
-    "unique: rows": _TIES,
+    "arange: wrong way": _EMPTY,
+    "empty_like: no elements": _EMPTY,
+    "empty: of pairs": _EMPTY,
+    "slice: ranges [complex": _EMPTY,
     "topk: smallest": _TIES,
     "unique_consecutive: values": "With NaN in the input, Paddle keeps one more element.",
     "generate_proposals: thin pixels": "On one added sample it keeps other boxes than Paddle.",
     "gammaincc: at 0": "On one added sample NaN stands in other places than in Paddle.",
     "lstsq: tall": "For a batch of one, Paddle drops the batch axis.",
-    "kthvalue: kept": _TIES,
     "median: int64": _TIES,
     "nanmedian: int64": _TIES,
     "distribute_fpn_proposals: by LoD": _LOD,

@@ -9,6 +9,8 @@ from cases._inputs import BLOCK, DOUBLES, NO_ROWS, ROWS, TIES, between
 
 ORDERS = {"grad": 1, "double_grad": 2, "triple_grad": 3}
 POSITIVE = between(0.5, 2, (4, 7), 6)
+# Beyond these, the nested sines of a cube turn so fast that rounding decides their values.
+SMALL = between(-1, 1, (4, 7), 6)
 BIAS, COLUMN, SOMETIMES_ONE = Tensor(6), Tensor((4, 7), 1), Tensor((1, 7), 6)
 
 
@@ -52,7 +54,7 @@ GROUPS = [
     *(cases(op, n, named(op), POSITIVE) for op, n in ON_POSITIVE_NUMBERS.items()),
     *(cases(op, 3, named(op), DOUBLES, what="float64") for op in ("tanh", "sin")),
     *(cases(op, 2, named(op), TIES, what="at 0") for op in ("relu", "leaky_relu", "abs")),
-    *(cases("pow", 3, partial(paddle.pow, y=y), ROWS, what=f"to {y}") for y in (2, 3)),
+    *(cases("pow", 3, partial(paddle.pow, y=y), SMALL, what=f"to {y}") for y in (2, 3)),
     cases("pow", 3, partial(paddle.pow, y=-0.5), POSITIVE, what="to -0.5"),
     cases("tan", 1, paddle.tan, between(-1, 1, (4, 7), 6)),
     cases("logsigmoid", 1, F.log_sigmoid, ROWS),
