@@ -86,6 +86,14 @@ def not_inferred(new, past, mask):
     return paddle.matmul(paddle.einsum("...nd,...kd->...nk", new, keys) + mask, keys)
 
 
+@static({"x": (0,), "cache": (0, 1)}, x=noise(3, 9), cache=noise(3, 9))
+def hidden_width(x, cache):
+    """No symbolic shape tells how wide the cache is."""
+    past = cache.flatten().reshape([-1, 9])
+    both = paddle.concat([past, x])
+    return [both.sum(0), both]
+
+
 @static({"x": (0,)}, x=noise(3, 4))
 def nothing_found(x):
     return [F.relu(x), paddle.nonzero(x > 1e6)]

@@ -32,6 +32,10 @@ from opdiff.store.keys import array_key
 _VARIANT_BYTES, _BYTES_PER_ELEMENT = 2**29, 128
 
 
+class _RefusedInputsError(OpdiffError):
+    """Paddle accepts none of the generated inputs."""
+
+
 def record(
     engine: Engine,
     model: Model,
@@ -103,10 +107,33 @@ def _record_generated(
         messages.append(f"({shapes}). {added.where}")
     if accepted:
         return accepted[0]
-    raise OpdiffError(
+    with contextlib.suppress(_RefusedInputsError):
+        if not options.shapes and (caches := generate.returned_caches(model.graph)):
+            return _record_second_chunk(engine, model, options, caches)
+    raise _RefusedInputsError(
         f"Paddle cannot run the model on generated inputs {messages[0]} Try real ones with "
         "--inputs, or settle them with --shape and --range."
     )
+
+
+def _record_second_chunk(
+    engine: Engine, model: Model, options: Options, caches: dict[str, int]
+) -> Recording:
+    """A stream starts with empty caches, and the model's outputs then show their shapes.
+
+    A lone integer may be an offset, which must be no less than a cache's length.
+    """
+    signature = model.graph.program.signature
+    lone = [n for n, t in signature.items() if "int" in t.dtype and t.shape in ((), (1,))]
+
+    def record_with(shapes: generate.Shapes) -> Recording:
+        offset = max(map(max, shapes.values()))
+        ranges = options.ranges or dict.fromkeys(lone, (offset, offset))
+        chosen = options.model_copy(update={"shapes": shapes, "ranges": ranges})
+        return _record_generated(engine, model, chosen)
+
+    first = record_with({name: (0,) * len(signature[name].shape) for name in caches})
+    return record_with({name: first.traces[0].first[leaf].shape for name, leaf in caches.items()})
 
 
 def _add_other_sizes(engine: Engine, recording: Recording, iterations: int) -> Recording:

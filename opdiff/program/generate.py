@@ -109,6 +109,21 @@ def generate(
             yield Sample(source, with_values(arrays, fitted), generated=True, painted=painted)
 
 
+def returned_caches(graph: Graph) -> dict[str, int]:
+    """The inputs that may be caches of a stream, each with the leaf of the output that follows it.
+
+    They have no static axis, and they end the inputs as outputs of their kind end the outputs.
+    """
+    found = {}
+    for given, fetch in zip(graph.program.inputs[:0:-1], graph.program.outputs[::-1], strict=False):
+        leaf = graph.reads[fetch.id][0]
+        old, new = graph.types[given.results[0]], graph.types[leaf]
+        if set(old.shape) != {-1} or (old.dtype, len(old.shape)) != (new.dtype, len(new.shape)):
+            break
+        found[given.attributes["name"]] = leaf
+    return found
+
+
 def _reshaped(shapes: Shapes, sizes: Sizes) -> Shapes:
     return {
         name: tuple(sizes.get((name, axis), size) for axis, size in enumerate(shape))
@@ -120,7 +135,7 @@ def _candidate_shapes(
     signature: Signature, shapes: Mapping[str, tuple[int, ...]], preparation: Preparation | None
 ) -> Iterator[Shapes]:
     """The size in the model's config comes first."""
-    batch = [s[0] for n, s in shapes.items() if s and signature[n].shape[0] < 0]
+    batch = [s[0] for n, s in shapes.items() if s and s[0] and signature[n].shape[0] < 0]
 
     def filled(first: int, other: int) -> Shapes:
         sizes = (batch[0] if batch else first, other)

@@ -72,6 +72,11 @@ def test_a_size_that_paddle_cannot_infer_is_what_it_must_equal(cached, check):
     assert [shapes[name][0] for name in ("new", "past", "mask")] == [2, 2, 4]
 
 
+def test_a_cache_gets_the_shape_that_the_first_chunk_returns(cached, check):
+    shapes = shapes_of(check(cached / "hidden_width", inputs=[]).inputs)[0]
+    assert list(shapes["cache"]) == [2, 9]
+
+
 def test_an_output_may_be_filled_on_a_sample_that_is_not_probed(cached, check):
     samples = [np.full((2, 4), level, "float32") for level in (1, 2, 3, 1e7)]
     report = check(cached / "nothing_found", inputs=samples, probe_samples=1)

@@ -1,6 +1,5 @@
 """The cases for which `fix` writes no file although their lowering does not decline, and why."""
 
-_TIES = "Ties fall otherwise than in Paddle."
 _LOD = "It needs LoD offsets."
 _EMPTY = "Its result is always empty, which proves nothing."
 _PREFIXES = {
@@ -8,13 +7,10 @@ _PREFIXES = {
     "empty_like: no elements": _EMPTY,
     "empty: of pairs": _EMPTY,
     "slice: ranges [complex": _EMPTY,
-    "topk: smallest": _TIES,
     "unique_consecutive: values": "With NaN in the input, Paddle keeps one more element.",
     "generate_proposals: thin pixels": "On one added sample it keeps other boxes than Paddle.",
     "gammaincc: at 0": "On one added sample NaN stands in other places than in Paddle.",
     "lstsq: tall": "For a batch of one, Paddle drops the batch axis.",
-    "median: int64": _TIES,
-    "nanmedian: int64": _TIES,
     "distribute_fpn_proposals: by LoD": _LOD,
     "roi_align: one image by LoD": _LOD,
     "roi_align: by LoD": _LOD,
