@@ -91,7 +91,11 @@ def _error(exact: Array, got: Any, floored: bool = False) -> float | None:
 def referee(workspace: Workspace, job: Referee) -> Refereed:
     graph, expect = workspace.graph(job.paddle.program), job.onnx.expect
     precise, plain = Interpreter(workspace, graph, exact=True), Interpreter(workspace, graph)
-    exact, got = _run_ops(precise, job.paddle), runs.outputs_of(workspace, job.onnx)
+    # Several files of one model are measured against the same run.
+    exact, widened = workspace.latest(
+        "float64", repr(job.paddle), lambda: (_run_ops(precise, job.paddle), precise.widened)
+    )
+    got = runs.outputs_of(workspace, job.onnx)
     against = functools.partial(_error, floored=job.onnx.floored)
     theirs = {name: against(exact[name], got[name]) for name in expect}
     own = {name: against(exact[name], workspace.value(expect[name])) or 0.0 for name in expect}
@@ -105,7 +109,7 @@ def referee(workspace: Workspace, job: Referee) -> Refereed:
     return Refereed(
         {name: Ruling(theirs[name], own[name], spread[name]) for name in expect},
         operands=max((magnitude(a) for a in operands if is_float(a)), default=0.0),
-        float64=not precise.widened or len(job.paddle.ops) > 1,
+        float64=not widened or len(job.paddle.ops) > 1,
     )
 
 
