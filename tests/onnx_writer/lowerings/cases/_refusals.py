@@ -11,7 +11,7 @@ _PREFIXES = {
     "multiclass_nms3: none of a class": _EMPTY,
     "shape64: 0-d": _EMPTY,
     "slice: out of range": _EMPTY,
-    "slice: ranges": _EMPTY,
+    "slice: an empty range": _EMPTY,
     "strided_slice: backwards to -1": _EMPTY,
     "multiclass_nms3: concave, 32 sides": "On one added sample it keeps other boxes than Paddle.",
     "unique_consecutive: values": "With NaN in the input, Paddle keeps one more element.",

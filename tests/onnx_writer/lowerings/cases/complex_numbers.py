@@ -84,7 +84,7 @@ CASES += [
     Case("squeeze", "one of two", lambda x: x.squeeze([-3, 3]), X),
     Case("squeeze", "all", paddle.squeeze, spectrum(1, 3, 1)),
     Case("squeeze", "dynamic", lambda x: x.squeeze(0), X, declined="dynamic"),
-    Case("slice", "ranges", lambda x: x[1:, :, -9:3, 4:2], X),
+    Case("slice", "an empty range", lambda x: x[1:, :, -9:3, 4:2], X),
     Case("slice", "indices", lambda x: x[-1, 0, 1:, -2], X),
     Case("slice", "computed index", lambda x, k: x[:, :, k], X, SIDE),
     Case(
