@@ -143,6 +143,15 @@ def test_the_readme_and_the_walkthrough_run_from_an_installed_wheel(wheel, tmp_p
     succeed("python", "-c", blocks("README.md", "python")[0], cwd=work, env=env)
 
 
+@pytest.mark.parametrize("page", ["README", "docs/walkthrough"])
+def test_a_chinese_page_has_the_commands_of_the_english_one(page):
+    def commands(name):
+        found = (*blocks(name, "sh"), *blocks(name, "python"))
+        return [re.sub(r" +# .*", "", block) for block in found]
+
+    assert commands(f"{page}.zh-CN.md") == commands(f"{page}.md") != []
+
+
 def test_every_flag_and_config_key_is_documented():
     commands, config = ((ROOT / "docs" / name).read_text() for name in ("commands.md", "config.md"))
     for name, command in typer.main.get_command(app).commands.items():
@@ -157,7 +166,7 @@ def test_every_flag_and_config_key_is_documented():
 
 
 def test_links_between_pages_lead_somewhere():
-    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+    for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")):
         for target in re.findall(r"\]\((?!http)([^)]+)", page.read_text()):
             file, _, anchor = target.partition("#")
             path = page.parent / (file or page.name)
