@@ -37,6 +37,8 @@ def require_destinations(request: Request) -> None:
         if request.out and any(is_same_file(output, path) for path in (request.out, *reports)):
             raise OpdiffError(f"The reports go to {output}. Give the ONNX file another name.")
         files.require_writable(output)
+        if request.with_config:  # The user has named only its folder.
+            files.require_own(output)
         files.missing_copies(side_files(request))
     if request.out:
         with files.writing_to(request.out):
@@ -51,6 +53,7 @@ def finish(store: Store, request: Request, report: Report) -> Report:
     report = report.model_copy(update={"run": request.run.ending()})
     if request.out:
         places = {"store": store.root, "model": request.model.absolute(), "cwd": Path.cwd()}
+        places |= {"weights": request.weights.absolute()} if request.weights else {}
         run = {"format": FORMAT, **{name: str(path) for name, path in places.items()}}
         files.write_files(request.out, {files.RUN_FILE: json.dumps(run), **documents(report)})
     return report

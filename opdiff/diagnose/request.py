@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from opdiff.errors import OpdiffError
 from opdiff.options import FixOptions, Options
 from opdiff.program import metadata
-from opdiff.program.folders import is_same_file
+from opdiff.program.folders import expanded, is_same_file
 from opdiff.program.locate import CONFIG_SUFFIXES, ModelFiles, config_in, locate
 from opdiff.report.record import Run
 from opdiff.store import unpack
@@ -100,7 +100,7 @@ def destination(output: str | os.PathLike[str]) -> dict[str, Any]:
 
 def _with_metadata_read(fix: FixOptions, output: Path | None) -> FixOptions:
     for file in filter(None, map(metadata.named_file, fix.metadata.values())):
-        if output and is_same_file(output, Path(file).expanduser()):
+        if output and is_same_file(output, expanded(file)):
             raise OpdiffError(f"{output} is one of the files to read. Give another name.")
     texts = {name: metadata.read_value(value) for name, value in fix.metadata.items()}
     return fix.model_copy(update={"metadata": texts})

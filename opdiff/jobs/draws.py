@@ -39,7 +39,7 @@ class CompareDraws(ReplayJob[DrawsCompared], frozen=True):
 class DrawsRecorded(Result, frozen=True):
     """The value at each port, by name, and the key of each leaf that the model fetches."""
 
-    refs: dict[str, Ref]
+    ports: dict[str, Ref]
     outputs: list[tuple[int, str]]
 
 
@@ -47,6 +47,7 @@ class RecordDraws(RunSample[DrawsRecorded], frozen=True):
     """Run one sample with the draws that a trace has, and store only the ports and the outputs."""
 
     KIND, RESULT, UNKEYED = "record draws", DrawsRecorded, ("weights_file",)
+    REVISION = 2
     whole = True
 
     ports: tuple[DrawPort, ...]

@@ -4,11 +4,8 @@ A fragment is an ONNX graph for one op's cut. opdiff's own code shapes these res
 cover its build.
 """
 
-from typing import Any
-
 import msgspec
 
-from opdiff.jobs.builds import build
 from opdiff.jobs.export import Conversion, Export, ExportCut
 from opdiff.jobs.infer_onnx import OnnxJob
 from opdiff.jobs.infer_paddle import Differences
@@ -192,7 +189,8 @@ class Stitch(Job[Stitched], frozen=True):
     """
 
     KIND, RESULT, COUNTED_AS = "stitch", Stitched, "export"
-    UNKEYED, LIBRARIES, OWN_CODE, GROUP = ("weights_file",), ("onnx",), True, _WITH_ONNX_IR
+    UNKEYED, OWN_CODE, GROUP = ("weights_file",), True, _WITH_ONNX_IR
+    LIBRARIES = "onnx", "onnxruntime"  # The runtime computes folded constants, and calibrates.
     whole = True
 
     program: str
@@ -213,10 +211,6 @@ class Stitch(Job[Stitched], frozen=True):
     int8: Int8 | None = None
     inputs: tuple[str, ...] = ()
     axes: dict[str, dict[int, str]] = {}
-
-    def key_parts(self) -> tuple[Any, ...]:
-        calibrates = self.int8 and self.int8.activations
-        return *super().key_parts(), *([build("onnxruntime")] if calibrates else ())
 
     @property
     def values(self) -> tuple[str, ...]:

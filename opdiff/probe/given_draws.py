@@ -46,7 +46,7 @@ class WholeOnDraws(Whole):
         """A trace has only some trips of a loop, and also branches that were forced."""
         if any(port.nested for port in self._ports):
             inputs = [supply_inputs(self._engine, sample) for sample in self.recording.samples]
-            return [found.refs for found in self._record(inputs)]
+            return [found.ports for found in self._record(inputs)]
         return [
             {
                 port.name: (step.writes if port.is_drawn else step.reads)[port.leaf]
@@ -69,7 +69,7 @@ class WholeOnDraws(Whole):
             if isinstance(result, Failure):
                 error = MachineError if result.is_undecided else OpdiffError
                 raise error(f"Paddle's random draws could not be recorded. {result.message}")
-            keys = [ref.key for ref in result.refs.values()] + [k for _, k in result.outputs]
+            keys = [ref.key for ref in result.ports.values()] + [k for _, k in result.outputs]
             self._engine.supplies(keys, job)
             found.append(result)
         return found
@@ -114,9 +114,9 @@ class WholeOnDraws(Whole):
         return [
             structs.replace(
                 run,
-                feeds=run.feeds | {name: ref.key for name, ref in self._draws(found.refs).items()},
+                feeds=run.feeds | {name: ref.key for name, ref in self._draws(found.ports).items()},
                 expect={port.name: dict(found.outputs)[port.leaf] for port in outputs}
-                | {port.name: ref.key for port, ref in self._operands(found.refs).items()},
+                | {port.name: ref.key for port, ref in self._operands(found.ports).items()},
             )
             for run, found in zip(runs, self._record(inputs), strict=True)
         ]

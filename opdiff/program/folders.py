@@ -1,4 +1,4 @@
-"""List what lies in a user's folder."""
+"""Read the user's paths, and list what lies in their folders."""
 
 import contextlib
 import os
@@ -34,3 +34,8 @@ def is_same_file(one: Path, other: Path) -> bool:
     with contextlib.suppress(OSError):
         return one.samefile(other)
     return os.path.realpath(one) == os.path.realpath(other)
+
+
+def expanded(path: str | Path) -> Path:
+    """With a leading ``~`` read as a home folder. `Path.expanduser` raises on a name like ~a."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from opdiff.errors import OpdiffError
+from opdiff.program.folders import expanded
 from opdiff.program.yaml_text import read_yaml, under
 
 # RapidOCR reads a recogniser's dictionary from this entry, with one character a line.
@@ -19,7 +20,7 @@ def read_value(value: str) -> str:
     if (file := named_file(value)) is None:
         return value.removeprefix("@")
     try:
-        text = Path(file).expanduser().read_text(encoding="utf-8-sig").rstrip("\n")
+        text = expanded(file).read_text(encoding="utf-8-sig").rstrip("\n")
     except OSError as error:
         raise OpdiffError(
             f"Cannot read the metadata file {file}: {error.strerror}. For text that starts with "

@@ -299,7 +299,8 @@ def _accepted(state: _State, choices: dict[int, Choice], proof: Proof) -> _State
 def _reduced(state: _State, proved: Converted, proof: Proof) -> Converted:
     given = len(state.given.recording.samples)
     proof = precision.reduce(state.prober, proof, given, state.fix.fp16)
-    assert proof.whole is not None
+    if not (proof.holds and proof.whole):
+        return replace(proved, conclusion=proof.conclusion, notes=[])
     screened = screening.compare_all(state.prober, proof.whole)
     notes = [*proved.notes, *filter(None, [proof.conclusion.message])]
     return replace(proved, proof=proof, screened=screened, notes=notes)

@@ -44,15 +44,17 @@ def _with_cases(there: Prober, attempt: Attempt, cases: CasesTried) -> Attempt:
 def try_on_deployed(prober: Prober, probes: Mapping[Attempt, Probe]) -> list[Attempt]:
     """The attempts, each with the worst grade that it earns on any target that runs.
 
-    A target that needs constants gets only the ops that it failed on in a finished file.
+    A target that needs constants gets only the ops that it failed on in a finished file, and the
+    random ones, for which Paddle's draws stand in there.
     """
     attempts, wanted = list(probes), list(probes.values())
+    doubted = prober.doubted.union(prober.recording.drawing_ops)
     for target in prober.other_runtimes:
         there = replace(prober, target=replace(target, finishes_parts=target.needs_constants))
         asked = [
             k
             for k, attempt in enumerate(attempts)
-            if attempt.usable and (attempt.op in prober.doubted or not target.needs_constants)
+            if attempt.usable and (attempt.op in doubted or not target.needs_constants)
         ]
         tried = dict(zip(asked, there.try_probes([wanted[k] for k in asked]), strict=True))
         for k, outcomes in tried.items():

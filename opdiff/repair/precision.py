@@ -132,7 +132,7 @@ def _in_int8(judge: PrecisionJudge, given: int) -> tuple[FilePlan, Precision]:
         found.weights_only = "Only weights are quantised, since calibration needs real --inputs."
     elif able:
         seen, held_out = _split(judge.given)
-        apart = replace(judge, runs=held_out or judge.runs)
+        apart = replace(judge, runs=held_out, guards=[*judge.guards, *seen]) if held_out else judge
         weights, feeds = (
             tuple(sorted(taken)),
             tuple({name: run.feeds[name] for name in judge.float32.inputs} for run in seen),
@@ -184,7 +184,7 @@ def judge_before_reducing(
     limit = rules.tolerance_for(prober.options.model_copy(update={"fp16": True}), None)
     within = (rules.passes(d, limit) for outcome in ends for d in outcome.differences.values())
     if found.amplifying and not any(outcome.failure for outcome in ends) and all(within):
-        return Conclusion("proved", f"In float32: {found.message}")
+        return replace(found, status="proved", message=f"In float32: {found.message}")
     return found
 
 
@@ -201,6 +201,8 @@ def reduce(prober: Prober, proof: Proof, given: int, fp16: bool) -> Proof:
         if (reduced := prove(prober, replace(plan, precision=precision), _ran)).holds:
             return reduced
         note = f"The file in {precision.dtype} is not proved. {reduced.conclusion.message}"
+    if proof.conclusion.amplifying:  # Only a reduced file may be so inexact.
+        return replace(proof, conclusion=replace(proof.conclusion, status="inconclusive"))
     unreduced = replace(
         proof.plan, kept_in_float32=kept, precision=Precision(dtype=precision.dtype)
     )

@@ -69,12 +69,13 @@ def _sample(engine: Engine, model: Model, report: Report, number: int, cwd: Path
 
 
 def isolate(
-    engine: Engine, report: Report, culprit: Culprit, path: Path, cwd: Path, options: Options
+    engine: Engine, report: Report, culprit: Culprit, places: dict[str, Path], options: Options
 ) -> Isolated:
-    """``options`` are those under which the culprit is to be tried."""
+    """``places`` are those of the check. The culprit is to be tried under the ``options``."""
+    path, cwd = places["model"], places["cwd"]
     checked, iteration = Options(**report.options), tuple(culprit.iteration)
     engine.timeout = checked.timeout
-    model = load_model(engine, path)
+    model = load_model(engine, path, places.get("weights"))
     if model.digest != report.model.digest:
         raise OpdiffError(f"{path} has changed since the check. Run it again.")
     if why_none := why_no_converter(engine, model.graph):

@@ -40,7 +40,8 @@ _CARRIED_OVER = {"optimize", "fp16", "provider", "tf32", "tolerance", "op_tolera
 def _places(out_dir: Path) -> dict[str, Path]:
     try:
         run = json.loads((out_dir / RUN_FILE).read_bytes())
-        return {name: Path(run[name]) for name in ("store", "model", "cwd")}
+        names = "store", "model", "cwd", *(["weights"] if "weights" in run else [])
+        return {name: Path(run[name]) for name in names}
     except (OSError, ValueError, KeyError, TypeError):
         raise OpdiffError(
             f"{out_dir / RUN_FILE} is missing or damaged. Run the check again."
@@ -132,7 +133,7 @@ def write_repro(
     ):
         engine.restart()
         use_libraries(engine, op_libraries)
-        isolated = isolate(engine, report, culprit, places["model"], places["cwd"], options)
+        isolated = isolate(engine, report, culprit, places, options)
         engine.timeout = options.timeout
 
         def packaged(case: OpCase) -> Path | None:

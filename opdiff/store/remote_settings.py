@@ -7,6 +7,7 @@ from typing import Any
 from opdiff import telemetry
 from opdiff.errors import OpdiffError
 from opdiff.options import suggest
+from opdiff.program.folders import expanded
 from opdiff.program.model import Json
 from opdiff.urls import without_credentials
 
@@ -49,7 +50,7 @@ def resolve_remote(given: str | None, options: Json, base: Path, store: Path) ->
         settings["url"] = f"{settings['url'].rstrip('/')}/{REMOTE_NAME}"
     elif given:
         url = given.removeprefix("file://")
-        settings["url"] = url if "://" in url else str((base / Path(url).expanduser()).resolve())
+        settings["url"] = url if "://" in url else str((base / expanded(url)).resolve())
     if settings["url"].startswith("s3://"):
         settings = _S3_TIMEOUTS | settings
     return _usable(settings | options)

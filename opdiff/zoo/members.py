@@ -15,6 +15,7 @@ from typing import Any
 from opdiff.diagnose.request import Request, make_request
 from opdiff.errors import OpdiffError
 from opdiff.options import FixOptions, Options, make_fix_options, make_options, opset_settings
+from opdiff.program.folders import expanded
 from opdiff.program.metadata import named_file
 from opdiff.report.sweep import MODEL_FILE, OWN_FILES, Fault
 from opdiff.store import fetch, unpack
@@ -88,7 +89,7 @@ def _same(stored: object, written: object) -> bool:
 
 def _resolve(source: str, base: Path) -> str:
     source = source.removeprefix("file://")
-    return source if fetch.is_url(source) else str(base / Path(source).expanduser())
+    return source if fetch.is_url(source) else str(base / expanded(source))
 
 
 def _stem(source: str) -> str:
@@ -118,7 +119,7 @@ def _matches(entry: Entry, base: Path) -> Iterator[tuple[str, str, str | None]]:
         return
     problem: str | None = f"Nothing matches {shown}. Paths are relative to the config."
     try:
-        pattern = str(Path(entry.path).expanduser())
+        pattern = str(expanded(entry.path))
         found = (
             fetch.glob_urls(source)
             if fetch.is_url(source)
@@ -168,7 +169,7 @@ def _members(config: Config, entry: Entry, base: Path, provider: str | None) -> 
             settings: dict[str, Any] = defaults | merged | chosen | forced
             for files in ("op_libraries", "lowerings"):
                 # No {path} here: it would lead into a model's folder, archive or URL.
-                settings[files] = [base / file.expanduser() for file in settings[files]]
+                settings[files] = [base / expanded(file) for file in settings[files]]
             if fix:
                 settings |= _fix_opset(name + suffix, written | chosen)
             settings["metadata"] = {

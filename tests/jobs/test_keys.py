@@ -33,7 +33,7 @@ RELEASED = {
     "overflows": "453976197736325e0e2de103c54bd50f68056ea6",
     "join": "de7c80ae4e7891d6c52e542cfcd4d95898e43c33",
     "outputs": "2317be3c2f2438816f9e26ef9ee84aa6545361f1",
-    "record draws": "3e0b5920a30bf02afdb51094fe09e9a6974763df",
+    "record draws": "665dcd9d53c70eaf383dd0895caf2909f3947a31",
     "equal values": "0fe453c88cde6ee519da8a286071952d6bdc51d0",
     "compare draws": "95f66926f8553beb02e302a48eefdd2a5ec399be",
     "original": "246943447153e968d1966ed2dfa7e2c68a3f98f3",

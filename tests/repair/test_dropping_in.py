@@ -147,6 +147,15 @@ def test_a_folder_gets_the_file_with_its_data_and_the_config(write, tmp_path, mo
     with pytest.raises(OpdiffError, match=r"inference\.yml differs from"):
         write(folder, output)
     assert (output / "inference.yml").read_text() == "mine"
+    (folder / "inference.onnx").write_text("the vendor's")
+    with pytest.raises(OpdiffError, match="was not written by opdiff"):
+        write(folder, folder)
+    assert (folder / "inference.onnx").read_text() == "the vendor's"
+
+
+def test_a_name_that_starts_with_a_tilde_need_not_be_a_home(write, tmp_path):
+    with pytest.raises(OpdiffError, match="~labels"):
+        write(chain(tmp_path / "m", ["tanh"]), tmp_path / "a.onnx", metadata={"k": "@~labels"})
 
 
 def test_what_names_a_folder(tmp_path):

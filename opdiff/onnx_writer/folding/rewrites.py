@@ -192,7 +192,6 @@ class Rewriter:
                     continue
                 if is_float and weight.constant and added.shape == weight.shape[1:]:
                     node.name = product.name
-                    node.meta.update(product.meta)
                     self.editor.turn_into(node, "Gemm", [*product.inputs, bias])
                     node.meta.update(product.meta)
                     return

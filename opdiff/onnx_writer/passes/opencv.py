@@ -14,11 +14,11 @@ import onnx_ir as ir
 from opdiff.onnx_writer.folding.editing import Editor
 from opdiff.onnx_writer.folding.facts import Fact
 from opdiff.onnx_writer.folding.inference import Inference
+from opdiff.onnx_writer.folding.shapes import TO_THE_END
 from opdiff.onnx_writer.passes import clean
 from opdiff.program.weights import Array
 
 _FLOAT, _BOOL = ir.DataType.FLOAT, ir.DataType.BOOL
-_END = 2**31 - 1
 
 
 class _UnknownError(Exception):
@@ -238,7 +238,7 @@ def _uneven_pads(site: _Site) -> ir.Value | None:
     if before == after:
         return None
     if site.node.op_type == "ConvTranspose":
-        ends, axes = [-size or _END for size in after], list(range(2, 2 + len(before)))
+        ends, axes = [-size or TO_THE_END for size in after], list(range(2, 2 + len(before)))
         return site.add("Slice", site.again(*site.inputs, pads=none), before, ends, axes)
     if site.node.attributes.get_int("group", 1) == 1:
         return None

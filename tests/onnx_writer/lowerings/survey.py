@@ -63,7 +63,7 @@ These limits remain:
 
 - **OpenVINO** computes 64-bit types in 32 bits, which explains most of its wrong results. Others
   come from NaN, empty tensors, equal values in a sort, and some resizes. For a file that will run
-  there, use `--provider openvino`: `fix` then proves it there.
+  there, use `--for openvino`: `fix` then proves it there.
 - **NaN in an operand.** ONNX does not say what `Max`, `Relu`, `ReduceMax` or `MaxPool` give for
   NaN. A guard would slow every file, so pools, norms and most activations have none.
 - **paddle2onnx's own exports** are kept where they pass, unless they need a kernel that 1.22 lacks,
