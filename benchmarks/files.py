@@ -2,7 +2,7 @@
 
 python benchmarks/files.py MODEL_DIR ... [--parts float32 fp16 int8 paddle] [--store DIR]
 
-Each folder holds inference.json, inference.pdiparams and inputs.npz. It needs onnxslim. For
+Each folder holds a program, inference.pdiparams and inputs.npz. It needs onnxslim. For
 float16 and int8, ONNX Runtime's own tools convert paddle2onnx's file, and nothing checks that.
 """
 
@@ -25,6 +25,7 @@ import onnxslim
 from onnxruntime import quantization
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
+from opdiff.program.locate import locate
 from opdiff.runtimes.onnx.graphs import all_graphs
 
 PRECISIONS = "float32", "fp16", "int8"
@@ -38,7 +39,7 @@ Inputs = dict[str, np.ndarray]
 PREDICTOR = """
 import statistics, sys, time
 import numpy, paddle.inference
-config = paddle.inference.Config(*(f"{sys.argv[1]}/inference.{e}" for e in ("json", "pdiparams")))
+config = paddle.inference.Config(sys.argv[2], f"{sys.argv[1]}/inference.pdiparams")
 config.set_cpu_math_library_num_threads(1)
 config.disable_glog_info()
 predictor, times = paddle.inference.create_predictor(config), []
@@ -54,7 +55,7 @@ print(statistics.median(times))
 
 
 def in_paddle(model: Path) -> str:
-    command = [sys.executable, "-c", PREDICTOR, model]
+    command = [sys.executable, "-c", PREDICTOR, model, locate(model).program]
     done = subprocess.run(command, capture_output=True, check=False)
     megabytes = sum(file.stat().st_size for file in model.glob("inference.*")) / 1e6
     if done.returncode:

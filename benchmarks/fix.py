@@ -20,6 +20,8 @@ import numpy as np
 import onnxruntime
 from process import OPDIFF, measure, read
 
+from opdiff.program.locate import locate
+
 TIMES = 3
 LATENCY_SECONDS = 3
 
@@ -33,7 +35,12 @@ def session(file: Path, profile: Path | None = None) -> onnxruntime.InferenceSes
 
 
 def plain_export(model: Path, file: Path) -> Path | None:
-    names = ["--model_filename", "inference.json", "--params_filename", "inference.pdiparams"]
+    names = [
+        "--model_filename",
+        locate(model).program.name,
+        "--params_filename",
+        "inference.pdiparams",
+    ]
     command = [OPDIFF.with_name("paddle2onnx"), "--model_dir", model, *names, "--save_file", file]
     flags = ["--opset_version", "17", "--optimize_tool", "None"]
     subprocess.run([*command, *flags], capture_output=True, check=False)

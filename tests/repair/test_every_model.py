@@ -27,7 +27,7 @@ NOT_JUDGED = {
 def test_a_file_is_right_or_not_written(build, fix, script, tmp_path):
     codes, pairs = {}, []
     for folder in sorted(set(build(script).iterdir()) - {build(script) / "endless"}):
-        report, file = fix(folder, store=tmp_path, file_only=True)
+        report, file = fix(folder, store=tmp_path, file_only=True, diagnosis=False)
         assert file.exists() == (report.exit_code == 0), folder.name
         if report.exit_code:
             codes[folder.name] = report.exit_code

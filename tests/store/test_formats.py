@@ -17,7 +17,7 @@ from opdiff.store.remote_settings import resolve_remote
 from opdiff.store.store import Store
 
 FORMATS = ROOT / "tests" / "formats"
-RELEASED = sorted(FORMATS.iterdir())
+RELEASED = sorted(path.parent for path in FORMATS.glob("*/sweep.json"))
 
 
 def holds(whole, part):

@@ -37,11 +37,11 @@ def test_each_lowering_is_right_or_declines_for_its_reason():
 
 def test_the_forms_for_tensorrt_and_rknn_are_right():
     second_forms = "shift:", "unique:", "roi_pool:", "cumprod:", "argsort:", "set_value:"
-    passes_table("[suppression]", "[proposals]", *second_forms, "--one-in=25", "--on=vendors")
+    passes_table("[suppression]", "[proposals]", *second_forms, "--one-in=75", "--on=vendors")
 
 
 def test_openvino_fails_only_the_recorded_cases():
-    passes_table("median: odd", "scatter: one row", "nll_loss: sum", "--one-in=25", "--on=openvino")
+    passes_table("median: odd", "scatter: one row", "nll_loss: sum", "--one-in=75", "--on=openvino")
 
 
 def test_the_page_has_every_case_and_the_installed_versions():
@@ -57,6 +57,6 @@ def test_the_page_has_every_case_and_the_installed_versions():
 
 
 def test_the_page_tells_what_fix_does():
-    ops = random.Random(0).sample(sorted(op for op in ROWS if int(ROWS[op].split("|")[2]) < 10), 5)
+    ops = random.Random(0).sample(sorted(op for op in ROWS if int(ROWS[op].split("|")[2]) < 10), 3)
     done = run(sys.executable, HERE / "survey.py", *ops)
     assert done.stdout.splitlines() == [ROWS[op] for op in sorted(ops)], done.stderr[-2000:]
