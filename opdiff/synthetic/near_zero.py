@@ -15,7 +15,8 @@ from opdiff.synthetic.ranges import KEEPING, short_name
 NearZero = Literal["size", "sign"]
 _READING_SIGNS = {"angle", "atan2", "copysign"}
 _READING_SIZES = {
-    "argmin", "log", "log10", "log2", "logit", "mode", "reciprocal", "rsqrt", "sign", "unique",
+    "argmin", "digamma", "gammaln", "lgamma", "log", "log10", "log2", "logit", "mode",
+    "reciprocal", "rsqrt", "sign", "unique",
 }  # fmt: skip
 # The tiny results of these are exact. Those of a sum are only rounding.
 _PROBABILITIES = {"sigmoid", "softmax"}
