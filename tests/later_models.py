@@ -85,6 +85,37 @@ def logarithm_of_softmax(x):
     return paddle.log(F.softmax(x).transpose([1, 0]))
 
 
+@static(later={"x": np.where(noise(4, 6) > 0, noise(4, 6), -1e4)}, x=noise(4, 6) / 9)
+def attended(x):
+    return F.softmax(x).astype("bool")
+
+
+@static(later={"x": noise(4, 6) - 30}, x=noise(4, 6))
+def sign_after_a_branch(x):
+    y = F.swish(x)
+    return paddle.sign(paddle.static.nn.cond(x.sum() > 0, lambda: paddle.fmax(y, x), y.clone))
+
+
+@static({"x": [2]}, later={"x": np.round(noise(9, 4, 14) * 4)}, x=noise(9, 4, 9))
+def whole_part_of_the_middle(x):
+    return paddle.trunc(F.interpolate(x, size=[1], mode="linear", data_format="NCW"))
+
+
+@static({"x": [0]}, later={"x": noise(0, 2, 4, 6)}, x=noise(3, 2, 4, 6))
+def patches_of_no_crops(x):
+    return F.unfold(x, 2, 2)
+
+
+@static({"x": [0, 2, 3]}, later={"x": noise(0, 12, 0, 6)}, x=noise(4, 12, 4, 6))
+def shifted_nothing(x):
+    return F.temporal_shift(x, 2).sum([0, 3])
+
+
+@static({"x": [0]}, x=noise(3, 4, 4))
+def largest_rank(x):
+    return paddle.amax(paddle.linalg.matrix_rank(x, atol=0.0, rtol=0.1))
+
+
 @static({"x": [0]}, later={"x": noise(0, 6)}, x=noise(3, 6))
 def empty_beside_weights(x):
     return paddle.dist(x, weight(6), -np.inf)

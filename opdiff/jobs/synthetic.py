@@ -6,7 +6,7 @@ import msgspec
 
 from opdiff.jobs.job import Job, LocalJob, Result
 from opdiff.store.store import Store
-from opdiff.synthetic.near_zero import NearZero
+from opdiff.synthetic.details import Detail
 from opdiff.synthetic.signature import OpSignature, Role, SmallIntegers
 from opdiff.targets import Target
 
@@ -70,7 +70,8 @@ class TryCases(Job[CasesTried], frozen=True):
     """Run Paddle and an export on each case. No tensor is stored.
 
     Before each run the child reports a number: an even one for Paddle, and the next for the
-    export. ``deaths`` are those at which earlier tries died, each with the message.
+    export. ``deaths`` are those at which earlier tries died, each with the message. The order of a
+    top-k's results does not count along the axis that is ``unordered``.
     """
 
     KIND, RESULT, COUNTED_AS, GROUP = "try cases", CasesTried, "probe", "synthetic"
@@ -81,7 +82,8 @@ class TryCases(Job[CasesTried], frozen=True):
     target: Target
     tolerance: float
     deaths: tuple[tuple[int, str], ...] = ()
-    near_zero: NearZero | None = None
+    details: tuple[Detail, ...] = ()
+    unordered: int | None = None
 
     def key_parts(self) -> tuple[Any, ...]:
         return *super().key_parts(), msgspec.to_builtins(self.signature)

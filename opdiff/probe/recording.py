@@ -17,8 +17,8 @@ from opdiff.program.images.steps import Preparation
 from opdiff.program.inputs import Sample
 from opdiff.program.model import WHILE, Op
 from opdiff.program.trace import Ref, Step, Trace
-from opdiff.synthetic.near_zero import NearZero, near_zero
-from opdiff.synthetic.ranges import Range, content_inputs, ranges
+from opdiff.synthetic.details import Detail, details_read
+from opdiff.synthetic.ranges import Range, content_inputs, inputs_with_weights, ranges
 from opdiff.targets import Target
 
 
@@ -83,12 +83,16 @@ class Recording:
         return content_inputs(self.graph)
 
     @functools.cached_property
+    def inputs_with_weights(self) -> list[str]:
+        return inputs_with_weights(self.graph)
+
+    @functools.cached_property
     def ranges(self) -> dict[int, Range]:
         return ranges(self.graph)
 
     @functools.cached_property
-    def near_zero(self) -> dict[int, NearZero]:
-        return near_zero(self.graph)
+    def details(self) -> dict[int, tuple[Detail, ...]]:
+        return details_read(self.graph)
 
     @functools.cached_property
     def _has_loops(self) -> bool:

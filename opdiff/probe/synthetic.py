@@ -49,23 +49,33 @@ def _job(prober: Prober, probe: Probe, outcomes: Sequence[Outcome]) -> TryCases 
     steps.sort(key=lambda step: sum(math.prod(ref.shape) or math.inf for ref in step[1].values()))
     if not steps:
         return None
+    axes = {
+        name: list(zip(*(recording.samples[k].arrays[name].shape for k, _ in steps), strict=True))
+        for name in recording.content_inputs
+    }
+    # Where no weights read a batch, it may well be empty, as one of crops is.
     content_axes = {
         axis
-        for name in recording.content_inputs
-        for axis in zip(*(recording.samples[k].arrays[name].shape for k, _ in steps), strict=True)
+        for name, own in axes.items()
+        for axis in (own if name in recording.inputs_with_weights else own[1:])
     }
+    batches = {axis for own in axes.values() for axis in own[:1]} - content_axes
     signature = signature_of(
         graph, alone, [operands for _, operands in steps],
         fixed={*probe.known, *(port.leaf for port in alone.weights)}, ranges=recording.ranges,
-        content_axes=content_axes, find_roles=functools.partial(_find_roles, prober),
+        content_axes=content_axes, batches=batches,
+        find_roles=functools.partial(_find_roles, prober),
     )  # fmt: skip
     if all(operand.kind in ("stored", "weights") for operand in signature.operands):
         return None
     tolerance = WHOLE_FACTOR * prober.referees.tolerance(trials[0])
     export = trials[0].export.objects[0]
     target = prober.target.for_part(each.name for each in signature.operands if each.kind != "data")
+    # If the samples show another order, the proof shows whether that reaches an output.
+    reordered = any(outcome.reordered for outcome in outcomes)
     return TryCases(
-        signature, export, target, tolerance, near_zero=recording.near_zero.get(probe.op),
+        signature, export, target, tolerance, details=recording.details.get(probe.op, ()),
+        unordered=graph.ops[probe.op].attributes["axis"] if reordered else None,
         ops=(probe.op,), time_limit=_TIME_LIMIT_S,
     )  # fmt: skip
 
@@ -98,7 +108,8 @@ def try_synthetic(
     families = defaultdict[Hashable, list[int]](list)
     for number, job in jobs.items():
         export = next(o.trial.export for o in tried[number][1] if o.trial)
-        families[family(job.signature), job.near_zero, export.uses, export.nodes].append(number)
+        alike = family(job.signature), job.details, job.unordered, export.uses, export.nodes
+        families[alike].append(number)
     groups = {min(own, key=lambda k: width(jobs[k].signature)): own for own in families.values()}
     found = _run(prober, {first: jobs[first] for first in groups})
     for first, own in groups.items():

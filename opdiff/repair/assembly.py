@@ -33,7 +33,8 @@ class FilePlan:
     """What a file is made of. The ``passes`` apply ``float16_ops``, ``int8`` and ``quantisers``.
 
     Where reduced ``precision`` is asked for, ``kept_in_float32`` says why other ops stay so.
-    ``failed_samples`` has the ops that are wrong on a sample which was dropped for that reason.
+    ``failed_samples`` has the ops that are wrong on a sample which was dropped for that reason,
+    and those whose results Paddle misreads on every sample.
     ``metadata`` is the user's.
     """
 

@@ -120,7 +120,8 @@ def lowered(
     def lower(alone: Cut, export: ExportCut) -> Job[Export]:
         homes = {port.name: graph.home(port.leaf) for port in alone.inputs}
         constants = {name: known[leaf] for name, leaf in homes.items() if leaf in known}
-        opset, signed = export.recipe.opset, prober.recording.near_zero.get(op) == "sign"
+        opset = export.recipe.opset
+        signed = "signs of zeros" in prober.recording.details.get(op, ())
         return kind(alone.text, constants, opset, prober.targets, index, signed, ops=(op,))
 
     leaves = frozenset(leaf for leaf in graph.reads[op] if graph.home(leaf) in known)

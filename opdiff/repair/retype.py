@@ -5,9 +5,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from opdiff.errors import OpdiffError
+from opdiff.jobs.synthetic import Miss
 from opdiff.probe.prober import Prober
 from opdiff.probe.recording import Recording
 from opdiff.program import symbolic
+from opdiff.program.graph import Graph
 from opdiff.program.model import Type
 from opdiff.program.trace import ARRAY, Ref
 
@@ -57,6 +59,29 @@ def true_types(recording: Recording, *, pinned: bool) -> dict[int, Type]:
         if (true := _loosened(promised, refs)) != declared:
             found[leaf] = true
     return found
+
+
+def misread_results(graph: Graph, types: Mapping[int, Type]) -> dict[int, Miss]:
+    """The ops that give integers where they declare floats, or the reverse, to another op.
+
+    Paddle's executor picks that op's kernel by the declared type. opdiff steps by the true one.
+    """
+    changed = {
+        leaf
+        for leaf, true in types.items()
+        if ("int" in true.dtype) != ("int" in graph.types[leaf].dtype)
+    }
+    read = {leaf for op in graph.ops if graph.is_computation(op) for leaf in graph.reads[op.id]}
+    return {
+        op: Miss(
+            "any input",
+            f"Paddle declares its result as {graph.types[leaf].dtype} but gives "
+            f"{types[leaf].dtype}, which its executor may misread in later ops. The file reads it "
+            "rightly, as Paddle's dynamic mode does.",
+        )
+        for leaf in sorted(changed & read)
+        if (op := graph.definer.get(leaf)) is not None and changed.isdisjoint(graph.reads[op])
+    }
 
 
 def retyped(prober: Prober, recording: Recording, types: Mapping[int, Type]) -> Prober:

@@ -123,7 +123,10 @@ class Operands:
         if each.kind == "sizes":
             return numbers
         if each.kind == "counts":
-            return np.diff(np.arange(count + 1) * int(numbers[0]) // max(count, 1))
+            bounds = np.arange(count + 1) * int(numbers[0]) // max(count, 1)
+            if case.floats is Floats.ZERO_ROWS and count > 2:
+                bounds[2] = bounds[1]  # An image without rows, between two that have some.
+            return np.diff(bounds)
         if each.dtype == "bool":
             share = {Floats.ZEROS: 0, Floats.TIES: 1}.get(case.floats, 0.5)
             return np.asarray(rng.random(count) < share)

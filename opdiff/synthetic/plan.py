@@ -157,14 +157,17 @@ def _counts_add_up(signature: OpSignature, sizes: tuple[int, ...]) -> bool:
     return all(each.shape[0].at(sizes) or not each.elements[0].at(sizes) for each in counts)
 
 
-def cases_from(signature: OpSignature, start: Case) -> list[Case]:
-    """Other values and other sizes, in turn, within the budget. The first is kept at any cost."""
+def cases_from(signature: OpSignature, start: Case, whole: bool = False) -> list[Case]:
+    """Other values and other sizes, in turn, within the budget. The first is kept at any cost.
+
+    With ``whole``, every size is also tried on equal values, which are whole numbers.
+    """
     values = [case for case in _other_values(signature, start) if case != start]
     valid = (each for each in _other_sizes(signature, start) if _counts_add_up(signature, each))
     sizes = [replace(start, sizes=each) for each in valid]
     # A sort keeps equal values in their order only while the axis is short.
-    tied = (case for case in sizes if _LARGE[0] in case.sizes and _has(signature, "float"))
-    sizes += [replace(case, floats=Floats.TIES) for case in tied]
+    tied = (case for case in sizes if whole or _LARGE[0] in case.sizes)
+    sizes += [replace(case, floats=Floats.TIES) for case in tied if _has(signature, "float")]
     turns = sorted([*enumerate(values), *enumerate(sizes)], key=lambda turn: turn[0])
     kept, left = list[Case](), BUDGET
     for case in dict.fromkeys(case for _, case in turns if case != start):

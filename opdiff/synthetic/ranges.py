@@ -49,16 +49,28 @@ def short_name(op: Op) -> str:
     return op.name.removeprefix("pd_op.").rstrip("_")
 
 
+def _inputs_before_joins(graph: Graph, readers: set[int]) -> list[str]:
+    """The inputs that reach these ops. A cache is joined to something first."""
+    joins = {op.id for op in graph.ops if op.name == "pd_op.concat"}
+    feeding = graph.ancestors(readers - joins, stop=joins)
+    return [op.attributes["name"] for op in graph.program.inputs if op.id in feeding]
+
+
+def _weighted(graph: Graph) -> set[int]:
+    return {k for op in graph.ops if op.is_weight for k in graph.consumers[op.id]}
+
+
+def inputs_with_weights(graph: Graph) -> list[str]:
+    return _inputs_before_joins(graph, _weighted(graph))
+
+
 def content_inputs(graph: Graph) -> list[str]:
     """The inputs that hold an image, a text or the like, and so are not meant to be empty.
 
-    They meet weights, a sliding window or a sampling grid. A cache is joined to something first.
+    They meet weights, a sliding window or a sampling grid.
     """
-    joins = {op.id for op in graph.ops if op.name == "pd_op.concat"}
-    weighted = {k for op in graph.ops if op.is_weight for k in graph.consumers[op.id]} - joins
-    readers = weighted | {op.id for op in graph.ops if _IMAGE_ATTRIBUTES & op.attributes.keys()}
-    feeding = graph.ancestors(readers, stop=joins)
-    return [op.attributes["name"] for op in graph.program.inputs if op.id in feeding]
+    sliding = {op.id for op in graph.ops if _IMAGE_ATTRIBUTES & op.attributes.keys()}
+    return _inputs_before_joins(graph, _weighted(graph) | sliding)
 
 
 def _result(op: Op, leaf: int, dtype: str, first: Range, joined: Range) -> Range:

@@ -157,12 +157,13 @@ def signature_of(
     fixed: Collection[int],
     ranges: Mapping[int, Range],
     content_axes: Collection[Series],
+    batches: Collection[Series],
     find_roles: Callable[[SmallIntegers], dict[str, Role]],
 ) -> OpSignature:
     """``steps`` are the cut's recorded operands, the smallest first.
 
     The leaves in ``fixed`` keep their recorded values. ``content_axes`` are those of the inputs
-    that are never empty.
+    that are never empty, less the ``batches``, which may be.
     """
     ports = (*alone.inputs, *alone.weights)
     axes = {port.name: _dynamic_axes(graph, port, steps) for port in ports}
@@ -198,6 +199,7 @@ def signature_of(
             each.can_be_empty and not (each.from_content and series in content_axes)
             for each in holders
         )
+        zero |= series in batches and any(axis == 0 for _, axis in own)
         return Size(series[0], len(set(series)) > 1, zero, any(axis == 0 for _, axis in own))
 
     def operand(name: str, leaf: int) -> OperandForm:

@@ -158,8 +158,15 @@ def _run_eagerly(program, arrays, salt):
     return values
 
 
-def _run_in_float64(program, arrays):
-    """Each step computes in float64 where Paddle can, and rounds only its results."""
+def _mirrored(exact, own):
+    return 2 * exact - own if own.dtype == "float32" and own.shape == exact.shape else exact
+
+
+def _run_in_float64(program, arrays, mirrored=False):
+    """Each step computes in float64 where Paddle can, and rounds only its results.
+
+    If ``mirrored``, those get the rounding error that Paddle has in float32, with the other sign.
+    """
     values = {name: program.arrays[name][0] for name in program.sources} | arrays
     for step in program.steps:
         floats = (name for name in step.operands if values[name].dtype == "float32")
@@ -167,6 +174,8 @@ def _run_in_float64(program, arrays):
             results = run_step(step, values | {k: values[k].astype("float64") for k in floats})
         except Exception:
             results = run_step(step, values)
+        if mirrored:
+            results = list(map(_mirrored, results, run_step(step, values)))
         values |= {
             k: r.astype(program.dtype(k)) for k, r in zip(step.results, results, strict=True)
         }
@@ -177,7 +186,7 @@ def _inside(program, arrays):
     """Whether all values are finite, and one is empty. And the outputs that rounding changes."""
     paddle.disable_static()
     plain, *noisy = (_run_eagerly(program, arrays, salt) for salt in range(NOISY_RUNS + 1))
-    noisy.append(_run_in_float64(program, arrays))
+    noisy += [_run_in_float64(program, arrays, mirrored) for mirrored in (False, True)]
     unstable = [k for k in program.outputs if any(difference(plain[k], n[k]) for n in noisy)]
     finite = all(np.isfinite(array).all() for array in plain.values())
     return finite, any(not array.size for array in plain.values()), unstable

@@ -60,6 +60,15 @@ def draw_sizes(rng, inputs):
     return large if kind > 0.8 and elements <= MOST_ELEMENTS else sizes
 
 
+def counted_axis(program, name):
+    """The dynamic axis whose rows this input shares out among images, if it does."""
+    source, totals = program.inputs[name], tuple(array.sum() for array in program.arrays[name])
+    axes = (size for other in program.inputs.values() for size in other.sizes)
+    is_table = not is_free(source.tensor) and "int" in source.tensor.dtype
+    is_counts = is_table and len(source.sizes) == 1
+    return next((axis for axis in axes if is_counts and totals == axis), None)
+
+
 def later_input(program, seed, number):
     """Its description, and an array for each input. The table may draw only its own sizes."""
     rng, style = np.random.default_rng([seed, number, 20]), list(FLOATS)[number % len(FLOATS)]
@@ -67,5 +76,11 @@ def later_input(program, seed, number):
     sizes = {axis: max(size, program.least.get(axis, 0)) for axis, size in sizes.items()}
     for name, source in program.inputs.items():
         shape = tuple(sizes.get(size, size) for size in source.sizes)
-        arrays[name] = draw_values(rng, source, shape, style if rng.random() < 0.8 else "normal")
+        if axis := counted_axis(program, name):
+            # Paddle does not check that counts add up, and then reads outside its operands.
+            counts = rng.multinomial(sizes[axis], np.full(shape, 1 / shape[0]))
+            arrays[name] = counts.astype(source.tensor.dtype)
+        else:
+            own = style if rng.random() < 0.8 else "normal"
+            arrays[name] = draw_values(rng, source, shape, own)
     return f"{style} {[list(array.shape) for array in arrays.values()]}", arrays

@@ -27,6 +27,11 @@ REPAIRED = {
     "masked_angle": "atan2",
     "chosen_angle": "where",
     "logarithm_of_softmax": "softmax",
+    "attended": "softmax",
+    "sign_after_a_branch": "swish",
+    "whole_part_of_the_middle": "linear_interp",
+    "patches_of_no_crops": "unfold",
+    "shifted_nothing": "temporal_shift",
     "empty_beside_weights": "dist",
     "patches_of_one_row": "unfold",
 }
@@ -87,6 +92,12 @@ def test_a_case_that_no_candidate_passes_is_stated_as_a_limit(fix, later, monkey
     assert limits_in(file) == [limit.model_dump(include={"id", "op", "case", "problem"})]
     assert limit.case in facts.limits(report.fix)[0]
     assert limit.case in (tmp_path / "report.html").read_text()
+
+
+def test_a_result_that_paddles_executor_misreads_is_a_limit(fix, later):
+    (limit,) = fix(later / "largest_rank")[0].fix.limits
+    assert limit.op == "pd_op.matrix_rank_atol_rtol"
+    assert "as float32 but gives int64" in limit.problem
 
 
 def test_the_order_of_ties_is_a_limit_and_no_reason_for_a_repair(fix, later):

@@ -6,6 +6,7 @@ from dataclasses import replace
 import onnx
 import pytest
 
+from opdiff.jobs.synthetic import TIES
 from opdiff.judge import rules
 from opdiff.probe import recorder
 from opdiff.repair import convert, samples, search, variations
@@ -144,3 +145,4 @@ def test_an_unsorted_top_k_may_have_any_order_that_reaches_no_output(fix, sample
     report, _ = fix(sampled / name)
     assert report.fix.status == status
     assert "not asked to sort" in " ".join(report.fix.notes) or status != "proved"
+    assert {limit.problem for limit in report.fix.limits} <= {TIES}

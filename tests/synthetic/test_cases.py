@@ -79,6 +79,12 @@ def test_counts_add_up_and_an_end_follows_its_start():
         assert case["end"] == case["start"] + 1
 
 
+def test_an_image_between_two_others_gets_no_rows():
+    counts = OperandForm("counts", "int32", (ROWS,), "counts", elements=(COLUMNS,))
+    cases = drawn(OperandForm("boxes", "float32", (COLUMNS,), "data"), counts)
+    assert any(list(case["counts"][:3] > 0) == [True, False, True] for case in cases)
+
+
 @given(st.integers(1, 2**22))
 def test_the_work_is_bounded_but_every_op_gets_a_case(width):
     signature = OpSignature(

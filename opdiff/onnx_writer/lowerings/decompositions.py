@@ -41,10 +41,10 @@ def lu(b: Builder, x: Value, *, pivot: bool) -> tuple[Value, ...]:
         m = _exchanged(b, m, k, best)
         row, column = b.Gather(m, here, axis=-2), b.Gather(m, here, axis=-1)
         divisor = b.Gather(row, here, axis=-1)
-        singular = b.Equal(divisor, 0)
-        factors = column / b.Where(singular, 1, divisor)
+        factors = column / b.Where(b.Equal(divisor, 0), 1, divisor)
         below = b.Where(columns > k, m - factors * row, b.Where(b.Equal(columns, k), factors, m))
-        failed = b.Where(singular & b.Equal(failed, 0), k + 1, failed)
+        # A pivot may be too small for the type of the result.
+        failed = b.Where(b.Equal(divisor.to(x.dtype), 0) & b.Equal(failed, 0), k + 1, failed)
         return [
             b.Where(rows > k, below, m),
             b.Where(b.Equal(b.arange(side), k), best + 1, pivots),

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from opdiff.onnx_writer.lowerings.builder import Builder, Value
+from opdiff.onnx_writer.lowerings.idioms import reshaped
 from opdiff.onnx_writer.lowerings.registry import lowers
 from opdiff.onnx_writer.lowerings.spatial import Size, channels_first, padded, quotient
 
@@ -14,7 +15,8 @@ def _sizes(b: Builder, x: Value) -> list[Value]:
 def _regroup(
     b: Builder, x: Value, split: Sequence[Size], order: list[int], joined: Sequence[Size]
 ) -> Value:
-    return b.Reshape(b.Transpose(b.Reshape(x, b.sizes(*split)), perm=order), b.sizes(*joined))
+    moved = b.Transpose(reshaped(b, x, b.sizes(*split)), perm=order)
+    return reshaped(b, moved, b.sizes(*joined))
 
 
 @lowers("pixel_shuffle")
@@ -52,14 +54,14 @@ def temporal_shift(
     """Some channels come from the frame before, as many from the one after, and the rest stay."""
     x, restore = channels_first(b, x, data_format)
     n, c, h, w = _sizes(b, x)
-    clips = b.Reshape(x, b.sizes(n / seg_num, seg_num, c, h, w))
+    clips = reshaped(b, x, b.sizes(n / seg_num, seg_num, c, h, w))
     clips = padded(b, clips, [(0, 0), (1, 1), (0, 0), (0, 0), (0, 0)])
     one, two = ((c.to("float32") * k * shift_ratio).to("int64") for k in (1, 2))
     parts = [
         b.Slice(clips, b.sizes(frame, start), b.sizes(frame + seg_num, stop), [1, 2])
         for frame, start, stop in [(0, b.constant(0), one), (2, one, two), (1, two, c)]
     ]
-    return restore(b.Reshape(b.Concat(*parts, axis=2), b.Shape(x)))
+    return restore(reshaped(b, b.Concat(*parts, axis=2), b.Shape(x)))
 
 
 def _count(size: Size, padding: int, width: int, stride: int, dilation: int) -> Size:
@@ -87,7 +89,7 @@ def unfold(
         index = b.arange(counts[-1]) * stride + [[tap * dilation] for tap in range(width)]
         x = b.Gather(x, index, axis=2 + k)
     shape = b.sizes(n, c * (kernel_sizes[0] * kernel_sizes[1]), counts[0] * counts[1])
-    return b.Reshape(b.Transpose(x, perm=[0, 1, 2, 4, 3, 5]), shape)
+    return reshaped(b, b.Transpose(x, perm=[0, 1, 2, 4, 3, 5]), shape)
 
 
 @lowers("fold")

@@ -1,6 +1,7 @@
 """Masks, decoders and pools over sequences."""
 
 from opdiff.onnx_writer.lowerings.builder import Builder, Value
+from opdiff.onnx_writer.lowerings.idioms import reshaped
 from opdiff.onnx_writer.lowerings.registry import lowers
 from opdiff.onnx_writer.lowerings.spatial import along
 
@@ -28,7 +29,8 @@ def gather_tree(b: Builder, ids: Value, parents: Value) -> Value:
         return [b.GatherElements(b.Gather(x, last - trip), beams, axis=1) for x in (parents, ids)]
 
     beams = b.Expand(b.arange(b.size(ids, 2), parents.dtype), b.Slice(b.Shape(ids), [1], [3]))
-    return _reversed(b, b.loop(last + 1, [beams], step)[1])
+    # A loop of no trips stacks no shape.
+    return reshaped(b, _reversed(b, b.loop(last + 1, [beams], step)[1]), b.Shape(ids))
 
 
 @lowers("viterbi_decode")

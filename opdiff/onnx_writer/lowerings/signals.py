@@ -3,9 +3,10 @@
 import numpy as np
 
 from opdiff.onnx_writer.lowerings.builder import Builder, Value
-from opdiff.onnx_writer.lowerings.idioms import matrix_product
+from opdiff.onnx_writer.lowerings.idioms import matrix_product, part, reshaped
 from opdiff.onnx_writer.lowerings.registry import Complex, lowers, lowers_complex
 from opdiff.onnx_writer.lowerings.spatial import Size, along, padded, quotient
+from opdiff.program.weights import Array
 
 # Up to this length a transform is a matrix product, which is quick and needs no late opset.
 _LONGEST_PRODUCT = 1024
@@ -38,7 +39,7 @@ def overlap_add(b: Builder, x: Value, *, hop_length: int, axis: int) -> Value:
     offsets = positions - frames * hop_length
     index = frames * length + offsets if axis == 0 else offsets * count + frames
     hit = (frames >= 0) & (frames < count) & (offsets < length)
-    joined = b.Reshape(x, b.sizes(*sizes[:at], count * length, *sizes[at + 2 :]))
+    joined = reshaped(b, x, b.sizes(*sizes[:at], count * length, *sizes[at + 2 :]))
     joined = padded(b, joined, [(0, int(k == at)) for k in range(x.rank - 1)])
     return b.reduce("Sum", b.Gather(joined, b.Where(hit, index, -1), axis=at), [at])
 
@@ -49,17 +50,39 @@ def _length(b: Builder, x: Value, axis: int) -> Size:
     return x.shape[axis] if x.shape[axis] >= least_trusted else b.size(x, axis)
 
 
-def _product(b: Builder, x: Value, length: int, kept: int, parts: int, forward: bool) -> Value:
-    """Transform the last axis but one. The matrix is gathered from one turn of the circle."""
+def _circle(length: int, forward: bool) -> tuple[Array, Array]:
+    """Rounding makes the zeros exact, on which the angle of a real coefficient depends."""
     angles = np.arange(length) * ((-2 if forward else 2) * np.pi / length)
-    # Rounding makes the zeros exact, on which the angle of a real coefficient depends.
-    cos, sin = np.cos(angles).round(14), np.sin(angles).round(14)
-    turns = b.Mod(b.Unsqueeze(b.arange(length), [1]) * b.arange(kept), length)
-    table = b.constant(np.array([[cos, sin], [-sin, cos]])[:parts], x.dtype)
+    return np.cos(angles).round(14), np.sin(angles).round(14)
+
+
+def _product(b: Builder, x: Value, length: int, forward: bool) -> Value:
+    """Transform the last axis but one. The matrix is gathered from one turn of the circle."""
+    cos, sin = _circle(length, forward)
+    turns = b.Mod(b.Unsqueeze(b.arange(length), [1]) * b.arange(length), length)
+    table = b.constant(np.array([[cos, sin], [-sin, cos]]), x.dtype)
     matrix = b.Transpose(b.Gather(table, turns, axis=2), perm=[2, 0, 3, 1])
-    rows = b.Reshape(x, [-1, length * parts])
-    made = matrix_product(b, rows, b.Reshape(matrix, [length * parts, kept * 2]))
-    return b.Reshape(made, b.sizes(b.Slice(b.Shape(x), [0], [-2]), kept, 2))
+    rows = b.Reshape(x, [-1, length * 2])
+    made = matrix_product(b, rows, b.Reshape(matrix, [length * 2, length * 2]))
+    return reshaped(b, made, b.Shape(x))
+
+
+def _real_product(b: Builder, x: Value, length: int, kept: int, forward: bool) -> Value:
+    """Each element is first added to its mirror image for the cosines, and taken from it for the
+    sines. That halves the work. And a symmetric frame, as the first of a centred STFT is, gets
+    imaginary parts of exactly zero.
+    """
+    half = np.arange(length // 2 + 1)
+    mirrored = -half % length
+    turns = b.Mod(b.Unsqueeze(b.arange(kept), [1]) * b.arange(len(half)), length)
+    cos, sin = (b.Gather(b.constant(each, x.dtype), turns) for each in _circle(length, forward))
+    cos = cos * np.where(half == mirrored, 0.5, 1)
+    # With the frames as columns, whole rows are gathered and joined, which is much faster.
+    columns = b.Transpose(b.Reshape(x, [-1, length]), perm=[1, 0])
+    near, far = part(b, columns, 0, len(half)), b.Gather(columns, mirrored)
+    made = b.Concat(matrix_product(b, cos, near + far), matrix_product(b, sin, near - far), axis=1)
+    made = b.Transpose(reshaped(b, made, b.sizes(kept * 2, b.size(columns, 1))), perm=[1, 0])
+    return reshaped(b, made, b.sizes(b.Slice(b.Shape(x), [0], [-2]), kept, 2))
 
 
 def _dft(b: Builder, x: Value, length: Size, kept: Size, parts: int, forward: bool) -> Value:
@@ -71,7 +94,7 @@ def _dft(b: Builder, x: Value, length: Size, kept: Size, parts: int, forward: bo
     if parts == 1:
         always_real = b.Unsqueeze(b.Equal(b.Mod(bins * 2, length), 0), [1])
         made = b.Where(always_real & [False, True], 0, made)
-    return b.Reshape(made, b.sizes(b.Slice(b.Shape(x), [0], [-2]), kept, 2))
+    return reshaped(b, made, b.sizes(b.Slice(b.Shape(x), [0], [-2]), kept, 2))
 
 
 def _transform(
@@ -92,7 +115,10 @@ def _transform(
     kept = quotient(length, 2) + 1 if onesided else length
     longest = _LONGEST_PRODUCT_WITHOUT_DFT if b.lacks("DFT") else _LONGEST_PRODUCT
     if isinstance(length, int) and isinstance(kept, int) and length <= longest:
-        x = _product(b, x, length, kept, parts, forward)
+        if parts == 1:
+            x = _real_product(b, x, length, kept, forward)
+        else:
+            x = _product(b, x, length, forward)
     else:
         x = _dft(b, x, length, kept, parts, forward)
     if normalization == "ortho":

@@ -23,7 +23,7 @@ from opdiff.runtimes.paddle.interpreter import Interpreter, KeyedValue
 from opdiff.runtimes.paddle.kernels import PaddleError
 from opdiff.runtimes.workspace import Workspace
 from opdiff.synthetic import plan
-from opdiff.synthetic.near_zero import difference_near_zero
+from opdiff.synthetic.details import FADING_AT, difference_in
 from opdiff.synthetic.operands import DOMAINS, Domain, Operands, describe
 from opdiff.synthetic.plan import Case
 
@@ -110,7 +110,8 @@ class _Comparer:
         self.graph = parse_graph(job.signature.text)
         self.paddle = _Paddle(workspace, self.graph)
         self.exact = _Paddle(workspace, self.graph, exact=True)
-        self.operands = Operands(job.signature, _thresholds(self.graph), workspace.value)
+        thresholds = [*_thresholds(self.graph), *FADING_AT * ("tiny values" in job.details)]
+        self.operands = Operands(job.signature, thresholds, workspace.value)
         self.runner = runs.start(workspace, workspace.store.get_object(job.export), job.target)
         self.position, self.domain = -2, DOMAINS[0]
         self.has_floats = any("float" in each.dtype for each in job.signature.operands)
@@ -123,7 +124,7 @@ class _Comparer:
         self.workspace.report_op(self.position)
         for domain in domains if self.has_floats else domains[:1]:
             arrays = self.operands.of(case, domain)
-            if self.job.near_zero == "sign" and case.floats is plan.Floats.TIES:
+            if "signs of zeros" in self.job.details and case.floats is plan.Floats.TIES:
                 arrays = {name: _with_minus_zero(array) for name, array in arrays.items()}
             if (results := self.paddle.results(arrays)) is not None:
                 self.domain = domain
@@ -146,7 +147,8 @@ class _Comparer:
         sizing = dynamic and (static or (start.integers is plan.Integers.SMALL and _grows(*first)))
         skipped = set(plan.LARGE_INTEGERS if sizing else ())
         domains = DOMAINS[:2] if self.domain is DOMAINS[0] else (DOMAINS[0], self.domain)
-        for case in (c for c in plan.cases_from(signature, start) if c.integers not in skipped):
+        cases = plan.cases_from(signature, start, whole="whole numbers" in self.job.details)
+        for case in (c for c in cases if c.integers not in skipped):
             if found := self.in_paddle(case, domains):
                 resized = [array.shape for array in found[1].values()] != shapes
                 if resized and case.integers != start.integers and _grows(*found):
@@ -172,10 +174,28 @@ class _Comparer:
                 error.failure = replace(error.failure, at=self.position)
                 raise
             return f"{self.job.target.runtime} stops with an error: {error}", "stops"
-        if (found := self._difference(arrays, expected, got)) or not (what := self.job.near_zero):
+        if (axis := self.job.unordered) is not None:
+            expected, got = (self._sorted(arrays, side, axis) for side in (expected, got))
+        if found := self._difference(arrays, expected, got):
             return found
-        texts = (difference_near_zero(what, expected[name], got[name]) for name in expected)
+        data = [arrays[each.name] for each in self.job.signature.operands if each.kind == "data"]
+        texts = (
+            difference_in(detail, data, expected[name], got[name])
+            for detail in self.job.details
+            for name in expected
+        )
         return next(((text, "results") for text in texts if text), None)
+
+    def _sorted(self, arrays: Arrays, results: Arrays, axis: int) -> Arrays:
+        """A top-k's values in order, and its indices in the order of the values that they pick."""
+        operand = arrays[self.job.signature.operands[0].name]
+        found = {name: np.sort(array, axis) for name, array in results.items()}
+        for name, at in found.items():
+            if self.paddle.fetched[name] == self.paddle.ops[-1].results[1]:
+                with contextlib.suppress(IndexError, ValueError):  # Invalid ones stay a difference.
+                    order = np.argsort(np.take_along_axis(operand, at, axis), axis, kind="stable")
+                    found[name] = np.take_along_axis(at, order, axis)
+        return found
 
     def _difference(
         self, arrays: Arrays, expected: Arrays, got: Arrays
