@@ -114,6 +114,7 @@ class Measure(OnnxJob[Measured], frozen=True):
     """
 
     KIND, RESULT, UNKEYED = "measure", Measured, ("one_of_many",)
+    REVISION = 2
 
     detail: bool = False
     one_of_many: bool = False

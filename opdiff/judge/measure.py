@@ -188,15 +188,22 @@ def measure_layout(expected: Array, got: Array) -> Difference:
     return Difference(*kinds, None if expected.dtype == got.dtype else "dtype")
 
 
-def in_any_order(found: Difference, expected: Array, got: Array, axis: int) -> Difference:
-    """What was found, as a cosmetic difference if only the order along this axis differs."""
+def in_any_order(
+    found: Difference, expected: Array, got: Array, axis: int, like: Array | None
+) -> Difference:
+    """What was found, as a cosmetic difference if only the order along this axis differs.
+
+    Indices may also pick others of the equal values in ``like``.
+    """
     if not (found.absolute and expected.ndim) or expected.dtype != got.dtype:
         return found
-    same = np.array_equal(np.sort(expected, axis), np.sort(got, axis), equal_nan=True)
-    return replace(found, issue="values", cosmetic=True, reordered=True) if same else found
+    if np.array_equal(np.sort(expected, axis), np.sort(got, axis), equal_nan=True):
+        return replace(found, issue="values", cosmetic=True, reordered=True)
+    is_tie = like is not None and _is_tie(expected, got, like, unordered=axis % expected.ndim)
+    return replace(found, cosmetic=True) if is_tie else found
 
 
-def _is_tie(expected: Array, got: Array, operand: Array) -> bool:
+def _is_tie(expected: Array, got: Array, operand: Array, unordered: int | None = None) -> bool:
     """Whether both tensors are indices that pick equal values along one axis of the operand."""
     if expected.dtype.kind != "i" or got.dtype.kind != "i" or not operand.size:
         return False
@@ -215,7 +222,8 @@ def _is_tie(expected: Array, got: Array, operand: Array) -> bool:
             distinct = np.diff(np.sort(indices, axis), axis=axis).all()
             if indices.min() < 0 or indices.max() >= source.shape[axis] or not distinct:
                 break
-            picked.append(np.take_along_axis(source, indices, axis))
+            values = np.take_along_axis(source, indices, axis)
+            picked.append(np.sort(values, axis) if axis == unordered else values)
         if len(picked) == 2 and np.array_equal(picked[0], picked[1]):
             return True
     return False

@@ -22,7 +22,7 @@ RELEASED = {
     "trace": "f09ce3541e7b6140c369d8d19294ce386c8a5932",
     "symbolic": "08d5944424ddd71d8b5dc00e0b906df039a30d93",
     "native": "8a2ec38dfc420bc28616aaa0dbbb241321dba26d",
-    "measure": "1401109cd47839507aafd8333c960e4eaa83e5e3",
+    "measure": "74ab3bceedbaf18590adf67ec64baf7a77aacfc3",
     "tap": "6e85834ed42b9c8af45fb8ce6cfe9a1c3d67225e",
     "referee": "49586c129020f98add83db48624e6204c4d845a1",
     "alter": "3555e1d5152ffb64683912b75a4c3b2bca74b71f",

@@ -1,6 +1,7 @@
 """Elementwise arithmetic. Integers stay integers wherever they do in Paddle."""
 
 import functools
+import math
 import operator
 
 from opdiff.onnx_writer.lowerings.builder import Builder, DeclinedError, Value
@@ -13,11 +14,18 @@ from opdiff.program.model import Type
 def scale(b: Builder, x: Value, factor: Value, *, bias: float, bias_after_scale: bool) -> Value:
     """Paddle converts both numbers to the type of x first."""
     y, shift = widened(x), widened(b.constant(bias, x.dtype))
-    if bias and not bias_after_scale:
-        y = y + shift
+
+    def shifted(y: Value) -> Value:
+        if bias:
+            return y + shift
+        # Adding 0.0 makes 0.0 of -0.0, but runtimes remove such an addition.
+        clears_signs = b.signed_zeros and is_float(x) and math.copysign(1, bias) > 0
+        return b.node("Where", b.Equal(y, 0), 0, y)[0] if clears_signs else y
+
+    y = y if bias_after_scale else shifted(y)
     if factor.constant is None or factor.constant.item() != 1:
         y = y * widened(scalar(b, factor, x.dtype))
-    return (y + shift if bias and bias_after_scale else y).to(x.dtype)
+    return (shifted(y) if bias_after_scale else y).to(x.dtype)
 
 
 @lowers("cast")

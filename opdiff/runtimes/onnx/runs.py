@@ -165,7 +165,8 @@ def measure_run(workspace: Workspace, job: Measure) -> Measured:
         differences[name] = compare(expected, got[name], name in run.loose, like, run.floored)
         result = widen(expected, got[name])
         if run.unordered is not None:
-            differences[name] = in_any_order(differences[name], expected, result, run.unordered)
+            found = differences[name]
+            differences[name] = in_any_order(found, expected, result, run.unordered, like)
         if job.detail:
             histograms[name], private[name] = details(expected, result)
         elif run.whole and not run.carve and name not in run.loose:

@@ -13,7 +13,7 @@ from opdiff.jobs.export import FILLERS
 from opdiff.jobs.failure import FailedError
 from opdiff.jobs.synthetic import TIES, CasesTried, Miss, MissKind, TryCases
 from opdiff.judge import rules
-from opdiff.judge.measure import Difference, is_finite, is_float, magnitude, measure
+from opdiff.judge.measure import Difference, in_any_order, is_finite, is_float, magnitude, measure
 from opdiff.program.graph import Graph, parse_graph
 from opdiff.program.model import PLUMBING, Op, fits
 from opdiff.program.weights import Array
@@ -174,9 +174,7 @@ class _Comparer:
                 error.failure = replace(error.failure, at=self.position)
                 raise
             return f"{self.job.target.runtime} stops with an error: {error}", "stops"
-        if (axis := self.job.unordered) is not None:
-            expected, got = (self._sorted(arrays, side, axis) for side in (expected, got))
-        if found := self._difference(arrays, expected, got):
+        if (found := self._difference(arrays, expected, got)) or self.job.unordered is not None:
             return found
         data = [arrays[each.name] for each in self.job.signature.operands if each.kind == "data"]
         texts = (
@@ -186,17 +184,6 @@ class _Comparer:
         )
         return next(((text, "results") for text in texts if text), None)
 
-    def _sorted(self, arrays: Arrays, results: Arrays, axis: int) -> Arrays:
-        """A top-k's values in order, and its indices in the order of the values that they pick."""
-        operand = arrays[self.job.signature.operands[0].name]
-        found = {name: np.sort(array, axis) for name, array in results.items()}
-        for name, at in found.items():
-            if self.paddle.fetched[name] == self.paddle.ops[-1].results[1]:
-                with contextlib.suppress(IndexError, ValueError):  # Invalid ones stay a difference.
-                    order = np.argsort(np.take_along_axis(operand, at, axis), axis, kind="stable")
-                    found[name] = np.take_along_axis(at, order, axis)
-        return found
-
     def _difference(
         self, arrays: Arrays, expected: Arrays, got: Arrays
     ) -> tuple[str, MissKind] | None:
@@ -205,6 +192,9 @@ class _Comparer:
         self.workspace.report_op(self.position)
         like = arrays[self.job.signature.operands[0].name]
         found = {name: runs.compare(expected[name], got[name], like=like) for name in expected}
+        if (axis := self.job.unordered) is not None:
+            found = {k: in_any_order(d, expected[k], got[k], axis, like) for k, d in found.items()}
+            found = {k: d for k, d in found.items() if not d.reordered}
         wrong = [k for k, d in found.items() if not self._is_rounding(d, arrays, k, expected, got)]
         if not (worst := rules.worst(found[name] for name in wrong)):
             return None
