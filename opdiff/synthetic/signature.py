@@ -138,9 +138,12 @@ def _integer_role(
     name: str, values: Mapping[str, list[Array]], axes: Mapping[str, list[Series]]
 ) -> Role:
     own, total = values[name], tuple(int(array.sum()) for array in values[name])
-    others = {series for k, each in axes.items() if k != name for series in each}
-    if own[0].ndim == 1 and total in others and len(set(total)) > 1:
-        return Role("counts", (total,))
+    # A step without any counts says nothing: Paddle accepts rows of no image.
+    filled = [step for step, array in enumerate(own) if array.size]
+    if own[0].ndim == 1 and len({total[step] for step in filled}) > 1:
+        for series in (series for k, each in axes.items() if k != name for series in each):
+            if all(series[step] == total[step] for step in filled):
+                return Role("counts", (series,))
     for leader in itertools.takewhile(name.__ne__, values):
         pairs = list(zip(own, values[leader], strict=True))
         if all(a.shape == b.shape for a, b in pairs) and len(set(total)) > 1:

@@ -8,7 +8,15 @@ from small_programs import one_op, tensor
 from opdiff.synthetic import plan
 from opdiff.synthetic.families import family
 from opdiff.synthetic.operands import Operands
-from opdiff.synthetic.signature import OperandForm, OpSignature, Size, Term, relate
+from opdiff.synthetic.signature import (
+    OperandForm,
+    OpSignature,
+    Role,
+    Size,
+    SmallIntegers,
+    Term,
+    relate,
+)
 
 ROWS, COLUMNS = Term(1, (0,)), Term(1, (1,))
 SIZES = (Size(2, True, False, leading=True), Size(7, True, True, leading=False))
@@ -77,6 +85,12 @@ def test_counts_add_up_and_an_end_follows_its_start():
     for case in drawn(OperandForm("boxes", "float32", (COLUMNS,), "data"), counts, start, end):
         assert case["counts"].sum() == len(case["boxes"])
         assert case["end"] == case["start"] + 1
+
+
+def test_counts_are_known_although_one_step_has_rows_of_no_image():
+    values = {"a": np.array([4]), "b": np.array([2, 5]), "c": np.zeros(0, "int64")}
+    integers = SmallIntegers({}, {"counts": list(values)}, {"boxes": [(4, 7, 4)]})
+    assert integers.roles(values.get) == {"counts": Role("counts", ((4, 7, 4),))}
 
 
 def test_an_image_between_two_others_gets_no_rows():
