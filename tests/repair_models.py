@@ -30,6 +30,15 @@ def window_mask(x):
     return paddle.static.setitem(x * 2.0, (slice(None), slice(0, 3), slice(2, 5)), 1.0)
 
 
+@static(x=X, edges=np.int64([[0, 1, 3, 3], [1, 2, 0, 1]]))
+def forces(x, edges):
+    """These ops leave placeholders for their gradient ops."""
+    x.stop_gradient = False
+    h = F.dropout(paddle.einsum("ij,kj->ik", x, weight(3, 6)), training=False)
+    h = paddle.geometric.send_u_recv(h, edges[0], edges[1])
+    return paddle.static.gradients([h * h], [x])
+
+
 @static(x=X / 8)
 def threshold_out_of_reach(x):
     return F.softplus(x, 2.0, 1.5)

@@ -9,6 +9,7 @@ from opdiff.jobs.failure import Failure
 from opdiff.jobs.load import Load, Translate, Translated, Upgrade, Weight
 from opdiff.jobs.user_code import PythonFile
 from opdiff.probe.user_code import tied_to_libraries
+from opdiff.program.gradients import without_placeholders
 from opdiff.program.graph import Graph, parse_graph
 from opdiff.program.locate import ModelFiles, locate
 from opdiff.store.keys import digest
@@ -58,6 +59,8 @@ def _absolute(path: Path | None) -> str | None:
 def load_model(engine: Engine, path: Path, weights: Path | None = None) -> Model:
     """The engine must have the libraries of the model's custom ops."""
     model = _read_model(engine, locate(path, weights))
+    if edited := without_placeholders(model.graph):
+        model = with_program(engine, model, edited)
     tied = tied_to_libraries(engine, model.graph)
     return with_program(engine, model, tied) if tied else model
 

@@ -98,6 +98,11 @@ def _selu(b: Builder, x: Value, attributes: dict[str, Any]) -> list[Value]:
     return [b.Where(x > 0, attributes["scale"], x + attributes["scale"] * attributes["alpha"])]
 
 
+def _stanh(b: Builder, x: Value, attributes: dict[str, Any]) -> list[Value]:
+    inner, outer = attributes["scale_a"], attributes["scale_b"]
+    return [inner * outer * (1 - _squared(b.Tanh(inner * x)))]
+
+
 def _squared(x: Value) -> Value:
     return x * x
 
@@ -115,6 +120,7 @@ _register("gelu", 1, _gelu)
 _register("swish", 1, _silu)
 _register("mish", 1, _mish)
 _register("selu", 1, _selu)
+_register("stanh", 1, _stanh)
 _register("exp", 1, lambda b, x, _: [x])
 _register("expm1", 1, lambda b, x, _: [x + 1])
 _register("log1p", 1, lambda b, x, _: [1 / (x + 1)])
@@ -123,6 +129,8 @@ _register("rsqrt", 1, lambda b, x, _: [-0.5 * x * x * x])
 _register("reciprocal", 1, lambda b, x, _: [-x * x])
 _register("tan", 1, lambda b, x, _: [1 / _squared(cosine(b, x))])
 _register("atan", 1, lambda b, x, _: [1 / (1 + x * x)])
+_register("asin", 1, lambda b, x, _: [1 / b.Sqrt(1 - x * x)])
+_register("acos", 1, lambda b, x, _: [-1 / b.Sqrt(1 - x * x)])
 _register("sinh", 1, lambda b, x, _: [cosh(b, x)])
 _register("cosh", 1, lambda b, x, _: [sinh(b, x)])
 _register("erf", 1, lambda b, x, _: [2 / math.sqrt(math.pi) * b.Exp(-x * x)])

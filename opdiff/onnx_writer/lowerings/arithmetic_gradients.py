@@ -65,6 +65,12 @@ def elementwise_pow_grad(b: Builder, x: Value, y: Value, grad: Value) -> Pair:
     return _both(b, x, y, dx, dy)
 
 
+@lowers("atan2_grad")
+def atan2_grad(b: Builder, x: Value, y: Value, grad: Value) -> Pair:
+    square = x * x + y * y
+    return _both(b, x, y, grad * y / square, -grad * x / square)
+
+
 def _to_chosen(b: Builder, x: Value, y: Value, grad: Value, is_x: Value) -> Pair:
     """Equal operands get half each."""
     dx = b.Where(b.Equal(x, y), grad / 2, b.Where(is_x, grad, 0))
@@ -84,6 +90,11 @@ def minimum_grad(b: Builder, x: Value, y: Value, grad: Value) -> Pair:
 @lowers("where_grad")
 def where_grad(b: Builder, condition: Value, _x: Value, _y: Value, grad: Value) -> Pair:
     return b.Where(condition, grad, 0), b.Where(condition, 0, grad)
+
+
+@lowers("masked_fill_grad")
+def masked_fill_grad(b: Builder, x: Value, mask: Value, _value: Value, grad: Value) -> Value:
+    return unbroadcast(b, b.Where(mask.to("bool"), 0, grad), x, mask.shape)
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,7 @@ def conv_transpose(
     strides: list[int],
     paddings: list[int],
     output_padding: list[int],
-    output_size: Sequence[int] = (),
+    output_size: Sequence[Size] = (),
     padding_algorithm: str,
     dilations: list[int],
     groups: int,
@@ -71,7 +71,7 @@ def conv_transpose(
     sizes, kernel = extents(b, x), extents(b, weight)
     crops = margins(b, sizes, kernel, strides, paddings, padding_algorithm)
     dilations = [1] * len(sizes) if padding_algorithm == "SAME" else dilations
-    wanted: Sequence[Size] = output_size
+    wanted = output_size
     if size_operand and size_operand.shape != (0,):
         wanted = elements(b, size_operand, len(sizes))
     for k, (before, after) in enumerate(crops):

@@ -1,4 +1,4 @@
-"""Normalisation layers. Of those that also give their statistics, only the result is computed."""
+"""Normalisation layers. Only layer_norm gives its statistics too, for its gradient op."""
 
 from collections.abc import Sequence
 
@@ -8,14 +8,19 @@ from opdiff.onnx_writer.lowerings.registry import lowers
 from opdiff.onnx_writer.lowerings.spatial import along, is_channels_last, padded
 
 
-def _standardise(b: Builder, x: Value, axes: Sequence[int], epsilon: float) -> Value:
+def _with_statistics(
+    b: Builder, x: Value, axes: Sequence[int], epsilon: float
+) -> tuple[Value, Value, Value]:
     """The mean goes before anything is squared, and float16 squares would overflow."""
-    if not axes:
-        return x - x
     wide = x if x.dtype == "float64" else x.to("float32")
-    centred = wide - b.reduce("Mean", wide, axes, keepdims=True)
+    mean = b.reduce("Mean", wide, axes, keepdims=True)
+    centred = wide - mean
     variance = b.reduce("Mean", centred * centred, axes, keepdims=True)
-    return (centred / b.Sqrt(variance + epsilon)).to(x.dtype)
+    return (centred / b.Sqrt(variance + epsilon)).to(x.dtype), mean, variance
+
+
+def _standardise(b: Builder, x: Value, axes: Sequence[int], epsilon: float) -> Value:
+    return _with_statistics(b, x, axes, epsilon)[0] if axes else x - x
 
 
 def _affine(
@@ -93,12 +98,14 @@ def layer_norm(
     *,
     epsilon: float,
     begin_norm_axis: int,
-) -> Value:
+) -> tuple[Value, ...]:
     first = begin_norm_axis % x.rank
     if first < x.rank - 1:
         shape = b.Slice(b.Shape(x), [first], [x.rank])
         scale, bias = (part and b.Reshape(part, shape) for part in (scale, bias))
-    return _affine(b, _standardise(b, x, range(first, x.rank), epsilon), scale, bias, 0, 1)
+    axes = list(range(first, x.rank))
+    y, *statistics = _with_statistics(b, x, axes, epsilon)
+    return _affine(b, y, scale, bias, 0, 1), *(b.Squeeze(each, axes) for each in statistics)
 
 
 @lowers("rms_norm", "fused_rms_norm_ext")

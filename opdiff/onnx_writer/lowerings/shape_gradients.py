@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from opdiff.onnx_writer.lowerings.builder import Builder, Value
+from opdiff.onnx_writer.lowerings.builder import Builder, DeclinedError, Value
 from opdiff.onnx_writer.lowerings.gradient_terms import sum_of_repeats, total, unbroadcast
 from opdiff.onnx_writer.lowerings.idioms import (
     Integers,
@@ -15,10 +15,12 @@ from opdiff.onnx_writer.lowerings.idioms import (
     transposed,
     unsqueezed,
 )
+from opdiff.onnx_writer.lowerings.padding import pad3d
 from opdiff.onnx_writer.lowerings.reductions import reduced_axes
 from opdiff.onnx_writer.lowerings.registry import lowers
-from opdiff.onnx_writer.lowerings.shapes import stack
+from opdiff.onnx_writer.lowerings.shapes import roll, stack
 from opdiff.onnx_writer.lowerings.slicing import set_value_with_tensor
+from opdiff.onnx_writer.lowerings.spatial import padded
 
 
 @lowers("sum_grad")
@@ -44,8 +46,8 @@ def transpose_grad(b: Builder, grad: Value, *, perm: list[int]) -> Value:
     return transposed(b, grad, np.argsort([axis % grad.rank for axis in perm]).tolist())
 
 
-@lowers("expand_grad")
-def expand_grad(b: Builder, x: Value, grad: Value, _shape: Integers) -> Value:
+@lowers("expand_grad", "expand_as_grad")
+def expand_grad(b: Builder, x: Value, grad: Value, _shape: Integers | None) -> Value:
     return unbroadcast(b, grad, x, grad.shape)
 
 
@@ -54,6 +56,35 @@ def tile_grad(b: Builder, x: Value, grad: Value, _times: Integers) -> Value:
     if grad.rank > x.rank:
         grad = b.reduce("Sum", grad, range(grad.rank - x.rank))
     return sum_of_repeats(b, grad, x, range(x.rank))
+
+
+@lowers("repeat_interleave_grad")
+def repeat_interleave_grad(b: Builder, x: Value, grad: Value, *, repeats: int, axis: int) -> Value:
+    sizes, after = [b.size(x, k) for k in range(x.rank)], axis % x.rank + 1
+    apart = reshaped(b, grad, b.sizes(*sizes[:after], repeats, *sizes[after:]))
+    return b.reduce("Sum", apart, [after])
+
+
+@lowers("roll_grad")
+def roll_grad(b: Builder, _x: Value, grad: Value, shifts: Integers, *, axis: list[int]) -> Value:
+    distances = integers(b, shifts)
+    return roll(b, grad, replace(-distances, declared=distances.shape), axis=axis)
+
+
+@lowers("pad_grad")
+def pad_grad(b: Builder, _x: Value, grad: Value, _value: Value, *, paddings: list[int]) -> Value:
+    pairs = zip(paddings[::2], paddings[1::2], strict=True)
+    return padded(b, grad, [(-before, -after) for before, after in pairs])
+
+
+@lowers("pad3d_grad")
+def pad3d_grad(
+    b: Builder, _x: Value, grad: Value, paddings: Value, *, mode: str, data_format: str
+) -> Value:
+    if mode != "constant":
+        raise DeclinedError(f"Its mode is {mode}.")
+    crops = -paddings if paddings.constant is None else b.constant(-paddings.constant)
+    return pad3d(b, grad, crops, mode=mode, pad_value=0, data_format=data_format)
 
 
 @lowers("concat_grad")

@@ -39,6 +39,7 @@ from opdiff.judge.measure import measure
 from opdiff.onnx_writer.lowerings.builder import DeclinedError, OpsetError
 from opdiff.onnx_writer.lowerings.lower import as_pairs, as_real, lower, lowerings_of
 from opdiff.program.cut import cut
+from opdiff.program.gradients import without_placeholders
 from opdiff.program.graph import parse_graph
 from opdiff.program.model import Type
 from opdiff.runtimes.paddle.kernels import Executor
@@ -88,7 +89,8 @@ def save(case, folder, real=False):
         paddle.static.save_inference_model(
             str(folder / "inference"), inputs, outputs, executor, program=program
         )
-    return parse_graph((folder / "inference.json").read_bytes())
+    graph = parse_graph((folder / "inference.json").read_bytes())
+    return parse_graph(edited) if (edited := without_placeholders(graph)) else graph
 
 
 def paddle_values(workspace, graph, op, probe, arrays):

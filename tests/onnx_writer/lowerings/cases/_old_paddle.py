@@ -21,4 +21,6 @@ DIFFERENT_IN_OLD_PADDLE = (
     "clip_double_grad",
     "maximum_grad",
     "minimum_grad",
+    "max_grad",
+    "min_grad",
 )

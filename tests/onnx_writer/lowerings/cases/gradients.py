@@ -5,13 +5,18 @@ from functools import partial
 import paddle
 import paddle.nn.functional as F
 from cases import Case, Tensor
-from cases._inputs import BLOCK, DOUBLES, NO_ROWS, ROWS, TIES, between
+from cases._inputs import BLOCK, DOUBLES, NO_ROWS, ROWS, TIES, between, given
 
 ORDERS = {"grad": 1, "double_grad": 2, "triple_grad": 3}
 POSITIVE = between(0.5, 2, (4, 7), 6)
 # Beyond these, the nested sines of a cube turn so fast that rounding decides their values.
 SMALL = between(-1, 1, (4, 7), 6)
 BIAS, COLUMN, SOMETIMES_ONE = Tensor(6), Tensor((4, 7), 1), Tensor((1, 7), 6)
+IMAGE, CUBES = Tensor((1, 2), 4, (7, 10), (8, 5)), Tensor((2, 3), 4, 6)
+# Indices of rows, of which some are repeated: any number of them, and one for each of ROWS.
+PICKED, EACH_ROW = between(0, 4, (9, 3), dtype="int64"), between(0, 4, (4, 7), dtype="int64")
+COLUMNS, SEGMENTS = between(0, 6, (4, 7), 6, dtype="int64"), given([0, 0, 2, 3, 3, 3])
+ADDS = {"opset": 16, "by": 1}
 
 
 def derivatives(function, order, by, *inputs):
@@ -25,14 +30,35 @@ def derivatives(function, order, by, *inputs):
     return found
 
 
-def cases(op, orders, function, *inputs, what="plain", by=None):
+def cases(op, orders, function, *inputs, what="plain", by=None, **expected):
     """With ``by``, only so many of the inputs get a gradient."""
+    expected["tolerance"] = 1e-4
     return [
-        Case(
-            f"{op}_{kind}", what, partial(derivatives, function, order, by), *inputs, tolerance=1e-4
-        )
+        Case(f"{op}_{kind}", what, partial(derivatives, function, order, by), *inputs, **expected)
         for kind, order in list(ORDERS.items())[:orders]
     ]
+
+
+def first(op, function, *inputs, **options):
+    return cases(op, 1, function, *inputs, **options)
+
+
+def convolution(op, x, weight, **options):
+    function = partial(F.conv3d if op == "conv3d" else F.conv2d, **options)
+    return first(op, function, x, weight, what=str(options), by=1)
+
+
+def update(op, function, index, **options):
+    return first(op, function, ROWS, ROWS, index, by=2, **options)
+
+
+def through_layer_norm(x, scale):
+    """Paddle's kernel ignores a scale that gets no gradient. In a saved Layer it gets one."""
+    return derivatives(lambda x, scale: F.layer_norm(x, [6], scale, scale * 2), 1, 2, x, scale)[0]
+
+
+def summation(equation, *inputs, **options):
+    return first("einsum", partial(paddle.einsum, equation), *inputs, what=equation, **options)
 
 
 def named(op):
@@ -106,5 +132,61 @@ GROUPS = [
     cases("slice", 1, lambda x: x[1:, 2:4], ROWS),
     cases("slice", 1, lambda x: x[-3:99, -2], ROWS, what="from the end"),
     cases("strided_slice", 1, lambda x: x[::2, ::-1], ROWS),
+    *(first(op, named(op), between(-0.9, 0.9, (4, 7), 6)) for op in ("asin", "acos", "stanh")),
+    first("atan2", paddle.atan2, ROWS, POSITIVE),
+    first("masked_fill", lambda x: x.masked_fill(x[:1] > 0, 2), ROWS),
+    first("expand_as", paddle.expand_as, COLUMN, ROWS, by=1),
+    first("repeat_interleave", lambda x: x.repeat_interleave(3, 0), ROWS),
+    first("roll", lambda x: x.roll([1, -2], [0, -1]), ROWS),
+    first("roll", lambda x: x.roll(2), ROWS, what="flat"),
+    first("pad", lambda x: F.pad(x, [0, 1, 2, 3]), ROWS),
+    first("pad3d", lambda x: F.pad(x, [0, 1, 2, 3]), IMAGE),
+    first("pad3d", lambda x: F.pad(x, [1] * 4, "reflect"), IMAGE, what="reflect", declined="mode"),
+    convolution("conv2d", IMAGE, Tensor(3, 4, 3, 2), padding=1),
+    convolution("conv2d", IMAGE, Tensor(6, 2, 3, 2), stride=[2, 3], dilation=2, groups=2),
+    convolution("conv2d", IMAGE, Tensor(3, 4, 3, 2), stride=2, padding="SAME"),
+    convolution("conv2d", Tensor(2, (8, 5), 7, 4), Tensor(3, 4, 3, 2), data_format="NHWC"),
+    convolution("depthwise_conv2d", IMAGE, Tensor(4, 1, 3, 3), padding=[0, 1, 2, 0], groups=4),
+    convolution("conv3d", Tensor((1, 2), 2, 5, (4, 6), 4), Tensor(3, 2, 2, 3, 1), stride=2),
+    [Case(f"layer_norm{k}", "affine", through_layer_norm, CUBES, BIAS) for k in ("", "_grad")],
+    first("layer_norm", lambda x: F.layer_norm(x, [4, 6]), CUBES, what="two axes"),
+    *(
+        first("dropout", partial(F.dropout, p=0.25, training=False, mode=mode), ROWS, what=mode)
+        for mode in ("upscale_in_train", "downscale_in_infer")
+    ),
+    summation("bij,kj->bki", CUBES, ROWS),
+    summation("...j,jk", CUBES, Tensor(6, 3), by=1),
+    summation("ij,ij->j", SOMETIMES_ONE, ROWS),
+    summation("bij,j->b", CUBES, BIAS),
+    summation("bij->jb", CUBES),
+    summation("ii->i", Tensor(3, 3), declined="diagonal"),
+    first("bmm", paddle.bmm, CUBES, Tensor((2, 3), 6, 2)),
+    *(first("dot", paddle.dot, x, x, what=what) for what, x in [("rows", ROWS), ("one", BIAS)]),
+    first("cross", partial(paddle.cross, axis=-1), Tensor((4, 7), 3), Tensor((4, 7), 3)),
+    first("gather", paddle.gather, ROWS, PICKED, **ADDS),
+    first("gather", partial(paddle.gather, axis=1), ROWS, given(2), what="0-d", **ADDS),
+    first("index_select", partial(paddle.index_select, axis=-1), ROWS, PICKED, **ADDS),
+    first("gather_nd", paddle.gather_nd, CUBES, between(0, 2, (5, 3), 2, dtype="int64"), **ADDS),
+    first("take_along_axis", lambda x, at: x.take_along_axis(at, 1, False), ROWS, COLUMNS, **ADDS),
+    update("scatter", lambda x, y, at: paddle.scatter(x, at, y), EACH_ROW),
+    update("scatter", lambda x, y, at: paddle.scatter(x, at, y, False), EACH_ROW, what="adding"),
+    update("scatter_nd_add", lambda x, y, at: paddle.scatter_nd_add(x, at[:, None], y), EACH_ROW),
+    update("index_add", lambda x, y, at: paddle.index_add(x, at, 0, y), EACH_ROW),
+    update(
+        "put_along_axis", lambda x, y, at: x.put_along_axis(at, y, 1, "add", True, False), COLUMNS
+    ),
+    first("segment_pool", paddle.geometric.segment_sum, Tensor(6, 3), SEGMENTS, by=1),
+    first("segment_pool", paddle.geometric.segment_mean, Tensor(6, 3), SEGMENTS, what="mean", by=1),
+    first("send_u_recv", paddle.geometric.send_u_recv, ROWS, PICKED, PICKED, **ADDS),
+    *(
+        first("p_norm", partial(paddle.linalg.norm, **options), TIES, what=str(options))
+        for options in ({}, {"axis": -1}, {"p": 1, "axis": 0, "keepdim": True}, {"p": 3, "axis": 0})
+    ),
+    first(
+        "p_norm", lambda x: paddle.linalg.norm(x * F.relu(x[:, :1]), axis=1), ROWS, what="of zeros"
+    ),
+    first("frobenius_norm", partial(paddle.linalg.norm, p="fro", axis=[1, 2]), CUBES),
+    *(first(op, partial(named(op), axis=1), TIES) for op in ("max", "min", "logsumexp", "cumsum")),
+    *(first(op, named(op), ROWS, what="all") for op in ("max", "logsumexp", "cumsum")),
 ]
 CASES = [case for group in GROUPS for case in group]
