@@ -9,6 +9,7 @@ from opdiff.store.batch import Batch
 from opdiff.store.catalogue import Catalogue
 from opdiff.store.keys import is_key
 from opdiff.store.keys import key as key_of
+from opdiff.store.sharing import files_of
 from opdiff.store.store import REDONE, Area
 
 # To fetch one record is to read its whole pack.
@@ -98,11 +99,8 @@ class Publisher:
         return newer, stamps
 
     def _files(self, key: str, record: Json) -> Iterator[tuple[Area, str]]:
-        if self.share_weights or not record.get("holds_weights"):
-            yield from (("objects", name) for name in record.get("objects", ()))
-        if self.share_values:
-            yield from (("values", ref[0]) for ref in record.get("refs", ()))
-            yield "private", key
+        values = self.share_values
+        return files_of(key, record, weights=self.share_weights, values=values, private=values)
 
     def _fingerprint(self, key: str, record: Json) -> str:
         return key_of(record, [self.store.holds(*file) for file in self._files(key, record)])

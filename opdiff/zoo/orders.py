@@ -21,6 +21,7 @@ from opdiff.store import parcels
 from opdiff.store.keys import key
 from opdiff.store.parcels import Part
 from opdiff.store.publisher import Work
+from opdiff.store.sharing import files_of
 from opdiff.store.store import REDONE, Area, Store
 from opdiff.zoo.config import Share
 from opdiff.zoo.members import Member
@@ -80,12 +81,9 @@ def parts_of(
             fetch("records", listed)
         if (record := store.get("records", listed)) is None:
             continue
-        places: list[tuple[Area, str]] = [("records", listed)]
-        places += [("private", listed)] if record.get("has_private") else []
-        if share.weights or not record.get("holds_weights"):
-            places += [("objects", file) for file in record.get("objects", ())]
-        places += [("values", ref[0]) for ref in record.get("refs", ())] if share.values else []
-        wanted.update(dict.fromkeys(places))
+        # Unlike a remote, the other machine works on the same model and inputs.
+        files = files_of(listed, record, weights=share.weights, values=share.values, private=True)
+        wanted |= dict.fromkeys([("records", listed), *files])
     for area, listed in wanted:
         if fetch and area == "objects" and not store.holds(area, listed):
             fetch(area, listed)

@@ -1,4 +1,4 @@
-"""The publisher and a sweep's orders read some fields of every record, whatever its kind."""
+"""store/sharing.py reads some fields of every record, whatever its kind."""
 
 import importlib
 import pkgutil
