@@ -37,6 +37,7 @@ def check(
     model: AnyPath | Layer,
     inputs: Source | Sequence[Source] | None = None,
     *,
+    weights: AnyPath | None = None,
     onnx: AnyPath | None = None,
     out: AnyPath | None = None,
     store: AnyPath | None = None,
@@ -48,16 +49,17 @@ def check(
 ) -> Report:
     """Check a Paddle model's ONNX export, and return the report.
 
-    ``model`` is a path, an archive, a URL, or a Layer. ``inputs`` is a path, an array, a dict of
-    arrays, or a list of these with one for each sample; without it, inputs are generated. A Layer
-    needs them or an ``input_spec``. Without that, it is saved with a dynamic batch. Reports are
-    written only if ``out`` is given. ``options`` are those of a zoo's config, such as ``opset=17``,
-    and None leaves one at its default.
+    ``model`` is a path, an archive, a URL, or a Layer, and ``weights`` a file that does not have
+    the program's name. ``inputs`` is a path, an array, a dict of arrays, or a list of these with
+    one for each sample; without it, inputs are generated. A Layer needs them or an ``input_spec``.
+    Without that, it is saved with a dynamic batch. Reports are written only if ``out`` is given.
+    ``options`` are those of a zoo's config, such as ``opset=17``, and None leaves one at its
+    default.
 
     A wrong export is a verdict, not an exception. Bad input raises OpdiffError.
     """
     fields = {"onnx": onnx, "redo": redo, **make_settings(options, fixing=False)}
-    return _run(model, inputs, out, store, workers, prefect, input_spec, fields)
+    return _run(model, weights, inputs, out, store, workers, prefect, input_spec, fields)
 
 
 def fix(
@@ -65,6 +67,7 @@ def fix(
     output: AnyPath,
     inputs: Source | Sequence[Source] | None = None,
     *,
+    weights: AnyPath | None = None,
     out: AnyPath | None = None,
     store: AnyPath | None = None,
     workers: int | None = None,
@@ -80,7 +83,7 @@ def fix(
     `opdiff fix`. Bad input raises OpdiffError.
     """
     fields = {**destination(output), "redo": redo, **make_settings(options, fixing=True)}
-    return _run(model, inputs, out, store, workers, prefect, input_spec, fields)
+    return _run(model, weights, inputs, out, store, workers, prefect, input_spec, fields)
 
 
 def export(
@@ -144,6 +147,7 @@ def _show_export(report: Report, verbose: bool) -> None:
 
 def _run(
     model: Any,
+    weights: AnyPath | None,
     inputs: Any,
     out: AnyPath | None,
     store: AnyPath | None,
@@ -154,7 +158,10 @@ def _run(
 ) -> Report:
     builds.forget_builds()
     opened = Store.open(Path(store) if store else defaults.store())
+    fields["weights"] = Path(weights) if weights else None
     if live.is_layer(model):
+        if weights:
+            raise OpdiffError("weights: a Layer has its own. Load the file into it first.")
         saved = live.save_layer(opened, model, inputs, input_spec, fields["options"])
         model, inputs, fields["notes"] = saved
     request = make_request(opened, model, inputs, out=Path(out) if out else None, **fields)

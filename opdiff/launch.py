@@ -64,7 +64,7 @@ def _run_directly(engine: Engine, request: Request) -> Report:
     return check_model(engine, request)
 
 
-def read_graph(model: str, store: Path) -> "Graph":
+def read_graph(model: str, store: Path, weights: Path | None = None) -> "Graph":
     """A model's program alone. Only a legacy model needs Paddle, its weights and the store."""
     from opdiff.probe.model import load_model
     from opdiff.program.graph import parse_graph
@@ -72,8 +72,8 @@ def read_graph(model: str, store: Path) -> "Graph":
     path = Path(model)
     if is_packed_or_remote(model):
         path = make_request(Store.open(store), model, options=Options()).model
-    if not (files := locate(path)).legacy:
+    if not (files := locate(path, weights)).legacy:
         return parse_graph(files.program.read_bytes(), files.program)
     with Host(1) as host, Engine(Store.open(store), host) as engine:
         engine.restart()
-        return load_model(engine, path).graph
+        return load_model(engine, path, weights).graph

@@ -34,6 +34,9 @@ OpLibraries = Annotated[
     list[str] | None,
     Option("--op-library", help="The library (.so) of a custom op; may be repeated."),
 ]
+Weights = Annotated[
+    Path | None, Option(help="The weights file.  [default: the one of the program's name]")
+]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Show no progress.")]
 
 
@@ -71,6 +74,7 @@ BOTH = {
     "inputs": _flag(
         list[str], "An image, an .npz, an .npy or a folder; may be repeated.  [default: generated]"
     ),
+    "weights": Weights,
     "op_libraries": OpLibraries,
     "store": Store,
     "out": Out,

@@ -69,7 +69,7 @@ def _run(model: str, output: str | None, given: dict[str, Any]) -> NoReturn:
     root, workers, dask, prefect, quiet = map(
         given.pop, ("store", "workers", "dask", "prefect", "quiet")
     )
-    fields = {name: given.pop(name, None) for name in ("inputs", "onnx", "out", "redo")}
+    fields = {name: given.pop(name, None) for name in ("inputs", "weights", "onnx", "out", "redo")}
     given |= {name: named(given[name]) for name in ("shapes", "ranges", "pin") if name in given}
     given |= {name: _pairs(name, given[name]) for name in ("rename", "metadata") if name in given}
     tolerances = named(given["tolerance"])
@@ -85,13 +85,14 @@ def _run(model: str, output: str | None, given: dict[str, Any]) -> NoReturn:
     raise typer.Exit(report.exit_code)
 
 
-def index(model: flags.Model, store: flags.Store = None) -> None:
+def index(model: flags.Model, weights: flags.Weights = None, store: flags.Store = None) -> None:
     """List a model's ops with their ids and blocks, and count each type."""
     from opdiff.launch import read_graph
     from opdiff.report.listing import index_lines
 
+    graph = read_graph(model, store or defaults.store(), weights)
     with contextlib.suppress(BrokenPipeError):
-        print(*index_lines(read_graph(model, store or defaults.store())), sep="\n", flush=True)
+        print(*index_lines(graph), sep="\n", flush=True)
 
 
 def why(out_dir: flags.Earlier, op_id: flags.OpId) -> None:

@@ -19,8 +19,8 @@ _FORMER_FLAGS = {
     "--deploy_backend": "Use `opdiff fix --for`.",
     "--export_fp16_model": "Use `opdiff fix --fp16`.",
     "--input_shape_dict": "Use `opdiff fix --pin`.",
-    "--external_filename": "Weights of over 2 GB go into FILE.data.",
-    "--custom_ops": "opdiff cannot run a custom ONNX op, so it cannot prove one.",
+    "--external_filename": "Leave it out: weights of over 2 GB go into FILE.data.",
+    "--custom_ops": "opdiff cannot prove a custom ONNX op. Use `opdiff fix --lowering`.",
 }
 
 
@@ -61,13 +61,37 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _files(given: argparse.Namespace) -> tuple[Path, Path | None]:
+    weights = given.model_dir / given.params_filename if given.params_filename else None
+    return given.model_dir / given.model_filename, weights
+
+
+def _as_fix(given: argparse.Namespace) -> str:
+    """The command line of `opdiff fix` for the same work."""
+    model, weights = _files(given)
+    words = [
+        "opdiff",
+        "fix",
+        model,
+        *(["--weights", weights] if weights and weights.is_file() else []),
+    ]
+    words += ["--output", given.save_file, "--opset", given.opset_version]
+    words += ["--raise-opset"] * given.enable_auto_update_opset
+    words += ["--no-passes"] * (given.optimize_tool == "None")
+    for flag in ("inputs", "shape"):
+        words += [word for value in getattr(given, flag) or () for word in (f"--{flag}", value)]
+    words += ["--store", given.store] if given.store else []
+    return shlex.join(map(str, words))
+
+
 def _parse(words: list[str]) -> argparse.Namespace:
     given, unknown = _parser().parse_known_args(words)
     if unknown:
         flags = [word.partition("=")[0] for word in unknown if word.startswith("--")] or unknown
         advice = [_FORMER_FLAGS.get(flag, "Leave it out.") for flag in flags]
         lines = map("{} is no flag of paddle2onnx 2.1 or of this command. {}".format, flags, advice)
-        raise OpdiffError("\n".join(lines))
+        command = [f"For this model, `opdiff fix` starts so: {_as_fix(given)}"]
+        raise OpdiffError("\n".join([*lines, *(command if _FORMER_FLAGS.keys() & flags else ())]))
     return given
 
 
@@ -82,21 +106,18 @@ def paddle2onnx(context: typer.Context) -> None:
     from opdiff.report.terminal import say
     from opdiff.store.store import Store
 
-    model, store = (
-        given.model_dir / given.model_filename,
-        Store.open(given.store or defaults.store()),
-    )
+    store = Store.open(given.store or defaults.store())
     request = dropin_request(
-        store, model, given.model_dir / given.params_filename if given.params_filename else None,
-        given.save_file, given.opset_version, given.enable_auto_update_opset, given.inputs,
-        given.out, diagnosis=given.diagnosis, passes=given.optimize_tool in OPTIMISERS,
-        shapes=named(given.shape),
+        store, *_files(given), given.save_file, given.opset_version, given.enable_auto_update_opset,
+        given.inputs, given.out, diagnosis=given.diagnosis, shapes=named(given.shape),
+        passes=given.optimize_tool in OPTIMISERS,
     )  # fmt: skip
     with Host() as host, shell.progress(quiet=not given.enable_verbose) as progress:
         report = run_check(request, store, host, prefect=False, progress=progress)
     show_fix(report, request.out)
     note_earlier_file(request, report)
     if report.exit_code and request.file_only:
-        command = shlex.join(["opdiff", "paddle2onnx", *context.args, "--out", str(defaults.OUT)])
-        say(f"For a report, and a search for flags of `opdiff fix` that give a file: {command}")
+        say(f"For a report, and a search for flags that give a file: {_as_fix(given)}")
+    elif report.fix and report.fix.ways_out:
+        say(f"Add the flags of a way out to: {_as_fix(given)}")
     raise typer.Exit(report.exit_code)

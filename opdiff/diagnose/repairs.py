@@ -94,6 +94,7 @@ def _opset_to_keep(request: Request) -> int | None:
 
 def _fix_command(request: Request) -> str:
     words = ["opdiff", "fix", request.as_given(request.model), "--output", "model.onnx"]
+    words += ["--weights", str(request.weights)] if request.weights else []
     for source in (source for source in request.sources if isinstance(source, str | Path)):
         words += ["--inputs", request.as_given(source)]
     for library in request.options.op_libraries:

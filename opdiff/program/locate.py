@@ -130,6 +130,7 @@ def locate(path: Path, weights: Path | None = None) -> ModelFiles:
             f"{candidates[0].name}. {SAVE}"
         )
     # A model without weights may come with an empty weights file.
-    if weights and weights.stat().st_size and head(weights, "the weights")[:1] == b"\x80":
+    is_empty = weights and weights.is_file() and not weights.stat().st_size
+    if weights and not is_empty and head(weights, "the weights")[:1] == b"\x80":
         raise OpdiffError(f"{weights} is a training checkpoint, not inference weights. {SAVE}")
     return ModelFiles(program, weights, legacy)

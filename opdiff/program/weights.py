@@ -110,7 +110,8 @@ def match_weights(declared: Mapping[str, Type], path: Path | None, model: Path) 
     if path is None:
         raise OpdiffError(
             f"{model} needs {len(declared)} weights, but no {model.stem}.pdiparams lies beside it. "
-            "Put the weights that were saved with it there."
+            "Put the weights that were saved with it there, or name their file with --weights "
+            "(--params_filename in `opdiff paddle2onnx`)."
         )
     slots = list_slots(path)
     advice = "They are truncated or another model's: use the weights that were saved with it."

@@ -1,7 +1,9 @@
 """`opdiff paddle2onnx` and `opdiff.export`, which stand in for paddle2onnx in a script."""
 
+import contextlib
 import inspect
 import re
+import shlex
 import sys
 from importlib import metadata
 
@@ -17,6 +19,7 @@ from opdiff.dropin import dropin_request
 from opdiff.engine.engine import Engine
 from opdiff.errors import OpdiffError
 from opdiff.pipeline import check_model
+from opdiff.repro.package import write_repro
 from opdiff.store.store import Store
 
 
@@ -45,6 +48,33 @@ def test_export_takes_weights_of_any_name_and_gives_bytes(tmp_path):
     (stored,) = (model := onnx.load_from_string(content)).graph.initializer
     assert stored.raw_data in weights.read_bytes()
     assert model.opset_import[0].version == 13
+
+
+def test_the_advice_to_use_fix_works_with_weights_of_any_name(host, tmp_path, monkeypatch):
+    folder, file = chain(tmp_path / "m", ["dense", "gelu~"]), tmp_path / "model.onnx"
+    weights = (folder / "inference.pdiparams").rename(folder / "my weights")
+    monkeypatch.setattr("opdiff.engine.host.Host", lambda *_: contextlib.nullcontext(host))
+    monkeypatch.setattr("opdiff.api.Host", lambda *_: contextlib.nullcontext(host))
+    monkeypatch.chdir(tmp_path)
+    words = ["paddle2onnx", "-m", "m", "-pf", weights.name, "-s", file.name, "--input_shape_dict=x"]
+    with pytest.raises(OpdiffError, match="--pin") as refusal:
+        CliRunner().invoke(app, words, catch_exceptions=False)
+    advised = shlex.split(str(refusal.value).rpartition(": opdiff ")[2])
+    done = CliRunner().invoke(app, [*advised, "--pin", "x=2,8", "--no-diagnosis", "-q"])
+    assert (done.exit_code, onnx.load(file).opset_import[0].version) == (0, 11), done.output
+
+    report = api.check(folder, weights=weights, out="checked", remedies=False)
+    assert shlex.join(["--weights", str(weights)]) in report.fix_command
+    write_repro(
+        tmp_path / "checked",
+        report.culprits[0].id,
+        bug := tmp_path / "bug",
+        real_data=True,
+        store=None,
+    )
+    assert (bug / "model.onnx").exists()
+    with pytest.raises(OpdiffError, match=r"Cannot read the weights .*typo"):
+        api.fix(folder, file, weights="typo")
 
 
 def test_a_report_and_the_diagnosis_come_only_when_asked_for(host, tmp_path):
