@@ -113,6 +113,13 @@ def two_outputs(x):
     return [old("tanh", X=x * weight(6)), old("sigmoid", X=x)]
 
 
+@static({"x": [0]}, legacy=True, x=X)
+def noisy(x):
+    h = old("prelu", X=x * weight(6), Alpha=weight(1), mode="all")
+    h = h + old("gaussian_random", shape=[6], std=0.75)
+    return [h, old("tanh", X=x * old("uniform_random", shape=[6]))]
+
+
 @static(legacy=True, x=X, label=np.int64([[1], [0]]))
 def untranslatable(x, label):
     return old("cross_entropy", X=old("softmax", X=x), Label=label)

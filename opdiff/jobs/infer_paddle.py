@@ -139,7 +139,11 @@ class RunNatively(_OpsJob[Differences], frozen=True):
 
 
 class RunOriginal(Job[Differences], frozen=True):
-    """Run a legacy model's own files on the old executor. ``expect`` has variables' keys."""
+    """Run a legacy model's own files on the old executor. ``expect`` has variables' keys.
+
+    Variables that follow from random numbers are compared with the outputs of ``drawing`` instead.
+    That is the translated program, run whole from the same state of Paddle's generator.
+    """
 
     KIND, RESULT = "original", Differences
     whole = True
@@ -147,13 +151,19 @@ class RunOriginal(Job[Differences], frozen=True):
     files: Translate
     inputs: dict[str, str]
     expect: dict[str, str]
+    drawing: PaddleRun | None = None
 
     def key_parts(self) -> tuple[Any, ...]:
-        return self.files.key_parts(), self.inputs, self.expect
+        return self.files.key_parts(), self.inputs, self.expect, *filter(None, [self.drawing])
 
     @property
     def values(self) -> tuple[str, ...]:
-        return (*self.inputs.values(), *self.expect.values())
+        sources = self.drawing.values if self.drawing else ()
+        return (*self.inputs.values(), *self.expect.values(), *sources)
+
+    @property
+    def objects(self) -> tuple[str, ...]:
+        return (self.drawing.program,) if self.drawing else ()
 
 
 class Computed(Result, frozen=True):

@@ -4,25 +4,43 @@ from collections.abc import Iterator
 
 from opdiff.jobs.failure import Failure
 from opdiff.jobs.infer_paddle import RunOriginal
+from opdiff.jobs.load import Translate
 from opdiff.judge import rules
 from opdiff.probe.prober import Prober
 from opdiff.probe.recorder import supply_inputs
+from opdiff.program.cut import Port
 from opdiff.program.trace import ARRAY
 
 _UNCONFIRMED = "The upgrade of the legacy program could not be confirmed"
 
 
 def _variables(prober: Prober) -> dict[int, str]:
-    """The legacy variable behind each fetch op, unless it is unknown or follows from a draw."""
+    """The legacy variable behind each fetch op, unless it is unknown."""
     graph, model = prober.graph, prober.recording.model
     inner = {leaf: name for name, leaf in model.variables.items()}
-    drawn = graph.descendants(prober.recording.random_ops)
     found = {
         op.id: model.output_names.get(op.attributes["name"]) or inner.get(graph.reads[op.id][0])
         for op in graph.program.outputs
-        if op.id not in drawn
     }
     return {fetch: name for fetch, name in found.items() if name}
+
+
+def _job(prober: Prober, files: Translate, variables: dict[int, str], sample: int) -> RunOriginal:
+    """The old executor cannot repeat the recorded draws, so an upgraded program draws anew."""
+    graph, recording = prober.graph, prober.recording
+    drawn, expect, ports = graph.descendants(recording.random_ops), {}, []
+    for fetch, name in variables.items():
+        for leaf, ref in recording.traces[sample].by_op[fetch][0].reads.items():
+            if ref.dtype != ARRAY and fetch not in drawn:
+                expect[name] = ref.key
+            elif ref.dtype != ARRAY and recording.model.upgrade:
+                ports.append(Port(name, leaf))
+    ops = [
+        op.id for op in graph.program.body.ops if graph.is_computation(op) or graph.is_literal(op)
+    ]
+    drawing = recording.replay(ops, ports, sample, ()) if ports else None
+    inputs = supply_inputs(prober.engine, given := recording.samples[sample])
+    return RunOriginal(files, inputs, expect, drawing, fresh=given.doubtful)
 
 
 def original_doubts(prober: Prober) -> Iterator[str]:
@@ -37,16 +55,8 @@ def original_doubts(prober: Prober) -> Iterator[str]:
     variables = _variables(prober)
     if model.upgrade and len(variables) < len(prober.graph.program.outputs):
         yield f"{_UNCONFIRMED}: some outputs cannot be compared with the old executor's."
-    samples, jobs = recording.samples[: None if model.upgrade else 1], []
-    for sample, trace in zip(samples, recording.traces, strict=False):
-        expect = {
-            name: ref.key
-            for fetch, name in variables.items()
-            for ref in trace.by_op[fetch][0].reads.values()
-            if ref.dtype != ARRAY
-        }
-        inputs = supply_inputs(prober.engine, sample)
-        jobs.append(RunOriginal(model.original, inputs, expect, fresh=sample.doubtful))
+    samples = recording.samples[: None if model.upgrade else 1]
+    jobs = [_job(prober, model.original, variables, k) for k in range(len(samples))]
     limit = rules.tolerance_for(prober.options, None)
     for sample, result in zip(
         samples, prober.engine.run(jobs, "running the old executor"), strict=True

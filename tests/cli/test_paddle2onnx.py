@@ -6,6 +6,7 @@ import re
 import shlex
 import sys
 from importlib import metadata
+from pathlib import Path
 
 import onnx
 import pytest
@@ -53,8 +54,8 @@ def test_export_takes_weights_of_any_name_and_gives_bytes(tmp_path):
 def test_the_advice_to_use_fix_works_with_weights_of_any_name(host, tmp_path, monkeypatch):
     folder, file = chain(tmp_path / "m", ["dense", "gelu~"]), tmp_path / "model.onnx"
     weights = (folder / "inference.pdiparams").rename(folder / "my weights")
-    monkeypatch.setattr("opdiff.engine.host.Host", lambda *_: contextlib.nullcontext(host))
-    monkeypatch.setattr("opdiff.api.Host", lambda *_: contextlib.nullcontext(host))
+    for module in ("engine.host", "api", "repro.package"):
+        monkeypatch.setattr(f"opdiff.{module}.Host", lambda *_: contextlib.nullcontext(host))
     monkeypatch.chdir(tmp_path)
     words = ["paddle2onnx", "-m", "m", "-pf", weights.name, "-s", file.name, "--input_shape_dict=x"]
     with pytest.raises(OpdiffError, match="--pin") as refusal:
@@ -65,14 +66,8 @@ def test_the_advice_to_use_fix_works_with_weights_of_any_name(host, tmp_path, mo
 
     report = api.check(folder, weights=weights, out="checked", remedies=False)
     assert shlex.join(["--weights", str(weights)]) in report.fix_command
-    write_repro(
-        tmp_path / "checked",
-        report.culprits[0].id,
-        bug := tmp_path / "bug",
-        real_data=True,
-        store=None,
-    )
-    assert (bug / "model.onnx").exists()
+    write_repro(Path("checked"), report.culprits[0].id, Path("bug"), real_data=True, store=None)
+    assert Path("bug/model.onnx").exists()
     with pytest.raises(OpdiffError, match=r"Cannot read the weights .*typo"):
         api.fix(folder, file, weights="typo")
 

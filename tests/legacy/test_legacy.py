@@ -2,6 +2,7 @@
 
 import shlex
 import shutil
+import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -59,6 +60,7 @@ def test_a_part_of_the_survey():
     ("name", "text", "other", "options"),
     [
         ("whole_max", b"elementwise_mul", b"elementwise_add", {}),
+        pytest.param("noisy", *(struct.pack("<f", std) for std in (0.75, 0.76)), {}, id="noisy"),
         ("classifier", b"elementwise_add", b"elementwise_sub", {"end_before": ["softmax"]}),
     ],
 )

@@ -222,11 +222,13 @@ def test_a_model_can_end_before_an_op(fix, hard):
     assert repaired(report) == [("gelu", "opdiff's lowering")]
 
 
-def test_pinned_axes_become_static_all_the_way(fix, hard):
-    report, file = fix(hard / "pyramid", pin={"x": "-1,3,6,6"})
+def test_pinned_axes_become_static_all_the_way(fix, hard, tmp_path):
+    given = {"pin": {"x": "-1,3,6,6"}, "store": tmp_path, "file_only": True}
+    report, file = fix(hard / "pyramid", **given)
     assert sizes(onnx.load(file).graph.input[0])[1:] == [3, 6, 6]
     assert {tuple(s.arrays["x"].shape[2:]) for s in report.fix.samples} == {(6, 6)}
     assert repaired(report) == [("pool2d", "stitching")]
+    assert fix(hard / "pyramid", diagnosis=False, **given)[1].read_bytes() == file.read_bytes()
 
 
 @pytest.mark.parametrize(

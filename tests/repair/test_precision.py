@@ -6,9 +6,11 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from helpers import chain
 
 from opdiff.errors import OpdiffError
 from opdiff.options import make_fix_options
+from opdiff.repair.proof import Conclusion
 from opdiff.report.fix_terminal import show_fix
 
 
@@ -93,6 +95,16 @@ def test_blank_labels_prove_nothing(reduce, saved, option, capsys):
     show_fix(report, None)
     assert "Nothing was reduced" in capsys.readouterr().out
     assert "one value on all samples" in report.fix.float32_ops[0].reason
+
+
+def test_only_a_reduced_file_may_amplify_rounding(reduce, tmp_path, monkeypatch):
+    found = Conclusion("inconclusive", "It amplifies rounding.", amplifying=(1,))
+    monkeypatch.setattr("opdiff.repair.convert.judge_exactly", lambda *_: found)
+    folder = chain(tmp_path, ["tanh"])
+    report, file = reduce(folder, int8=True, file_only=True)
+    assert (report.fix.status, file.exists()) == ("inconclusive", False)
+    assert "amplifies rounding" in report.fix.message
+    assert reduce(folder, fp16=True, file_only=True)[0].fix.precision.ops == 1
 
 
 def test_a_quantised_model_keeps_its_own_quantisers(reduce, build):

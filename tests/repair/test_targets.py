@@ -102,6 +102,14 @@ def test_an_op_that_opencv_cannot_run_is_named(fix, hard):
     assert ways(report) == [["--end-before", "nonzero"]]
 
 
+@on_opencv_4
+def test_paddles_draws_do_not_hide_that_opencv_cannot_draw(fix, build):
+    quick = {"diagnosis": False, "file_only": True}
+    report, file = fix(build("random_models") / "equal_chances", targets="opencv", **quick)
+    assert (report.exit_code, file.exists()) == (1, False)
+    assert report.fix.message.endswith("(pd_op.multinomial) on OpenCV.")
+
+
 def test_a_table_refuses_a_file_and_names_the_op(fix, hard):
     report, file = fix(hard / "distinct_values", targets="tensorrt")
     assert (report.exit_code, file.exists()) == (1, False)

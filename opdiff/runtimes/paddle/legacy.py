@@ -22,10 +22,12 @@ from opdiff.program.model import FETCH, Type
 from opdiff.program.weights import Array, match_weights
 from opdiff.runtimes.onnx.runs import compare
 from opdiff.runtimes.paddle.kernels import program_text
+from opdiff.runtimes.paddle.replay import run_natively
 from opdiff.runtimes.paddle.upgrade import ops_of, upgrade
 from opdiff.runtimes.workspace import Workspace
 
 _PADDLE_ERRORS = (ValueError, RuntimeError, SystemError, IndexError)
+_SEED = 1
 
 
 def translate(workspace: Workspace, job: Translate) -> Translated:
@@ -67,6 +69,11 @@ def _save_with_weights(program: Any, prefix: Path) -> None:
 
 
 def run_original(workspace: Workspace, job: RunOriginal) -> Differences:
+    generator = core.default_cpu_generator()
+    generator.manual_seed(_SEED)
+    drawn = run_natively(workspace, job.drawing) if job.drawing else {}
+    generator.manual_seed(_SEED)
+    names = [*job.expect, *drawn]
     program, scope = _read(Path(job.files.program)), core.Scope()
     (place := core.Place()).set_place(core.CPUPlace())
     try:
@@ -76,13 +83,14 @@ def run_original(workspace: Workspace, job: RunOriginal) -> Differences:
                 array = workspace.value(job.inputs[op.output("Out")[0]])
                 _fill(tensor := core.DenseTensor(), array)
                 core.set_feed_variable(scope, tensor, op.input("X")[0], op.attr("col"))
-            core.Executor(place).run(program, scope, 0, False, True, list(job.expect))
-        got = {name: np.array(scope.find_var(name).get_tensor()) for name in job.expect}
+            core.Executor(place).run(program, scope, 0, False, True, names)
+        got = {name: np.array(scope.find_var(name).get_tensor()) for name in names}
     except _PADDLE_ERRORS as error:
         raise FailedError("paddle", paddle_message(error)) from None
     finally:
         scope._remove_from_pool()
-    return Differences({n: compare(workspace.value(key), got[n]) for n, key in job.expect.items()})
+    expected = {**workspace.values(job.expect), **drawn}
+    return Differences({name: compare(expected[name], got[name]) for name in names})
 
 
 def _read(program: Path) -> Any:

@@ -26,7 +26,7 @@ from opdiff.program.trace import ARRAY, Ref
 from opdiff.program.weights import Array
 from opdiff.runtimes.onnx import runs
 from opdiff.runtimes.paddle.interpreter import Interpreter, KeyedValue, Values
-from opdiff.runtimes.paddle.kernels import Executor, PaddleError
+from opdiff.runtimes.paddle.kernels import Data, Executor, PaddleError
 from opdiff.runtimes.workspace import Workspace
 from opdiff.store.keys import array_key
 
@@ -174,8 +174,8 @@ def alter(workspace: Workspace, job: Alter) -> Differences:
     return Differences({n: runs.compare(workspace.value(job.onnx.expect[n]), r) for n, r in pairs})
 
 
-def native(workspace: Workspace, job: RunNatively) -> Differences:
-    graph, run = workspace.graph(job.paddle.program), job.paddle
+def run_natively(workspace: Workspace, run: PaddleRun) -> dict[str, Data]:
+    graph = workspace.graph(run.program)
     leaves = [leaf for leaf, _ in run.outputs.values()]
     whole = cut(graph, [graph.ops[k] for k in run.ops], leaves, bake="nothing")
     sources = {graph.home(leaf): ref.key for leaf, ref in run.sources.items()}
@@ -184,7 +184,11 @@ def native(workspace: Workspace, job: RunNatively) -> Differences:
         results = Executor(workspace, whole.text).run(feeds)
     except (RuntimeError, ValueError, IndexError) as error:
         raise FailedError("paddle", paddle_message(error)) from None
-    pairs = zip(run.outputs, results, strict=True)
+    return dict(zip(run.outputs, results, strict=True))
+
+
+def native(workspace: Workspace, job: RunNatively) -> Differences:
+    pairs = run_natively(workspace, job.paddle).items()
     return Differences({n: runs.compare(workspace.value(job.expect[n]), r) for n, r in pairs})
 
 
