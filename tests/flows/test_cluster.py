@@ -7,6 +7,7 @@ from pathlib import Path
 
 import distributed
 import httpx
+import onnx
 import pytest
 from helpers import chain, findings, named, opdiff, read_json, start, wait_for
 from hosts import hosts
@@ -19,6 +20,9 @@ from opdiff.store.store import Store
 needs_gpu = pytest.mark.skipif(not visible_gpus(), reason="needs a GPU")
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 STEPS = [step for k in range(40) for step in ("dense", ("elu", 1 + k / 10))] + ["gelu~"]
+MENDED = """{
+    path: zoo/模型 2, name: mended, fix: true, int8: true, targets: tensorrt, lowerings: own.py,
+    rename: {out: y}, metadata: {labels: "@labels.txt"}}"""
 
 
 def another_onnx(folder):
@@ -33,11 +37,15 @@ def another_onnx(folder):
 def test_nights_on_other_hosts(tmp_path, prefect_api, check):
     here, env = tmp_path / "here", {"PREFECT_API_URL": prefect_api}
     chain(here / "zoo/long", STEPS)
-    chain(here / "zoo/模型 2", ["dense", "tanh", "gelu~"])
+    chain(here / "zoo/模型 2", ["dense", "tanh", "gelu~"], width=16)
+    (here / "labels.txt").write_text("猫\n狗\n", encoding="utf-8")
+    (here / "own.py").write_text(
+        "from opdiff.lowering import lowers\nlowers('tanh')(lambda b, x: b.Tanh(x))"
+    )
     (here / "zoo/broken").mkdir()
     models = "{path: zoo/*, inputs: '{path}/inputs.npz', remedies: false}"
     config = f"{{remote: remote, defaults: {{opset: 17}}, models: [{models}%s]}}"
-    (here / "zoo.yaml").write_text(config % ", {path: zoo/模型 2, name: mended, fix: true}")
+    (here / "zoo.yaml").write_text(config % f", {MENDED}", encoding="utf-8")
 
     with hosts(tmp_path / "hosts", here) as cluster:
 
@@ -74,10 +82,14 @@ def test_nights_on_other_hosts(tmp_path, prefect_api, check):
         assert not Store(here / "store").entries("values")
         local = check(here / "zoo/long").model_dump(mode="json")
         assert findings(read_json(here / "out/long/report.json")) == findings(local)
-        assert read_json(here / "out/mended/report.json")["fix"]["files"] == [
-            str(here / "out/mended/model.onnx")
-        ]
+        mended = read_json(here / "out/mended/report.json")
+        assert mended["fix"]["files"] == [str(here / "out/mended/model.onnx")]
+        assert (mended["fix"]["precision"]["ops"], mended["repairs"][0]["op"]) == (1, "pd_op.tanh")
+        assert first["models"][3]["not_run_on"] == ["TensorRT 10.15"]
         written = (here / "out/mended/model.onnx").read_bytes()
+        model = onnx.load_from_string(written)
+        labels = next(entry.value for entry in model.metadata_props if entry.key == "labels")
+        assert (model.graph.output[0].name, labels) == ("y", "猫\n狗")
 
         # A new coordinator and an emptied worker redo nothing that the remote holds.
         for folder in (tmp_path / "hosts/lasts/store", here / "out"):
