@@ -89,7 +89,7 @@ def run_original(workspace: Workspace, job: RunOriginal) -> Differences:
         raise FailedError("paddle", paddle_message(error)) from None
     finally:
         scope._remove_from_pool()
-    expected = {**workspace.values(job.expect), **drawn}
+    expected = workspace.values(job.expect) | {n: np.asarray(r) for n, r in drawn.items()}
     return Differences({name: compare(expected[name], got[name]) for name in names})
 
 
