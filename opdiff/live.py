@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from opdiff.defaults import scratch_for_paddle
 from opdiff.errors import OpdiffError
 from opdiff.judge.measure import measure
 from opdiff.messages import Wording, tidy
@@ -205,7 +206,7 @@ def save_layer(
         examples = [] if inputs is None and declared else _examples(layer, inputs)
         attempts = [declared] if declared else [_specs(paddle, examples, b) for b in (True, False)]
         for specs in attempts:
-            with tempfile.TemporaryDirectory(dir=store.scratch) as folder:
+            with tempfile.TemporaryDirectory(dir=scratch_for_paddle(store.scratch)) as folder:
                 try:
                     _save(paddle, layer, examples, specs, Path(folder), options)
                 except OpdiffError:

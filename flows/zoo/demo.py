@@ -4,6 +4,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from opdiff.defaults import scratch_for_paddle
 from opdiff.engine.host import Host
 from opdiff.errors import OpdiffError
 from opdiff.flows.zoo.launch import run_sweep
@@ -21,7 +22,11 @@ _BUILD_TIMEOUT_S = 300
 
 
 def build_models(out: Path) -> Path:
-    with writing_to(out), tempfile.TemporaryDirectory() as built, Host(1) as host:
+    with (
+        writing_to(out),
+        tempfile.TemporaryDirectory(dir=scratch_for_paddle()) as built,
+        Host(1) as host,
+    ):
         job = BuildDemo(str(Path(built, "models")))
         if isinstance(result := job.read(host.perform(job, out, _BUILD_TIMEOUT_S)), Failure):
             raise OpdiffError(f"Paddle could not build the demo's models: {result.message}")

@@ -120,8 +120,10 @@ class _Dispatcher:
             own = {"PREFECT_FLOWS_HEARTBEAT_FREQUENCY": str(HEARTBEAT_S)}
             with contextlib.suppress(OSError):
                 os.truncate(self._log, 0)
+            # On Windows, a lock belongs to the process that took it.
+            shared = [] if sys.platform == "win32" else [lock.fileno()]
             try:
-                process = processes.spawn(_CHILD, run, self._log, env=own, share=[lock.fileno()])
+                process = processes.spawn(_CHILD, run, self._log, env=own, share=shared)
             except OSError as error:
                 self._close(run, Crashed(message=f"Its process did not start: {error}."))
                 return

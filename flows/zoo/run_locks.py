@@ -5,12 +5,13 @@ name can mislead. The file is empty until the server has given the run to its ho
 """
 
 import contextlib
-import fcntl
 import os
 import tempfile
 from pathlib import Path
 from typing import IO, Literal
 from uuid import UUID
+
+from filelock import lock_descriptor
 
 from opdiff.flows.settings import own_folder
 
@@ -19,21 +20,14 @@ def _path(run: UUID) -> Path:
     return own_folder() / "running" / str(run)
 
 
-def _try_lock(file: IO[bytes], kind: int) -> bool:
-    try:
-        fcntl.flock(file, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
-
-
 def take(run: UUID) -> IO[bytes] | None:
     """The locked file, or None if another `serve` has it."""
     with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
         own_folder().mkdir(mode=0o700, parents=True, exist_ok=True)
         _path(run).parent.mkdir(exist_ok=True)
         file = stack.enter_context(_path(run).open("ab", buffering=0))
-        if not _try_lock(file, fcntl.LOCK_EX) or not os.fstat(file.fileno()).st_nlink:
+        locked = lock_descriptor(file.fileno(), blocking=False)
+        if not locked or not os.fstat(file.fileno()).st_nlink:
             return None
         file.truncate(0)
         stack.pop_all()
@@ -54,8 +48,8 @@ def remove(run: UUID) -> None:
 
 def status(run: UUID) -> Literal["alive", "dead", "unknown"]:
     """Unknown if the run was started under another home, as on another machine."""
-    with contextlib.suppress(OSError), _path(run).open("rb") as file:
-        if not _try_lock(file, fcntl.LOCK_SH):
+    with contextlib.suppress(OSError), _path(run).open("r+b") as file:
+        if not lock_descriptor(file.fileno(), blocking=False):
             return "alive"
         if file.read(1) and os.fstat(file.fileno()).st_nlink:
             return "dead"

@@ -1,9 +1,9 @@
 """The command line. Commands import what they need when they run, so that --help is quick."""
 
-import shlex
 import sys
 
 from opdiff.cli import shell
+from opdiff.command_line import command_line
 from opdiff.errors import OpdiffError
 
 _OF_PADDLE2ONNX = {"--model_dir", "-m", "--model_filename", "--params_filename", "--save_file"}
@@ -11,7 +11,7 @@ _OF_PADDLE2ONNX = {"--model_dir", "-m", "--model_filename", "--params_filename",
 
 def _refuse_flags_of_paddle2onnx(words: list[str]) -> None:
     for flag in (f for word in words if (f := word.partition("=")[0]) in _OF_PADDLE2ONNX):
-        command = shlex.join(["opdiff", "paddle2onnx", *words])
+        command = command_line(["opdiff", "paddle2onnx", *words])
         raise OpdiffError(f"{flag} is a flag of paddle2onnx. This takes its flags: {command}")
 
 
@@ -26,7 +26,8 @@ def _answer() -> None:
         start_early()
     from opdiff.cli.app import app
 
-    app(prog_name="opdiff")
+    # On Windows, a value such as "conv*" or "$5" would else be expanded, though it is in quotes.
+    app(prog_name="opdiff", windows_expand_args=False)
 
 
 def main() -> None:

@@ -4,7 +4,6 @@ It is read with argparse, as there, so that abbreviated flags mean the same.
 """
 
 import argparse
-import shlex
 from pathlib import Path
 
 import typer
@@ -12,6 +11,7 @@ import typer
 from opdiff import __version__, defaults
 from opdiff.cli import shell
 from opdiff.cli.model_commands import named, note_earlier_file
+from opdiff.command_line import command_line
 from opdiff.errors import OpdiffError
 
 # Flags of earlier releases of paddle2onnx, with what takes their place.
@@ -81,7 +81,7 @@ def _as_fix(given: argparse.Namespace) -> str:
     for flag in ("inputs", "shape"):
         words += [word for value in getattr(given, flag) or () for word in (f"--{flag}", value)]
     words += ["--store", given.store] if given.store else []
-    return shlex.join(map(str, words))
+    return command_line(map(str, words))
 
 
 def _parse(words: list[str]) -> argparse.Namespace:

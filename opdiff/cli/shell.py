@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import os
+import shutil
 import sys
 import threading
 import traceback
@@ -68,6 +69,12 @@ def run(command: Callable[[], object]) -> NoReturn:
     processes.leave(code)
 
 
+def _rewrite_line(text: str) -> None:
+    """Without an escape code, which the older console of Windows would print."""
+    width = shutil.get_terminal_size().columns - 1
+    print(f"\r{text:{width}.{width}}\r{text:.{width}}", end="", file=sys.stderr, flush=True)
+
+
 @contextlib.contextmanager
 def progress(quiet: bool = False) -> Iterator[Callable[[str, int, int], None] | None]:
     """Show each stage on stderr: on one changing line in a terminal, and else once."""
@@ -77,7 +84,7 @@ def progress(quiet: bool = False) -> Iterator[Callable[[str, int, int], None] | 
         with lock:
             if terminal:
                 count = f" {done}/{total}" if total > 1 else ""
-                print(f"\r\x1b[K{label}{count} ...", end="", file=sys.stderr, flush=True)
+                _rewrite_line(f"{label}{count} ...")
             elif label not in seen:
                 seen.add(label)
                 print(f"{label}{f' ({total})' if total > 1 else ''} ...", file=sys.stderr)
@@ -86,4 +93,4 @@ def progress(quiet: bool = False) -> Iterator[Callable[[str, int, int], None] | 
         yield None if quiet else show
     finally:
         if terminal and not quiet:
-            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+            _rewrite_line("")

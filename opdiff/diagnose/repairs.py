@@ -1,11 +1,11 @@
 """Put a conversion, or the dry run of one, into the report, beside the diagnosis."""
 
 import functools
-import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from opdiff.command_line import command_line
 from opdiff.diagnose import assemble
 from opdiff.diagnose.diagnosis import Diagnosis
 from opdiff.diagnose.effects import effects_of
@@ -103,7 +103,7 @@ def _fix_command(request: Request) -> str:
         words += ["--opset", str(opset)]
     if (provider := request.options.provider) != "cpu":
         words += ["--provider", provider]
-    return shlex.join(words)
+    return command_line(words)
 
 
 def dry_run(diagnosis: Diagnosis) -> Json:

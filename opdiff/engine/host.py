@@ -16,12 +16,12 @@ from opdiff.engine.memory import MemoryWatch
 from opdiff.engine.pool import Pool, cpu_pool
 from opdiff.errors import OpdiffError
 from opdiff.jobs.failure import DEVICE_ERROR, TIMED_OUT, Failure
-from opdiff.jobs.job import Job, to_record
+from opdiff.jobs.job import WITH_ONNX_IR, Job, to_record
 from opdiff.limits import GPU_CHILDREN, WHOLE_MODEL_TIMEOUT_FACTOR
-from opdiff.processes import ForkLauncher, SpawnLauncher
+from opdiff.processes.launchers import default_launcher
 from opdiff.program.model import Json
 
-_MAX_DEFAULT_WORKERS = 8
+_MAX_DEFAULT_WORKERS, _MAX_SPAWNED_WORKERS = 8, 4
 # Under a memory budget, there is one worker for each such share of it.
 _WORKER_BYTES = 3 * 2**29
 _GPU_TEST_TIMEOUT_S = 120
@@ -43,21 +43,16 @@ class _Attempt(NamedTuple):
 class Host:
     """Children for the CPU, and a few for one GPU. Safe to share between threads.
 
-    No caller knows how they are started: ``launcher`` decides that.
+    No caller knows how they are started.
     """
 
-    def __init__(
-        self,
-        workers: int | None = None,
-        memory_budget: int | None = None,
-        launcher: type[SpawnLauncher] = ForkLauncher,
-    ) -> None:
+    def __init__(self, workers: int | None = None, memory_budget: int | None = None) -> None:
         if workers is not None and workers < 1:
             raise OpdiffError(f"There must be at least one worker, not {workers}.")
-        affordable = (
-            max(1, memory_budget // _WORKER_BYTES) if memory_budget else _MAX_DEFAULT_WORKERS
-        )
-        self.workers = workers or min(cores(), affordable, _MAX_DEFAULT_WORKERS)
+        self._launcher = launcher = default_launcher()
+        most = _MAX_DEFAULT_WORKERS if launcher.SHARES_LIBRARIES else _MAX_SPAWNED_WORKERS
+        affordable = max(1, memory_budget // _WORKER_BYTES) if memory_budget else most
+        self.workers = workers or min(cores(), affordable, most)
         self._slots = threading.Semaphore(self.workers)
         self._gpu_slots = threading.Semaphore(GPU_CHILDREN)
         self._turns = KeyedLocks()
@@ -130,7 +125,9 @@ class Host:
 
     def _attempt(self, job: Job[Any], context: Json, timeout: float, fresh: bool) -> _Attempt:
         message = {"kind": job.KIND, "job": msgspec.to_builtins(job), **context}
-        group = " ".join([job.GROUP, *context["op_libraries"]])
+        # To load all libraries once more costs more than to load onnx-ir in every child.
+        apart = job.GROUP != WITH_ONNX_IR or self._launcher.SHARES_LIBRARIES
+        group = " ".join([job.GROUP if apart else "", *context["op_libraries"]])
         child, reusable = self._pools[job.gpu].take(fresh, group), False
         try:
             record, output = child.call(json.dumps(message).encode(), timeout)

@@ -1,6 +1,6 @@
 """Tell failures of the machine from those of an op."""
 
-import resource
+import sys
 from dataclasses import replace
 
 from opdiff.jobs.failure import Failure
@@ -8,6 +8,10 @@ from opdiff.messages import exhaustion, first_error
 
 
 def _memory_limit() -> int | None:
+    if sys.platform == "win32":
+        return None
+    import resource
+
     limits = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
     return min((limit for limit in limits if limit != resource.RLIM_INFINITY), default=None)
 

@@ -51,7 +51,7 @@ class MemoryWatch:
         for spawned in (p for one in launchers for p in one.processes if p.returncode is None):
             with contextlib.suppress(psutil.Error):
                 root = psutil.Process(spawned.pid)
-                processes += [root, *root.children()]
+                processes += [root, *root.children(recursive=True)]
         for process in processes:
             with contextlib.suppress(psutil.Error):
                 # Proportional sizes count the pages that children share only once.

@@ -2,12 +2,10 @@
 
 import contextlib
 import json
+import multiprocessing
 import os
-import signal
-import socket
 import tempfile
 import threading
-from multiprocessing.connection import Connection
 from typing import IO
 
 from opdiff import processes
@@ -15,7 +13,7 @@ from opdiff.errors import OpdiffError
 from opdiff.jobs.failure import Failure
 from opdiff.jobs.job import to_record
 from opdiff.messages import first_error
-from opdiff.processes import ForkLauncher, SpawnLauncher
+from opdiff.processes.launchers import Channel, SpawnLauncher, default_launcher
 from opdiff.program.model import Json
 
 MODULE = "opdiff.runtimes.preload"
@@ -48,8 +46,16 @@ def _log_file() -> IO[bytes]:
     return tempfile.TemporaryFile(buffering=0)
 
 
+def _take_text(log: IO[bytes]) -> str:
+    log.seek(0)
+    text = log.read(_LOG_BYTES).decode(errors="replace")
+    log.seek(0)
+    log.truncate()
+    return text.replace("\r\n", "\n")
+
+
 class Child:
-    def __init__(self, connection: Connection, log: IO[bytes], pid: int, group: str) -> None:
+    def __init__(self, connection: Channel, log: IO[bytes], pid: int, group: str) -> None:
         self.connection, self.log, self.pid, self.group = connection, log, pid, group
         self.calls = 0
         self.alive = True
@@ -57,41 +63,33 @@ class Child:
     def call(self, request: bytes, timeout: float) -> tuple[Json, str]:
         """The result and the output of one call. A death or a time-out is a result too."""
         self.calls += 1
-        at, message = None, dict[str, int]()
+        at, code, lost = None, None, False
         with contextlib.suppress(OSError):
             self.connection.send_bytes(request)
         try:
             while self.connection.poll(timeout):
                 received = json.loads(self.connection.recv_bytes())
                 if "result" in received:
-                    return received["result"], self.output()
+                    return received["result"], _take_text(self.log)
                 if "at" not in received:
-                    message = received
+                    code = received["exit"]
                     break
                 at = received["at"]
-        except (EOFError, OSError, ValueError):
-            message = {"exit": -signal.SIGKILL}
-        self.alive = not message
-        output, code = self.output(), message.get("exit")
-        if code is None:
+        except (EOFError, OSError, ValueError, KeyError):
+            lost = True
+        self.alive = code is None and not lost
+        output, name = _take_text(self.log), None if code is None else processes.signal_of(code)
+        if self.alive:
             failure = Failure("timeout", f"No answer within {timeout:g} s.", None, at)
-        elif code in (-signal.SIGKILL, -signal.SIGTERM):
+        elif lost or name in ("SIGKILL", "SIGTERM"):
             failure = Failure("killed", "The process was killed, perhaps for memory.", None, at)
         else:
-            name = signal.Signals(-code).name if code < 0 else None
             ended, logged = (
                 f"The process ended with {name or f'exit code {code}'}.",
                 first_error(output),
             )
             failure = Failure("crash", logged or ended, name, at, bool(logged))
         return to_record(failure), output
-
-    def output(self) -> str:
-        self.log.seek(0)
-        text = self.log.read(_LOG_BYTES).decode(errors="replace")
-        self.log.seek(0)
-        self.log.truncate()
-        return text
 
     def close(self) -> None:
         if self.alive:
@@ -103,17 +101,25 @@ class Child:
 class Pool:
     """Only the children of a ``gpu`` pool can see a GPU. Safe to share between threads."""
 
-    def __init__(self, gpu: bool, kind: type[SpawnLauncher] = ForkLauncher) -> None:
+    def __init__(self, gpu: bool, kind: type[SpawnLauncher]) -> None:
         self._gpu, self._kind = gpu, kind
         self._lock = threading.Lock()
         self._idle: list[Child] = []
+        self._ahead: tuple[Channel, IO[bytes]] | None = None
         self.launcher: SpawnLauncher | None = None
         self._closed = False
 
     def start(self) -> None:
-        """Begin importing the runtimes in the background, unless that has begun."""
+        """Begin importing the runtimes in the background, for the first child."""
         with self._lock:
-            self._running_launcher()
+            self._ahead = self._launch()
+
+    def _launch(self) -> tuple[Channel, IO[bytes]]:
+        launcher = self._running_launcher()
+        (ours, theirs), log = multiprocessing.Pipe(), _log_file()
+        with theirs, contextlib.suppress(OSError):
+            launcher.launch(theirs, log)
+        return ours, log
 
     def _running_launcher(self) -> SpawnLauncher:
         if self._closed:
@@ -140,7 +146,7 @@ class Pool:
     def _end_children(self) -> None:
         if self.launcher:
             self.launcher.close()
-        self.launcher = None
+        self.launcher = self._ahead = None
         while self._idle:
             self._idle[-1].alive = False
             self._idle.pop().close()
@@ -164,17 +170,13 @@ class Pool:
             for child in (c for c in reversed(self._idle) if c.group == group and not fresh):
                 self._idle.remove(child)
                 return child
-            (ours, theirs), log = socket.socketpair(), _log_file()
-            with theirs, contextlib.suppress(OSError):
-                launcher.launch(theirs, log)
-        connection = Connection(ours.detach())
+            (connection, log), self._ahead = self._ahead or self._launch(), None
         with contextlib.suppress(EOFError, OSError, KeyError):
             if connection.poll(_START_TIMEOUT_S):
                 return Child(connection, log, json.loads(connection.recv_bytes())["pid"], group)
         with self._lock, connection, log:
-            logs = [file.fileno() for file in (launcher.log, log) if not file.closed]
-            printed = b"".join(os.pread(file, _LOG_BYTES, 0) for file in logs)
-        cause = "".join(printed.decode(errors="replace").strip().splitlines()[-1:])
+            printed = "".join(_take_text(file) for file in (launcher.log, log) if not file.closed)
+        cause = "".join(printed.strip().splitlines()[-1:])
         raise OpdiffError(
             f"Paddle or ONNX Runtime did not start: {cause or 'no message'}. "
             'Check that `python -c "import paddle, onnxruntime"` works.'
@@ -186,7 +188,7 @@ _early: list[Pool] = []
 
 def start_early() -> None:
     """Have the runtimes load for the next Host, while this process imports the rest."""
-    _early.append(pool := Pool(gpu=False))
+    _early.append(pool := Pool(False, default_launcher()))
     pool.start()
 
 

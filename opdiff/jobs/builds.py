@@ -29,7 +29,7 @@ _EXTRAS = {
 }
 # How the names of its distributions begin, where that is not with the name of the package.
 _DISTRIBUTIONS = {"cv2": "opencv"}
-_NATIVE = re.compile(r"\.(so(\.\d+)*|dylib|pyd),")
+_NATIVE = re.compile(r"\.(so(\.\d+)*|dylib|pyd|dll),")
 _VERSION = re.compile(r"""^(?:__version__|full_version|version)\s*=\s*["']([^"']+)""", re.M)
 
 

@@ -35,6 +35,8 @@ def _key_part(part: Any) -> object:
     return msgspec.structs.asdict(part) if is_struct else msgspec.to_builtins(part)
 
 
+# The jobs of this group share children, since each child must import that library first.
+WITH_ONNX_IR = "onnx-ir"
 _KEY_ENCODER = json.JSONEncoder(default=_key_part, sort_keys=True, check_circular=False)
 
 

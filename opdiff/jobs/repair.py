@@ -9,7 +9,7 @@ import msgspec
 from opdiff.jobs.export import Conversion, Export, ExportCut
 from opdiff.jobs.infer_onnx import OnnxJob
 from opdiff.jobs.infer_paddle import Differences
-from opdiff.jobs.job import Job, Result
+from opdiff.jobs.job import WITH_ONNX_IR, Job, Result
 from opdiff.jobs.load import Weight
 from opdiff.judge.agreement import Tally
 from opdiff.judge.measure import Difference
@@ -29,8 +29,6 @@ TARGET_PASSES = (
 )
 # These make the file smaller or faster, and merge the nodes of different ops.
 OPTIMISING_PASSES = ("fold", "fuse", "subnormals")
-# These jobs share children, since each child must import that library first.
-_WITH_ONNX_IR = "onnx-ir"
 
 
 class _FragmentJob(Job[Export], frozen=True):
@@ -94,7 +92,7 @@ class Adapt(Conversion, frozen=True):
 class ToFloat16(_FragmentJob, frozen=True):
     """A fragment in float16. A ``simulated`` one stays in float32, and rounds every value."""
 
-    KIND, GROUP = "to float16", _WITH_ONNX_IR
+    KIND, GROUP = "to float16", WITH_ONNX_IR
 
     export: str
     holds_weights: bool
@@ -189,7 +187,7 @@ class Stitch(Job[Stitched], frozen=True):
     """
 
     KIND, RESULT, COUNTED_AS = "stitch", Stitched, "export"
-    UNKEYED, OWN_CODE, GROUP = ("weights_file",), True, _WITH_ONNX_IR
+    UNKEYED, OWN_CODE, GROUP = ("weights_file",), True, WITH_ONNX_IR
     LIBRARIES = "onnx", "onnxruntime"  # The runtime computes folded constants, and calibrates.
     whole = True
 

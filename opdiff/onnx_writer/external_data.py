@@ -50,7 +50,8 @@ def detach(
         for name, op in large.items()
     }
     program.write_text(
-        spell.document(model.header, [inputs.get(o.id, o.raw) for o in model.body.ops])
+        spell.document(model.header, [inputs.get(o.id, o.raw) for o in model.body.ops]),
+        encoding="utf-8",
     )
     write_weights(rest, (slot.read(weights) for name, slot in slots.items() if name not in large))
     return {name: slots[name] for name in large}

@@ -1,7 +1,6 @@
 """The words for where a file can be deployed, and for the ways out of a refusal."""
 
-import shlex
-
+from opdiff.command_line import command_line
 from opdiff.report import groups, text
 from opdiff.report.schema import Fix
 from opdiff.report.target_schema import Shortfall, Suitability
@@ -46,6 +45,6 @@ def ways_out(fix: Fix) -> str:
         (False, True): "writes the model up to there",
         (True, True): "writes the model up to there, without dynamic axes",
     }
-    ways = [f"{shlex.join(w.flags)} {effects[w.pins, w.ends_early]}" for w in fix.ways_out]
+    ways = [f"{command_line(w.flags)} {effects[w.pins, w.ends_early]}" for w in fix.ways_out]
     each = "Each" if ways[1:] else "That"
     return f"Ways out: {'; '.join(ways)}. {each} was tried, and proves a file." if ways else ""

@@ -1,11 +1,11 @@
 """The short answer for one model, and the view of one op."""
 
-import shlex
 from pathlib import Path
 
 from rich.console import Console
 from rich.text import Text
 
+from opdiff.command_line import command_line
 from opdiff.report import facts, groups, text
 from opdiff.report.schema import Culprit, Effect, OpResult, Report, Screening
 
@@ -105,7 +105,7 @@ def show_report(report: Report, out: Path | None) -> None:
     reasons = f" Why: {facts.reasons(report.reruns)}." if report.reruns else ""
     say((facts.work(report.counts) + reasons, "dim"))
     if out:
-        why = report.culprits and shlex.join(
+        why = report.culprits and command_line(
             ["opdiff", "why", str(out), str(report.culprits[0].id)]
         )
         more = f"; `{why}` shows one op" if why else ""

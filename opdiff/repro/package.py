@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from opdiff.defaults import scratch_for_paddle
 from opdiff.diagnose.request import Request
 from opdiff.diagnose.stages import run_stages
 from opdiff.diagnose.work import report_of
@@ -51,7 +52,7 @@ def _places(out_dir: Path) -> dict[str, Path]:
 def _save(engine: Engine, case: OpCase, folder: Path) -> None:
     arrays = arrays_of(engine, case.operands)
     with writing_to(folder):
-        (folder / "model.json").write_text(case.cut.text)
+        (folder / "model.json").write_bytes(case.cut.text.encode())
         if case.cut.weights:
             write_weights(folder / "model.pdiparams", [arrays[p.name] for p in case.cut.weights])
         inputs = {port.name: arrays[port.name] for port in case.cut.inputs}
@@ -79,9 +80,10 @@ def _package(
     write_files(
         folder, {"settings.json": json.dumps(settings, indent=1), "repro.py": bug_report.script()}
     )
+    env = {"FLAGS_print_ir": "0", "PYTHONIOENCODING": "utf-8", "TMPDIR": str(folder.parent)}
     done = subprocess.run(
-        [sys.executable, "-B", "repro.py"], cwd=folder, capture_output=True, text=True, check=False,
-        env={**os.environ, "FLAGS_print_ir": "0"},
+        [sys.executable, "-B", "repro.py"], cwd=folder, capture_output=True, check=False,
+        env={**os.environ, **env}, encoding="utf-8",
     )  # fmt: skip
     # Python too exits with 1 for an exception, but then prints to stderr.
     if done.returncode != 1 or not done.stdout:
@@ -128,7 +130,7 @@ def write_repro(
     )  # fmt: skip
     with (
         Host() as host,
-        tempfile.TemporaryDirectory(prefix="opdiff-repro-") as scratch,
+        tempfile.TemporaryDirectory(prefix="opdiff-repro-", dir=scratch_for_paddle()) as scratch,
         Engine(Store.open(store or places["store"]), host) as engine,
     ):
         engine.restart()

@@ -6,7 +6,6 @@ import json
 import os
 import sys
 import traceback
-from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import NoReturn
 
@@ -15,6 +14,7 @@ import msgspec
 from opdiff.errors import LostError, OpdiffError, StoreError
 from opdiff.jobs.failure import DEVICE_ERROR, FailedError, Failure
 from opdiff.jobs.job import to_record
+from opdiff.processes.launchers import Channel
 from opdiff.program.model import Json
 from opdiff.runtimes.handlers import HANDLERS
 from opdiff.runtimes.paddle.op_libraries import load_libraries
@@ -22,13 +22,13 @@ from opdiff.runtimes.runners.runner import RuntimeErrors
 from opdiff.runtimes.workspace import Workspace
 
 
-def serve(connection: Connection, scratch: Path) -> NoReturn:
+def serve(connection: Channel, scratch: Path) -> NoReturn:
     def send(message: Json) -> None:
         connection.send_bytes(json.dumps(message).encode())
 
     try:
         send({"pid": os.getpid()})
-        libc = ctypes.CDLL(None)
+        libc = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
         workspace = Workspace(scratch, lambda op: send({"at": op}))
         while True:
             before = RuntimeErrors.count

@@ -10,7 +10,7 @@ import sys
 import warnings
 from importlib import import_module
 
-from opdiff import processes
+from opdiff.processes.launchers import serve_launcher
 
 _CHILD, _FOR_GPU = "opdiff.runtimes.child", "opdiff.runtimes.onnx.graphs"
 
@@ -24,7 +24,7 @@ def _preload() -> None:
 
 
 def main() -> None:
-    processes.serve_launcher(_preload, lambda *given: import_module(_CHILD).serve(*given))
+    serve_launcher(_preload, lambda *given: import_module(_CHILD).serve(*given))
 
 
 if __name__ == "__main__":

@@ -1,10 +1,12 @@
 """What a call in a child works with: the store, a scratch folder and small caches."""
 
+import shutil
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+from opdiff.defaults import paddle_can_open
 from opdiff.program.graph import Graph
 from opdiff.program.read import read_program
 from opdiff.program.weights import Array
@@ -32,6 +34,12 @@ class Workspace:
         self.scratch.mkdir(parents=True, exist_ok=True)
         (path := self.scratch / name).unlink(missing_ok=True)
         return path
+
+    def for_paddle(self, path: Path) -> str:
+        """The path, or that of a copy if Paddle cannot open it."""
+        if paddle_can_open(path):
+            return str(path)
+        return str(shutil.copyfile(path, self.file(f"copy{path.suffix}")))
 
     def cached(self, key: Hashable, make: Callable[[], T], size: Callable[[T], int]) -> T:
         """Keep recently used things, within a fixed number of bytes beyond the latest."""

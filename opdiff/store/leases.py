@@ -24,7 +24,9 @@ def holding(store: Store, *, tensors: bool = True) -> Iterator[None]:
         with FileLock(path, thread_local=False):
             yield
     finally:
-        path.unlink(missing_ok=True)
+        # On Windows, a process that tries the lease keeps it from being deleted.
+        with contextlib.suppress(OSError):
+            path.unlink()
 
 
 def oldest(store: Store, *, tensors: bool) -> float:

@@ -17,6 +17,8 @@ import contextlib
 import json
 import os
 import shutil
+import sys
+import time
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -40,11 +42,23 @@ _CHECKSUM = 2 * DIGEST_BYTES
 # A folder that holds only these counts as empty.
 _CLUTTER = {"lost+found", ".DS_Store", ".gitignore", ".gitkeep"}
 _RESERVE_BYTES = 2**28
+_BUSY_S = 30
 
 
 def reserve(disk_bytes: int) -> int:
     """How much of a disk the store leaves free."""
     return min(_RESERVE_BYTES, disk_bytes // 20)
+
+
+def _replace(scratch: Path, target: Path) -> None:
+    """Windows refuses while a process has either open, such as a reader or a virus scanner."""
+    deadline = time.monotonic() + _BUSY_S
+    while sys.platform == "win32" and time.monotonic() < deadline:
+        with contextlib.suppress(PermissionError):
+            scratch.replace(target)
+            return
+        time.sleep(0.01)
+    scratch.replace(target)
 
 
 class Store:
@@ -124,7 +138,7 @@ class Store:
             if size and target.parent.name in ("values", "objects"):
                 self._require_room(size)
             yield scratch
-            scratch.replace(target)
+            _replace(scratch, target)
         except OSError as error:
             with contextlib.suppress(OSError):
                 scratch.unlink()

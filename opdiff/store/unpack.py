@@ -8,12 +8,13 @@ import os
 import posixpath
 import shutil
 import stat
+import sys
 import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import IO, Any
 
 from opdiff.errors import OpdiffError
@@ -38,10 +39,16 @@ class _ArchiveEntry:
     link: str | None
 
 
+def _is_special_on_windows(name: str) -> bool:
+    """A drive, a file's hidden stream, a device, or a name that is cut short to another."""
+    return ":" in name or name.endswith((".", " ")) or PureWindowsPath(name).is_reserved()
+
+
 def inside(folder: Path, name: str, source: str) -> Path:
     """The place of a name from an archive or a listing, which must not lead out of folder."""
     path = PurePosixPath(name.replace("\\", "/"))
-    if path.is_absolute() or ".." in path.parts or "\0" in name:
+    special = sys.platform == "win32" and any(map(_is_special_on_windows, path.parts))
+    if path.is_absolute() or ".." in path.parts or "\0" in name or special:
         raise OpdiffError(f"{source} holds the unsafe path {name!r}. Pack it with relative paths.")
     return folder.joinpath(*path.parts)
 

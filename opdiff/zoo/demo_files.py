@@ -26,7 +26,7 @@ def publish(built: Path, out: Path) -> None:
     These files carry no mark of opdiff's, but every demo writes the same ones.
     """
     detector = built / "models" / "leaky_detector"
-    (detector / "infer_cfg.yml").write_text(_CONFIG)
+    (detector / "infer_cfg.yml").write_bytes(_CONFIG.encode())
     with tarfile.open(built / "detector_infer.tar", "w") as archive:
         archive.add(detector, "detector_infer")
     (built / "photos").mkdir()

@@ -6,6 +6,7 @@ import glob
 import itertools
 import os
 import re
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -24,7 +25,8 @@ from opdiff.urls import split_query, without_credentials
 from opdiff.zoo.config import Accepted, Config, Entry
 
 _GENERIC = ("inference", "model", "__model__")
-_UNSAFE = re.compile(r"[/\\\x00-\x1f]|^\.")
+# What the name of a model's folder of reports cannot hold.
+_UNSAFE = re.compile(r"[/\\\x00-\x1f]|^\." + ('|[:*?"<>|]' if sys.platform == "win32" else ""))
 _MAX_NAME_BYTES = 200
 
 
@@ -89,7 +91,7 @@ def _same(stored: object, written: object) -> bool:
 
 def _resolve(source: str, base: Path) -> str:
     source = source.removeprefix("file://")
-    return source if fetch.is_url(source) else str(base / expanded(source))
+    return source if fetch.is_url(source) else (base / expanded(source)).as_posix()
 
 
 def _stem(source: str) -> str:
@@ -110,6 +112,11 @@ def _filled_in(source: str, model: str, base: Path) -> str:
     return _resolve(source.replace("{name}", _stem(model)).replace("{path}", folder), base)
 
 
+def _glob(pattern: str, base: Path) -> list[str]:
+    found = glob.glob(pattern, root_dir=base, recursive=True)  # noqa: PTH207
+    return [(base / path).as_posix() for path in sorted(found)]
+
+
 def _matches(entry: Entry, base: Path) -> Iterator[tuple[str, str, str | None]]:
     """The name, the path and any problem of each model that an entry stands for."""
     source = _resolve(entry.path, base)
@@ -120,11 +127,7 @@ def _matches(entry: Entry, base: Path) -> Iterator[tuple[str, str, str | None]]:
     problem: str | None = f"Nothing matches {shown}. Paths are relative to the config."
     try:
         pattern = str(expanded(entry.path))
-        found = (
-            fetch.glob_urls(source)
-            if fetch.is_url(source)
-            else [str(base / p) for p in sorted(glob.glob(pattern, root_dir=base, recursive=True))]  # noqa: PTH207
-        )
+        found = fetch.glob_urls(source) if fetch.is_url(source) else _glob(pattern, base)
     except OpdiffError as error:
         found, problem = [], str(error)
     models = (*unpack.SUFFIXES, ".json", ".pdmodel", "__model__")

@@ -1,9 +1,9 @@
 """The paddle2onnx command that makes the export of a recipe."""
 
-import shlex
 import shutil
 from pathlib import Path
 
+from opdiff.command_line import command_line
 from opdiff.jobs.export import Recipe
 from opdiff.probe.model import Model
 from opdiff.program.narrow import narrow
@@ -23,12 +23,12 @@ def paddle2onnx_command(store: Store, model: Model, recipe: Recipe, out: Path | 
         program = out / (REMEDY if recipe.narrowed else TRANSLATED) / "inference.json"
         weights = program.with_suffix(".pdiparams") if model.weights_file else None
         with writing_to(program.parent):
-            program.write_text(narrow(store.get_object(model.program), recipe.narrowed))
+            program.write_bytes(narrow(store.get_object(model.program), recipe.narrowed).encode())
             if model.weights_file and weights:
                 shutil.copyfile(model.weights_file, weights)
     words = ["paddle2onnx", "--model_dir", str(program.parent), "--model_filename", program.name]
     words += ["--params_filename", weights.name] if weights else []
     optimizer = "None" if recipe.optimizer == "none" else recipe.optimizer
     words += ["--save_file", "model.onnx", "--opset_version", str(recipe.opset)]
-    then = f" && python -c {shlex.quote(_TO_FLOAT16)}" if recipe.fp16 else ""
-    return shlex.join([*words, "--optimize_tool", optimizer]) + then
+    then = f" && python -c {command_line([_TO_FLOAT16])}" if recipe.fp16 else ""
+    return command_line([*words, "--optimize_tool", optimizer]) + then

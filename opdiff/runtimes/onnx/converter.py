@@ -108,8 +108,8 @@ def _convert(
     try:
         with filling_memory(recipe.filler), contextlib.redirect_stdout(printed):
             content = paddle2onnx.export(
-                str(program),
-                str(weights or ""),
+                workspace.for_paddle(program),
+                workspace.for_paddle(weights) if weights else "",
                 None if plain else str(saved),
                 opset_version=recipe.opset,
                 optimize_tool=recipe.optimizer,

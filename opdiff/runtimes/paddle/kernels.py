@@ -1,6 +1,5 @@
 """Run single ops on Paddle's CPU executor, each as a program of its own."""
 
-import resource
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -32,7 +31,6 @@ FLOATS = ("float16", "bfloat16", "float32", "float64")
 # An executor keeps its operands and results alive, so only those of small ops are kept.
 _KEPT_EXECUTORS = 256
 _KEPT_BYTES = 2**20
-_USUAL_STACK_BYTES = 2**23
 # Paddle 3.0 must be told its own format's version.
 _PIR_VERSION = (1,) if paddle.__version__.startswith("3.0.") else ()
 
@@ -130,10 +128,9 @@ class Kernels:
         self._no_kernel: set[tuple[int, str | None]] = set()
 
     @property
-    def stack_bytes(self) -> int:
-        """Each executor has a thread, whose stack counts towards a limit though it is not used."""
-        stack, _ = resource.getrlimit(resource.RLIMIT_STACK)
-        return max(stack, _USUAL_STACK_BYTES) * min(len(self.graph.ops), _KEPT_EXECUTORS + 1)
+    def threads(self) -> int:
+        """The most that run at once. Each executor has one."""
+        return min(len(self.graph.ops), _KEPT_EXECUTORS + 1)
 
     def run(
         self, op: Op, operands: Mapping[int, Data], seed: int, exact: bool = False

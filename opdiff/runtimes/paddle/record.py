@@ -169,9 +169,9 @@ def trace(workspace: Workspace, job: RecordTrace) -> TraceRecord:
         if op.is_weight or op.name in INPUTS
     }
     ops = [op for op in graph.program.body.ops if not stop or op.id < stop.op]
-    memory = job.memory and job.memory + recorder.kernels.stack_bytes
+    memory, threads = job.memory, recorder.kernels.threads
     try:
-        with limiting_memory(memory) if memory else contextlib.nullcontext():
+        with limiting_memory(memory, threads) if memory else contextlib.nullcontext():
             recorder.run([op for op in ops if not op.is_weight], sources, [])
     except PaddleError as error:
         stop = Stop(error.op, str(error), error.paddles_fault)

@@ -1,6 +1,7 @@
 """Find the GPU, and prove that a model runs on it."""
 
 import ctypes
+import sys
 
 import numpy as np
 import onnx
@@ -20,7 +21,8 @@ _SOUND_MODEL = """
 
 
 def gpu_name() -> str:
-    driver, name = ctypes.CDLL("libcuda.so.1"), ctypes.create_string_buffer(256)
+    driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    name = ctypes.create_string_buffer(256)
     if code := driver.cuInit(0) or driver.cuDeviceGetName(name, len(name), 0):
         raise OSError(f"the driver answers with error {code}")
     return name.value.decode()
