@@ -7,6 +7,7 @@ import sys
 import tomllib
 import zipfile
 from importlib import metadata
+from pathlib import Path
 
 import pytest
 import typer.main
@@ -30,12 +31,16 @@ def succeed(*command, **options):
 
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
-    """A git repository with what a build needs."""
+    """A git repository with what a build needs. Its links are files, as Git for Windows has it."""
     folder = tmp_path_factory.mktemp("source")
     for name in ("opdiff", "flows", "tasks"):
         shutil.copytree(
             ROOT / name, folder / name, symlinks=True, ignore=shutil.ignore_patterns("__pycache__")
         )
+    for link in filter(Path.is_symlink, list((folder / "opdiff").iterdir())):
+        target = link.readlink()
+        link.unlink()
+        link.write_text(str(target))
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, folder)
     commit = ["-c", "user.name=test", "-c", "user.email=test@example.org", "commit", "-qm", "x"]
@@ -146,7 +151,7 @@ def test_the_readme_and_the_walkthrough_run_from_an_installed_wheel(wheel, tmp_p
 @pytest.mark.parametrize("page", ["README", "docs/walkthrough"])
 def test_a_chinese_page_has_the_commands_of_the_english_one(page):
     def commands(name):
-        found = (*blocks(name, "sh"), *blocks(name, "python"))
+        found = (*blocks(name, "sh"), *blocks(name, "bat"), *blocks(name, "python"))
         return [re.sub(r" +# .*", "", block) for block in found]
 
     assert commands(f"{page}.zh-CN.md") == commands(f"{page}.md") != []

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Install opdiff for Windows under Wine, mend the demo's models, and run the portable tests.
-# Arguments go to pytest. docs/runtimes.md lists the programs that this needs.
+# Arguments go to pytest. CONTRIBUTING.md lists the programs that this needs.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
@@ -29,8 +29,11 @@ fi
 
 # pip is slow under Wine, so the libraries come from outside, and the environment borrows them.
 python -m pip install --quiet --upgrade --target "$home/uv" uv
+paddle=${PADDLE:-$(sed -nE 's/^paddlepaddle==([0-9.]+).*/\1/p' requirements.lock)}
+sed -E "s/^paddlepaddle==[0-9.]+/paddlepaddle==$paddle/" requirements.lock >"$home/versions"
 "$home/uv/bin/uv" pip install --quiet --python python --python-platform windows --compile-bytecode \
-  --target "$home/libraries" --constraint requirements.lock -r pyproject.toml pytest hypothesis
+  --target "$home/libraries" --constraint "$home/versions" -r pyproject.toml pytest hypothesis
+pins=(paddlepaddle=="$paddle" "$(grep -oE '^onnxruntime-gpu==[0-9.]+' requirements.lock)")
 
 # Git for Windows makes a file of each link. The rest are the README's commands.
 clone=$WINEPREFIX/drive_c/opdiff
@@ -43,6 +46,6 @@ done
 windows "$home/python/python.exe" -m venv opdiff-env
 rm -r opdiff-env/Lib/site-packages/setuptools*
 echo "import site; site.addsitedir(r'Z:$home/libraries')" >opdiff-env/Lib/site-packages/borrowed.pth
-PIP_NO_INDEX=1 PIP_NO_BUILD_ISOLATION=0 windows opdiff-env/Scripts/pip.exe install --quiet .
+PIP_NO_INDEX=1 PIP_NO_BUILD_ISOLATION=0 windows opdiff-env/Scripts/pip.exe install --quiet . "${pins[@]}"
 windows opdiff-env/Scripts/opdiff.exe demo
 windows opdiff-env/Scripts/python.exe -P -m pytest tests/test_processes.py tests/test_portable.py "$@"
