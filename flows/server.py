@@ -3,8 +3,8 @@
 import contextlib
 import importlib
 import logging
+import multiprocessing
 import os
-import socket
 import sys
 import tempfile
 import time
@@ -14,7 +14,8 @@ from typing import IO
 
 from opdiff import processes
 from opdiff.errors import MachineError, OpdiffError
-from opdiff.flows.settings import own_folder, prefect_is_configured, read_settings
+from opdiff.flows.settings import client_settings, own_folder, prefect_is_configured, read_settings
+from opdiff.processes.launchers import Channel
 from opdiff.urls import without_credentials
 
 _MODULE = "opdiff.flows.server_process"
@@ -38,7 +39,7 @@ def _environment(values: dict[str, str]) -> Iterator[None]:
         yield
     finally:
         for name, value in before.items():
-            del os.environ[name]
+            os.environ.pop(name, None)  # On Windows, names that differ in case are one.
             os.environ.update({} if value is None else {name: value})
 
 
@@ -70,17 +71,6 @@ def prefect_api(*, local: bool = False, ui_port: int | None = None) -> Iterator[
 
 @contextlib.contextmanager
 def _private_server(ui_port: int | None) -> Iterator[str]:
-    try:
-        listener = socket.create_server(("127.0.0.1", ui_port or 0))
-    except OSError as error:
-        raise OpdiffError(
-            f"Cannot listen on port {ui_port}: {error.strerror}. Use --port."
-        ) from None
-    address = f"http://127.0.0.1:{listener.getsockname()[1]}"
-    bypass = ",".join(
-        filter(None, [os.environ.get("NO_PROXY") or os.environ.get("no_proxy"), "127.0.0.1"])
-    )
-    client = {"PREFECT_API_URL": f"{address}/api", "NO_PROXY": bypass, "no_proxy": bypass}
     server = {
         **_SERVER,
         "PREFECT_SERVER_UI_ENABLED": str(ui_port is not None),
@@ -89,13 +79,18 @@ def _private_server(ui_port: int | None) -> Iterator[str]:
     imported = "prefect" in sys.modules
     with contextlib.ExitStack() as stack:
         log = stack.enter_context(tempfile.TemporaryFile())
+        ours, theirs = multiprocessing.Pipe()
+        with theirs:
+            shared, env = [theirs.fileno()], {**server, **os.environ}
+            process = processes.spawn(
+                _MODULE, *shared, ui_port or 0, env=env, log=log, share=shared
+            )
+        stack.callback(processes.end, process)
+        with ours:
+            address = _address(ours, ui_port)
         if imported:
             stack.callback(_reload_settings)
-        stack.enter_context(_environment(client))
-        with listener:
-            shared, env = [listener.fileno()], {**server, **os.environ}
-            process = processes.spawn(_MODULE, *shared, env=env, log=log, share=shared)
-        stack.callback(processes.end, process)
+        stack.enter_context(_environment(client_settings(address)))
         # These imports take seconds, which pass while the server starts.
         read_settings()
         importlib.import_module("opdiff.flows.check")
@@ -113,6 +108,17 @@ def _private_server(ui_port: int | None) -> Iterator[str]:
                 with logging_to(None):
                     if not finish_uploads(lambda: process.poll() is None):
                         processes.threads_are_stuck.set()
+
+
+def _address(channel: Channel, port: int | None) -> str:
+    """The server opens its port before its slow imports, and says at once where it listens."""
+    try:
+        answer = channel.recv_bytes().decode()
+    except (EOFError, OSError):
+        raise MachineError("The process of the local Prefect server ended at once.") from None
+    if not answer.startswith("http://"):
+        raise OpdiffError(f"Cannot listen on port {port}: {answer}. Use --port.")
+    return answer
 
 
 def _reload_settings() -> None:

@@ -1,12 +1,15 @@
-"""A Prefect server on loopback that ends when its parent does: `python -m ... SOCKET_FD`."""
+"""A Prefect server on loopback that ends when its parent does: `python -m ... CHANNEL PORT`."""
 
 import asyncio
+import os
 import re
 import socket
 import sys
 from typing import Any
 
+from opdiff.flows.settings import client_settings
 from opdiff.processes import end_with_parent
+from opdiff.processes.launchers import Channel
 
 _RETRIES = 25
 # With any port, as the UI may be reached through an SSH tunnel.
@@ -86,8 +89,23 @@ async def _respond(app: Any, scope: Any, request: list[Any], receive: Any) -> li
     return response
 
 
+def _listen(channel: Channel, port: int) -> socket.socket:
+    """Tell the parent the address, or why there is none."""
+    with channel:
+        try:
+            listener = socket.create_server(("127.0.0.1", port))
+        except OSError as error:
+            channel.send_bytes(str(error.strerror).encode())
+            sys.exit(1)
+        address = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        channel.send_bytes(address.encode())
+    os.environ.update(client_settings(address))
+    return listener
+
+
 def main() -> None:
     end_with_parent()
+    listener = _listen(Channel(int(sys.argv[1])), int(sys.argv[2]))
     from opdiff.flows.database import use_own_database
 
     use_own_database()
@@ -95,7 +113,7 @@ def main() -> None:
     from prefect.server.api.server import create_app
 
     config = uvicorn.Config(_guarded(_retrying(create_app(final=True))), log_level="warning")
-    uvicorn.Server(config).run([socket.socket(fileno=int(sys.argv[1]))])
+    uvicorn.Server(config).run([listener])
 
 
 if __name__ == "__main__":

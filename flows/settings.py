@@ -53,3 +53,10 @@ def _text(path: Path) -> str:
         return path.read_text(encoding="utf-8", errors="replace") if path.is_file() else ""
     except OSError:
         return ""
+
+
+def client_settings(address: str) -> dict[str, str]:
+    """The variables that send Prefect's requests to a server on loopback, past any proxy."""
+    others = os.environ.get("NO_PROXY") or os.environ.get("no_proxy")
+    bypass = ",".join(filter(None, [others, "127.0.0.1"]))
+    return {"PREFECT_API_URL": f"{address}/api", "NO_PROXY": bypass, "no_proxy": bypass}

@@ -48,7 +48,7 @@ def spawn(
     log: IO[bytes] | None = None,
     share: Sequence[int] = (),
 ) -> Process:
-    """Run a module in a new interpreter, which inherits the sockets or pipes in ``share``.
+    """Run a module in a new interpreter, which inherits the pipes in ``share``.
 
     All its output goes to ``log``, in UTF-8. Without one, its errors go where this process's do.
     """
