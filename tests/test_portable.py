@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from helpers import chain, opdiff, read_json, run
+from helpers import ROOT, chain, opdiff, read_json, run
 
 from opdiff.command_line import quote_for_windows
 from opdiff.errors import OpdiffError
@@ -60,7 +60,7 @@ def _as_on_windows(home, monkeypatch):
 
 
 def command(*words, exits=0, **options):
-    done = opdiff(*words, encoding="gbk", **options)
+    done = opdiff(*words, encoding="gbk", timeout=1200, **options)
     assert done.returncode == exits, done.stdout + done.stderr
     return done.stdout
 
@@ -94,6 +94,7 @@ def test_fix_survives_a_crash_and_check_blames_only_the_op_that_is_wrong(home):
     assert [c["op"] for c in read_json(home / "报告/report.json")["culprits"]] == ["pd_op.gelu"]
 
 
+@pytest.mark.long
 def test_repro_works_wherever_paddle2onnx_does(home):
     done = opdiff("check", "模型/识别", "--out", "检查", "--workers", "1", encoding="gbk")
     if sys.platform == "win32" and done.returncode == 2:
@@ -111,21 +112,22 @@ def test_python_mends_a_layer():
     assert done.returncode == 0, done.stderr
 
 
-def test_a_sweep_mends_an_archive_and_an_old_model_and_pushes_them(home, build):
+@pytest.mark.long
+def test_an_old_model_is_mended(home):
+    # Paddle itself could not save it under a Chinese name on Windows.
+    saved = home.parent.with_name("saved")
+    assert run(sys.executable, ROOT / "tests/legacy_models.py", saved, "segmenter").returncode == 0
+    shutil.copytree(saved / "segmenter", home / "旧")
+    assert "PROVED" in command("fix", "旧", "--inputs", "旧/inputs.npz", "--output", "旧.onnx")
+
+
+def test_a_sweep_mends_an_archive_and_pushes_its_work(home, prefect_api):
     shutil.make_archive(str(home / "库" / "识别"), "zip", home / "模型")
-    shutil.copytree(build("legacy_models") / "segmenter", home / "库" / "旧")
-    config = """
-fix: true
-workers: 1
-remote: 远程
-models:
-  - path: 库/*.zip
-  - { path: 库/旧, inputs: "{path}/inputs.npz" }
-"""
+    config = "{ fix: true, workers: 1, remote: 远程, models: [{ path: 库/*.zip }] }"
     (home / "夜间.yaml").write_text(config, encoding="utf-8")
-    assert "识别" in command("sweep", "夜间.yaml", "--out", "夜间")
+    server = {"PREFECT_API_URL": prefect_api}
+    assert "识别" in command("sweep", "夜间.yaml", "--out", "夜间", env=server)
     assert is_right(home / "夜间/识别/model.onnx")
-    assert (home / "夜间/旧/model.onnx").is_file()
     assert list((home / "远程").rglob("md5/*/*"))
 
 

@@ -38,8 +38,8 @@ def why_no_converter(engine: Engine, graph: Graph) -> str:
 def converter_needed(why_none: str, command: str) -> OpdiffError:
     return OpdiffError(
         f"`opdiff {command}` needs paddle2onnx, but {why_none}. Install one that works with this "
-        "Paddle; it has wheels for Python 3.11 and 3.12. `opdiff fix` and `opdiff check --onnx "
-        "FILE` work without it."
+        "Paddle; it has wheels for Python 3.11 and 3.12, and on Windows needs Paddle 3.1. "
+        "`opdiff fix` and `opdiff check --onnx FILE` work without it."
     )
 
 

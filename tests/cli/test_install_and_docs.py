@@ -66,6 +66,7 @@ def wheel(source, tmp_path_factory):
     return next(folder.glob("*.whl"))
 
 
+@pytest.mark.long
 def test_a_git_url_installs_what_the_wheel_holds_and_no_stray_module(source, wheel, tmp_path):
     packages = install(tmp_path, f"git+{source.as_uri()}")
     held = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info" not in name}
@@ -75,6 +76,7 @@ def test_a_git_url_installs_what_the_wheel_holds_and_no_stray_module(source, whe
     assert not (packages / "tasks").exists()
 
 
+@pytest.mark.long
 def test_the_documented_install_makes_an_environment_with_the_pinned_versions(source, tmp_path):
     """pip must stay offline, so the new environment borrows this one's libraries."""
     (shown,) = blocks("docs/runtimes.md", "sh")

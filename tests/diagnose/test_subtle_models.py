@@ -47,6 +47,7 @@ def test_an_ignored_operand_is_a_fault_every_time(check, subtle):
     assert check(subtle / "bounded", opset=11).verdict == "match"
 
 
+@pytest.mark.long
 def test_uninitialised_memory_gives_the_same_report_in_ten_stores(check, subtle, tmp_path):
     reports = [check(subtle / "zero_padded", remedies=True, out=tmp_path) for _ in range(10)]
     (culprit,) = reports[0].culprits

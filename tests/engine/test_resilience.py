@@ -122,6 +122,7 @@ def test_a_small_memory_budget_changes_no_result(check, tmp_path):
     assert check(folder, memory_budget="256MB", **options).ops == check(folder, **options).ops
 
 
+@pytest.mark.long
 def test_memory_does_not_grow_with_the_values_that_are_dead(tmp_path):
     """64 activations of 16 MiB each, in children that must stay far below their sum."""
     folder, peak = chain(tmp_path, ["sin"] * 64), 0

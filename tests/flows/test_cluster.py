@@ -34,6 +34,7 @@ def another_onnx(folder):
     return {"PYTHONPATH": str(folder)}
 
 
+@pytest.mark.long
 def test_nights_on_other_hosts(tmp_path, prefect_api, check):
     here, env = tmp_path / "here", {"PREFECT_API_URL": prefect_api}
     chain(here / "zoo/long", STEPS)

@@ -56,6 +56,7 @@ def flows(address):
     return {flow["name"] for flow in httpx.post(f"{address}/api/flows/filter", timeout=60).json()}
 
 
+@pytest.mark.long
 def test_the_database_starts_empty_and_the_users_is_left_alone(address, home):
     assert isinstance(flows(address), set)
     assert "secrets" not in tables(home / "opdiff/history.db")

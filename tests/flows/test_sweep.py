@@ -169,6 +169,7 @@ def test_a_sweep_pushes_all_work_of_its_own_models_and_no_other(zoo, prefect_api
     assert [holds_weights("second", model) for model in (zoo / "zoo/bad", private)] == [True, False]
 
 
+@pytest.mark.long
 def test_a_killed_sweep_leaves_nothing_running_and_resumes_with_its_history_whole(zoo, check):
     env = {"OPDIFF_TEST_MARK": str(zoo), "PREFECT_HOME": str(zoo / "prefect")}
     command = ["sweep", zoo / "zoo.yaml", "--store", zoo / "store", "--out", zoo / "out"]
@@ -205,6 +206,7 @@ def test_check_runs_as_a_flow_when_an_api_is_configured(zoo, prefect_api):
     assert edges(tasks) == DAG
 
 
+@pytest.mark.long
 def test_prefect_yaml_deploys_the_flow_and_dvc_yaml_runs_the_demo_sweep(tmp_path, prefect_api):
     for name in (
         "configs",
@@ -298,6 +300,7 @@ def test_a_sweep_into_the_models_own_folders_destroys_nothing_of_the_users(zoo, 
         assert {path.read_text() for path in theirs} == {"the user's"}
 
 
+@pytest.mark.long
 def test_a_sweep_outlives_its_server(zoo):
     env = {"OPDIFF_TEST_MARK": str(zoo)}
     command = ["sweep", zoo / "zoo.yaml", "--store", zoo / "store", "--out", zoo / "out"]

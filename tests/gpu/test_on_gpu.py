@@ -18,6 +18,7 @@ def stand_in(*packages):
     return {"PYTHONPATH": os.pathsep.join(folders), "CUDA_VISIBLE_DEVICES": "0"}
 
 
+@pytest.mark.long
 def test_the_command_tries_the_table_and_describes_each_file_of_a_sweep(prefect_api, tmp_path):
     model, out = chain(tmp_path / "mlp", ["gelu~"]), tmp_path / "out"
     flags = "--out", out, "--one-in=400", "--skip=tests"

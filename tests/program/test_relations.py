@@ -57,6 +57,7 @@ def test_a_decoder_is_proved_at_other_lengths(cached, fix):
     assert {(38, 35), (1, 1), (32, 0), (1, 32)} <= lengths
 
 
+@pytest.mark.long
 def test_a_streaming_encoder_is_proved_without_inputs(cached, fix):
     report, _ = fix(cached / "Conformer", inputs=[], diagnosis=False)
     shapes = shapes_of(report.fix.samples)

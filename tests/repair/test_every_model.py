@@ -23,7 +23,10 @@ NOT_JUDGED = {
 }  # fmt: skip
 
 
-@pytest.mark.parametrize("script", NOT_PROVED)
+LONG = dict.fromkeys(["models", "further_models"], pytest.mark.long)
+
+
+@pytest.mark.parametrize("script", [pytest.param(s, marks=LONG.get(s, ())) for s in NOT_PROVED])
 def test_a_file_is_right_or_not_written(build, fix, script, tmp_path):
     codes, pairs = {}, []
     for folder in sorted(set(build(script).iterdir()) - {build(script) / "endless"}):

@@ -87,6 +87,7 @@ def test_each_random_lowering_has_paddles_distribution(fix, models):
 
 @pytest.mark.skipif(not OLDEST, reason="`./run test` installs the oldest ONNX Runtime")
 @pytest.mark.parametrize(("name", "lowered"), [("tokens", 5), ("other_draws", 10)])
+@pytest.mark.long
 def test_the_random_lowerings_are_right_on_the_oldest_onnx_runtime(models, tmp_path, name, lowered):
     folder, path = models / name, os.pathsep.join([OLDEST, os.environ.get("PYTHONPATH", "")])
     flags = "--inputs", folder / "inputs.npz", "--output", tmp_path / "m.onnx", "--no-diagnosis"

@@ -12,7 +12,7 @@ export WINEPREFIX=$home/wine WINEDEBUG=-all LC_ALL=C.UTF-8 DO_NOT_TRACK=1
 export WINEPATH="Z:$home/python;Z:$home/python/Library/bin"
 # numpy crashes on Wine's own C libraries.
 export WINEDLLOVERRIDES="ucrtbase,vcruntime140,vcruntime140_1,msvcp140,msvcp140_1,msvcp140_2,vcomp140,concrt140=n,b"
-unset PYTHONPATH
+unset PYTHONPATH PYTHONDONTWRITEBYTECODE
 
 # Python under Wine fails on a file as its input or output, so it gets pipes.
 windows() { true | wine "$@" 2>&1 | cat; }
@@ -29,11 +29,14 @@ fi
 
 # pip is slow under Wine, so the libraries come from outside, and the environment borrows them.
 python -m pip install --quiet --upgrade --target "$home/uv" uv
-paddle=${PADDLE:-$(sed -nE 's/^paddlepaddle==([0-9.]+).*/\1/p' requirements.lock)}
-sed -E "s/^paddlepaddle==[0-9.]+/paddlepaddle==$paddle/" requirements.lock >"$home/versions"
-"$home/uv/bin/uv" pip install --quiet --python python --python-platform windows --compile-bytecode \
-  --target "$home/libraries" --constraint "$home/versions" -r pyproject.toml pytest hypothesis
-pins=(paddlepaddle=="$paddle" "$(grep -oE '^onnxruntime-gpu==[0-9.]+' requirements.lock)")
+locked() { grep -oE "^$1==[0-9.]+" requirements.lock; }
+pins=("$(locked paddlepaddle)" "$(locked onnxruntime-gpu)")
+if [ -n "${PADDLE:-}" ]; then
+  pins=("paddlepaddle==$PADDLE" "${pins[1]}" "$(locked paddle2onnx)")
+fi
+grep -v ^paddlepaddle== requirements.lock >"$home/versions"
+"$home/uv/bin/uv" pip install --quiet --exact --python python --python-platform windows \
+  --target "$home/libraries" --constraint "$home/versions" -r pyproject.toml "${pins[@]}" pytest hypothesis
 
 # Git for Windows makes a file of each link. The rest are the README's commands.
 clone=$WINEPREFIX/drive_c/opdiff

@@ -7,6 +7,7 @@ import re
 import sys
 from pathlib import Path
 
+import pytest
 from helpers import ROOT, run
 
 HERE = Path(__file__).parent
@@ -56,6 +57,7 @@ def test_the_page_has_every_case_and_the_installed_versions():
     assert runtimes in PAGE
 
 
+@pytest.mark.long
 def test_the_page_tells_what_fix_does():
     ops = random.Random(0).sample(sorted(op for op in ROWS if int(ROWS[op].split("|")[2]) < 10), 3)
     done = run(sys.executable, HERE / "survey.py", *ops)
