@@ -4,11 +4,8 @@ The first five make a fixed first pass, and `compare` does the adaptive rest. `r
 of those last two, and runs beside them. A Prefect flow wraps each stage in a task.
 """
 
-import contextvars
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 from opdiff.diagnose import strategies
 from opdiff.diagnose.diagnosis import Diagnosis
@@ -17,12 +14,14 @@ from opdiff.diagnose.investigate import investigate
 from opdiff.diagnose.remarks import remarks
 from opdiff.diagnose.request import Request
 from opdiff.engine.engine import Engine
+from opdiff.engine.threads import side_by_side
 from opdiff.errors import OpdiffError
 from opdiff.jobs.builds import build, builds
 from opdiff.jobs.export import Export, ExportCut, Recipe
 from opdiff.jobs.failure import Failure
 from opdiff.jobs.infer_onnx import FindGpu
 from opdiff.jobs.load import Index
+from opdiff.jobs.repair import PrepareStitching
 from opdiff.limits import PROBED_PHOTOGRAPHS
 from opdiff.options import Options
 from opdiff.probe import screening, user_code
@@ -41,10 +40,8 @@ from opdiff.program.inputs import Sample
 from opdiff.program.metadata import CHARACTER, read_dictionary
 from opdiff.repair.convert import Converted, convert
 from opdiff.repair.names import require_renamable
+from opdiff.repair.opsets import first_opset
 from opdiff.targets import TARGETS, Target, runnable
-
-A = TypeVar("A")
-B = TypeVar("B")
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,7 +160,21 @@ def export(engine: Engine, cuts: Cuts) -> Exported:
     intake = cuts.intake
     options, graph = intake.request.options, intake.model.graph
     recipe = Recipe(options.opset, options.optimize, options.fp16)
-    if not intake.request.fix.diagnosis or (cuts.no_converter and not intake.request.onnx):
+
+    def export_cuts(recipe: Recipe) -> list[Export | Failure]:
+        # The cut of an op on tensor arrays depends on their length, which only a run shows.
+        jobs = [
+            ExportCut(cuts.by_op[op].text, (), recipe, ops=(op,))
+            for op in intake.chosen or cuts.by_op
+            if not touches_array(graph, graph.ops[op])
+        ]
+        return engine.run(jobs, "exporting probes")
+
+    if cuts.no_converter and not intake.request.onnx:
+        return Exported(cuts, None, recipe, options)
+    if not intake.request.fix.diagnosis:
+        # `repair` starts with these, and Paddle's first run leaves a worker free for them.
+        export_cuts(Recipe(first_opset(graph, options.opset)[0]))
         return Exported(cuts, None, recipe, options)
     if intake.request.onnx:
         given = open_file(engine, intake.model, intake.request.onnx)
@@ -176,15 +187,6 @@ def export(engine: Engine, cuts: Cuts) -> Exported:
         note = "The file was converted to float16, so that type's tolerance applies."
         halved = options.model_copy(update={"fp16": True})
         return replace(exported, options=halved, notes=(*exported.notes, note))
-
-    def export_cuts(recipe: Recipe) -> list[Export | Failure]:
-        # The cut of an op on tensor arrays depends on their length, which only a run shows.
-        jobs = [
-            ExportCut(cuts.by_op[op].text, (), recipe, ops=(op,))
-            for op in intake.chosen or cuts.by_op
-            if not touches_array(graph, graph.ops[op])
-        ]
-        return engine.run(jobs, "exporting probes")
 
     whole = export_model(engine, intake.model, recipe)
     if isinstance(whole, Failure):
@@ -278,29 +280,20 @@ class Stages:
 PLAIN_STAGES = Stages()
 
 
-def _side_by_side(here: Callable[[], A], beside: Callable[[], B]) -> tuple[A, B]:
-    """The second runs in a thread of its own. Only an interrupt does not wait for it."""
-    pool = ThreadPoolExecutor(1)
-    running = pool.submit(contextvars.copy_context().run, beside)
-    pool.shutdown(wait=False)
-    try:
-        result = here()
-    except Exception:
-        wait([running])
-        raise
-    return result, running.result()
-
-
 def run_stages(
     engine: Engine, request: Request, stages: Stages = PLAIN_STAGES
 ) -> tuple[Diagnosis, Converted | None]:
     """The model is converted only if the request has an output."""
     intake = stages.load(engine, request)
-    recording, exported = _side_by_side(
+    preparing = [PrepareStitching(intake.model.digest)] if request.output else []
+    prepared = engine.start(preparing, "preparing to stitch")
+    recording, exported = side_by_side(
         lambda: stages.infer_paddle(engine, intake),
         lambda: stages.export(engine, stages.index(engine, intake)),
     )
-    return _side_by_side(
+    results = side_by_side(
         lambda: stages.compare(engine, exported, stages.infer_onnx(engine, recording, exported)),
         lambda: stages.repair(engine, recording, exported) if request.output else None,
     )
+    prepared()
+    return results

@@ -24,7 +24,8 @@ Progress = Callable[[str, int, int], None]
 Fetch = Callable[[Area, str], bool]
 
 _ATTEMPTS = 4
-_BATCH_JOBS = 8
+# Jobs go to the threads in batches, but each worker gets several, so that all end together.
+_BATCH_JOBS, _BATCHES_PER_WORKER = 8, 16
 _RAISED = {"missing": LostError, "store": StoreError, "input": OpdiffError}
 
 
@@ -239,7 +240,7 @@ class Engine:
             self.progress(label, 0, len(jobs))
         if isinstance(jobs[0], LocalJob):
             return [functools.partial(perform, jobs)]
-        size = min(_BATCH_JOBS, math.ceil(len(jobs) / self.host.workers))
+        size = min(_BATCH_JOBS, math.ceil(len(jobs) / self.host.workers / _BATCHES_PER_WORKER))
         batches = [here[k : k + size] for k in range(0, len(here), size)]
         waits: list[Wait] = [self._threads.submit(perform, batch).result for batch in batches]
         return waits + (self.workers.submit(self, away, label) if self.workers and away else [])

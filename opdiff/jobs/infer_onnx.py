@@ -141,11 +141,13 @@ class Referee(ReplayJob[Refereed], frozen=True):
     """Measure both sides against the same ops run in float64.
 
     With ``nearby``, Paddle's error on slightly moved operands is measured for a whole model too.
+    Without ``reuse``, float64 results that the store holds are computed anyway.
     """
 
-    KIND, RESULT = "referee", Refereed
+    KIND, RESULT, UNKEYED = "referee", Refereed, ("paddle", "reuse")
 
     nearby: bool = False
+    reuse: bool = True
 
 
 class Override(msgspec.Struct, frozen=True):

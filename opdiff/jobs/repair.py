@@ -176,6 +176,23 @@ class Stitched(Export, frozen=True):
     flushed: int = 0
 
 
+class Prepared(Result, frozen=True):
+    pass
+
+
+class PrepareStitching(Job[Prepared], frozen=True):
+    """Have a child import onnx-ir, which takes longer than to stitch a small network.
+
+    The key covers the ``model``'s digest, so that a model with stored results is spared this.
+    """
+
+    KIND, RESULT, AREA = "prepare stitching", Prepared, "private"
+    OWN_CODE, GROUP, STORES_FAILURES = True, _WITH_ONNX_IR, False
+    whole = True
+
+    model: str
+
+
 class Stitch(Job[Stitched], frozen=True):
     """Join fragments into a model that passes ONNX's checker.
 

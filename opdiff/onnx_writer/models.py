@@ -4,11 +4,16 @@ Importing onnx-ir takes a quarter of a second, which `check` must not pay. So th
 and passes/ are imported only by the jobs that need them.
 """
 
+import logging
+
 import onnx
 import onnx_ir as ir
 
 from opdiff.runtimes.onnx import graphs
 from opdiff.runtimes.workspace import Workspace
+
+# Paddle lowers the level of all loggers, and onnx-ir would then log each pass on each fragment.
+logging.getLogger(ir.__name__).setLevel(logging.WARNING)
 
 
 def load(workspace: Workspace, name: str) -> ir.Model:

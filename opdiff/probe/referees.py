@@ -61,8 +61,7 @@ class Referees:
             return False
         if not all(outcome.differences[name].issue is None for name in outcome.beyond):
             return False
-        runs = self.recording.onnx_run(trial), self.recording.paddle_run(trial)
-        result = self.engine.one(Referee(*runs, ops=trial.about, nearby=True), "asking float64")
+        result = self.engine.one(self._referee(trial, nearby=True), "asking float64")
         return isinstance(result, Refereed) and not self._beyond_rounding(trial, outcome, result)
 
     def _beyond_rounding(self, trial: Trial, outcome: Outcome, found: Refereed) -> tuple[str, ...]:
@@ -75,6 +74,10 @@ class Referees:
 
     def _measurement(self, trial: Trial) -> Measure:
         return Measure(self.recording.onnx_run(trial), ops=trial.about)
+
+    def _referee(self, trial: Trial, nearby: bool = False) -> Referee:
+        runs = self.recording.onnx_run(trial), self.recording.paddle_run(trial)
+        return Referee(*runs, nearby=nearby, reuse=not self.engine.redo, ops=trial.about)
 
     def _read(self, trial: Trial, result: Measured | Failure) -> Outcome:
         if isinstance(result, Failure):
@@ -107,14 +110,14 @@ class Referees:
 
     def _ask_float64(self, outcomes: dict[Trial, Outcome]) -> dict[Trial, Refereed]:
         """Excuse rounding, and give what the referee found."""
-        recording, refereed = self.recording, {}
+        refereed = {}
         asked = [
             trial
             for trial, outcome in outcomes.items()
             if outcome.status == "mismatch"
             if all(outcome.differences[name].issue is None for name in outcome.beyond)
         ]
-        jobs = [Referee(recording.onnx_run(t), recording.paddle_run(t), ops=t.about) for t in asked]
+        jobs = list(map(self._referee, asked))
         for trial, result in zip(asked, self.engine.run(jobs, "asking float64"), strict=True):
             outcome = outcomes[trial]
             if isinstance(result, Refereed):

@@ -9,7 +9,7 @@ from msgspec import structs
 from opdiff import __version__
 from opdiff.jobs.builds import build
 from opdiff.jobs.failure import Failure
-from opdiff.jobs.repair import PASSES, Fragment, Int8, Quantiser, Stitch
+from opdiff.jobs.repair import PASSES, Fragment, Int8, PrepareStitching, Quantiser, Stitch
 from opdiff.jobs.synthetic import Miss
 from opdiff.judge import rules
 from opdiff.options import Options
@@ -164,6 +164,8 @@ def stitch(prober: Prober, plan: FilePlan, finished: bool = True) -> Whole | Fai
         int8=plan.int8,
         draw_ports=tuple(draw_ports(graph, prober.recording.drawing_ops)),
     )
+    # If a child is still at this, a second one would have to do the same.
+    prober.engine.one(PrepareStitching(model.digest), "preparing to stitch")
     file = None
     if finished or not job.draw_ports:
         if isinstance(stitched := prober.engine.one(job, "stitching"), Failure):

@@ -8,11 +8,12 @@ import functools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
+from opdiff.engine.threads import side_by_side
 from opdiff.jobs.export import Recipe
 from opdiff.jobs.repair import OPTIMISING_PASSES, PASSES, Stitched
 from opdiff.judge import rules
 from opdiff.limits import MAX_REPAIR_ROUNDS
-from opdiff.options import LOWEST_FIX_OPSET, FixOptions
+from opdiff.options import FixOptions
 from opdiff.probe import screening
 from opdiff.probe.idle import activity, empty_output_doubts, too_many_idle
 from opdiff.probe.original import original_doubts
@@ -180,12 +181,8 @@ def _with_fewer_samples(state: _State, refused: Converted) -> _State | None:
 
 def _sampled(state: _State) -> _State:
     """The state with its samples made anew, at the lowest opset that may do."""
-    given, reason = state.given, ""
-    opset, graph = given.options.opset, given.graph
-    if opsets.arrays_beyond(graph, opset):
-        opset, reason = opsets.SEQUENCE_OPSET, opsets.ARRAYS_NEED
-    elif opset < LOWEST_FIX_OPSET:
-        opset, reason = LOWEST_FIX_OPSET, f"opdiff writes no opset below {LOWEST_FIX_OPSET}."
+    given = state.given
+    opset, reason = opsets.first_opset(given.graph, given.options.opset)
     without = [f.sample.variant for f in state.dropped if f.sample.variant]
     recording = samples.widen(given, without, droppable=not state.why_no_droppable)
     types = retype.true_types(recording, pinned=bool(state.fix.pin))
@@ -223,7 +220,11 @@ def _round(state: _State) -> _State | Converted:
     judge: Judge = with_margin if inexact else judge_exactly
     if state.fix.fp16 or state.fix.int8:
         judge = functools.partial(precision.judge_before_reducing, judge)
-    proof = in_int8 or prove(prober, plan, judge)
+    # Stitching takes only one worker, and so do Paddle's runs of the whole model.
+    proof, doubts = side_by_side(
+        lambda: in_int8 or prove(prober, plan, judge),
+        lambda: [*stepping_doubts(prober), *original_doubts(prober)],
+    )
     if rough := proof.conclusion.too_approximate:
         return replace(state, exact=state.exact.union(rough), approximate=(choices, proof))
     if proof.holds and state.approximate and not in_int8:
@@ -231,7 +232,9 @@ def _round(state: _State) -> _State | Converted:
         plainer = margin.without_needless_repairs(prober, earlier, proof)
         if plainer and (plainer := on_deployed(prober, plainer, judge_exactly)).holds:
             choices, proof = earlier_choices, plainer
-    return (_accepted if proof.holds else _rejected)(state, choices, proof)
+    if not proof.holds:
+        return _rejected(state, choices, proof)
+    return _accepted(state, choices, proof, doubts)
 
 
 def _result(
@@ -279,10 +282,12 @@ def _rejected(state: _State, choices: dict[int, Choice], proof: Proof) -> _State
     return _result(state, choices, found, proof)
 
 
-def _accepted(state: _State, choices: dict[int, Choice], proof: Proof) -> _State | Converted:
+def _accepted(
+    state: _State, choices: dict[int, Choice], proof: Proof, of_paddle: list[str]
+) -> _State | Converted:
     """The outputs agree. That proves the file, unless some of it was never put to the test."""
     prober, plan = state.prober, proof.plan
-    if doubts := list(dict.fromkeys(_doubts(prober, plan))):
+    if doubts := list(dict.fromkeys(_doubts(prober, plan, of_paddle))):
         return _result(state, choices, Conclusion("inconclusive", " ".join(doubts)), proof)
     notes = [
         *draws.notes(prober),
@@ -307,13 +312,15 @@ def _reduced(state: _State, proved: Converted, proof: Proof) -> Converted:
     return replace(proved, proof=proof, screened=screened, notes=notes)
 
 
-def _doubts(prober: Prober, plan: FilePlan) -> Iterator[str]:
-    """What keeps the recording from proving a file, whatever the file gives."""
+def _doubts(prober: Prober, plan: FilePlan, of_paddle: list[str]) -> Iterator[str]:
+    """What keeps the recording from proving a file, whatever the file gives.
+
+    The doubts ``of_paddle`` come from its runs of the whole model.
+    """
     tested = list(activity(prober.recording).values())
     yield from prober.recording.doubts
     yield from draws.doubts(prober, plan)
-    yield from stepping_doubts(prober)
-    yield from original_doubts(prober)
+    yield from of_paddle
     yield from too_many_idle(tested.count(False), len(tested))
     yield from empty_output_doubts(prober.recording)
     if untried := [op for op, attempt in plan.chosen.items() if not attempt.trial.expect]:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from opdiff.jobs.export import Recipe
-from opdiff.options import FIX_OPSET
+from opdiff.options import FIX_OPSET, LOWEST_FIX_OPSET
 from opdiff.probe.prober import Prober
 from opdiff.program.arrays import touches_array
 from opdiff.program.graph import Graph
@@ -20,6 +20,15 @@ ARRAYS_NEED = f"Tensor arrays need opset {SEQUENCE_OPSET}."
 def arrays_beyond(graph: Graph, opset: int) -> list[int]:
     """The ops on tensor arrays, if this opset is too old for them."""
     return [op.id for op in graph.ops if opset < SEQUENCE_OPSET and touches_array(graph, op)]
+
+
+def first_opset(graph: Graph, given: int) -> tuple[int, str]:
+    """The lowest opset that may do, with the reason if it is not the given one."""
+    if arrays_beyond(graph, given):
+        return SEQUENCE_OPSET, ARRAYS_NEED
+    if given < LOWEST_FIX_OPSET:
+        return LOWEST_FIX_OPSET, f"opdiff writes no opset below {LOWEST_FIX_OPSET}."
+    return given, ""
 
 
 def _usable_up_to(opset: int, choice: Choice) -> list[Attempt]:

@@ -1,6 +1,7 @@
 """Which function performs each kind of job."""
 
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any
 
 from opdiff.jobs import draws, export, infer_onnx, infer_paddle, load, repair, synthetic, user_code
@@ -15,6 +16,11 @@ from opdiff.runtimes.paddle import cases, demo_models, legacy, op_libraries, rec
 from opdiff.runtimes.paddle.draws import compare_draws
 from opdiff.runtimes.runners import gpu
 from opdiff.runtimes.workspace import Workspace
+
+
+def _prepare_stitching(workspace: Workspace, job: repair.PrepareStitching) -> repair.Prepared:
+    import_module("opdiff.onnx_writer.stitch.save")
+    return repair.Prepared()
 
 
 def _stitch(workspace: Workspace, job: repair.Stitch) -> repair.Stitched:
@@ -56,6 +62,7 @@ _PAIRS: list[tuple[type[Job[Any]], Callable[[Workspace, Any], Any]]] = [
     user_code.LowerByUser.performed_by(user_lowerings.lower_by_user),
     repair.Fold.performed_by(fragments.fold),
     repair.Adapt.performed_by(adapt.adapt),
+    repair.PrepareStitching.performed_by(_prepare_stitching),
     repair.Stitch.performed_by(_stitch),
     repair.RenameData.performed_by(external_data.rename_data),
     repair.CountDiffering.performed_by(runs.count_differing),

@@ -87,7 +87,10 @@ def _is_close(expected: Array, got: Array, tolerance: float) -> bool:
         return False
     if expected.dtype.kind != "f":
         return np.array_equal(expected, got)
-    return bool((np.abs(expected - got) <= tolerance * np.maximum(np.abs(expected), 1)).all())
+    errors = np.abs(expected - got)
+    if errors.max(initial=0) <= tolerance:
+        return True
+    return bool((errors <= tolerance * np.maximum(np.abs(expected), 1)).all())
 
 
 def _grows(operands: Arrays, results: Arrays) -> bool:

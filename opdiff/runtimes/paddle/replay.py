@@ -1,11 +1,13 @@
 """Rerun some ops of the model in Paddle, with one thing changed."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 import numpy as np
 
+from opdiff.errors import LostError
 from opdiff.jobs.failure import FailedError
 from opdiff.jobs.infer_onnx import Alter, Referee, Refereed, Repeat, RunToRunErrors
 from opdiff.jobs.infer_paddle import (
@@ -28,7 +30,7 @@ from opdiff.runtimes.onnx import runs
 from opdiff.runtimes.paddle.interpreter import Interpreter, KeyedValue, Values
 from opdiff.runtimes.paddle.kernels import Data, Executor, PaddleError
 from opdiff.runtimes.workspace import Workspace
-from opdiff.store.keys import array_key
+from opdiff.store.keys import array_key, key
 
 _JITTERS = 6
 _JITTER_BYTES = 2**24
@@ -88,13 +90,25 @@ def _error(exact: Array, got: Any, floored: bool = False) -> float | None:
     return difference.error if difference.issue is None else None
 
 
+def _in_float64(precise: Interpreter, job: Referee) -> dict[str, Array]:
+    """The results of a whole model are stored, since several files are measured against them."""
+    if not job.onnx.whole or len(job.paddle.ops) <= 1:
+        return _run_ops(precise, job.paddle)
+    store, sources = precise.workspace.store, key(job.REVISION, sorted(job.paddle.values))
+    keys = {name: key("float64", sources, own) for name, own in job.onnx.expect.items()}
+    if job.reuse:
+        with contextlib.suppress(LostError):
+            return {name: store.get_value(stored)[0] for name, stored in keys.items()}
+    exact = _run_ops(precise, job.paddle)
+    for name, stored in keys.items():
+        store.put_value(stored, exact[name])
+    return exact
+
+
 def referee(workspace: Workspace, job: Referee) -> Refereed:
     graph, expect = workspace.graph(job.paddle.program), job.onnx.expect
     precise, plain = Interpreter(workspace, graph, exact=True), Interpreter(workspace, graph)
-    # Several files of one model are measured against the same run.
-    exact, widened = workspace.latest(
-        "float64", repr(job.paddle), lambda: (_run_ops(precise, job.paddle), precise.widened)
-    )
+    exact = _in_float64(precise, job)
     got = runs.outputs_of(workspace, job.onnx)
     against = functools.partial(_error, floored=job.onnx.floored)
     theirs = {name: against(exact[name], got[name]) for name in expect}
@@ -109,7 +123,7 @@ def referee(workspace: Workspace, job: Referee) -> Refereed:
     return Refereed(
         {name: Ruling(theirs[name], own[name], spread[name]) for name in expect},
         operands=max((magnitude(a) for a in operands if is_float(a)), default=0.0),
-        float64=not widened or len(job.paddle.ops) > 1,
+        float64=not precise.widened or len(job.paddle.ops) > 1,
     )
 
 
