@@ -1,9 +1,13 @@
 """Turn measurements into judgements. docs/verdicts.md gives the reasoning."""
 
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from opdiff.judge.measure import Difference, Ruling
-from opdiff.options import Options
+
+# Children use this module too, and start sooner without pydantic.
+if TYPE_CHECKING:
+    from opdiff.options import Options
 
 # ONNX may be this many times further from the float64 result than Paddle's own result is.
 ROUNDING_FACTOR = 4
@@ -15,7 +19,7 @@ JUMP_FACTOR = 16
 _WIDER = {"float16": 250.0, "bfloat16": 2000.0}
 
 
-def tolerance_for(options: Options, op_name: str | None) -> float:
+def tolerance_for(options: "Options", op_name: str | None) -> float:
     """The float32 tolerance of an op type, or of a whole model when op_name is None."""
     if op_name is None:
         base = max([options.tolerance, *options.op_tolerances.values()])

@@ -27,7 +27,8 @@ class Workspace:
         self._latest: dict[str, OrderedDict[Hashable, Any]] = {}
 
     def use(self, root: Path) -> None:
-        self.store = Store(root)
+        if root != self.store.root:
+            self.store = Store(root)
 
     def file(self, name: str) -> Path:
         """A path with no file at it. ext4 writes an overwritten file to the disk at once."""

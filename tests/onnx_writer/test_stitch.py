@@ -160,6 +160,7 @@ def test_a_model_that_the_checker_refuses_is_a_failure(workspace):
         stitched(workspace, [op("invalid", [1], 4)], {"y": 4})
 
 
-def test_check_does_not_pay_for_importing_onnx_ir():
-    script = "import sys, opdiff.runtimes.handlers; sys.exit('onnx_ir' in sys.modules)"
+def test_check_does_not_pay_for_importing_onnx_ir_or_pydantic():
+    found = "{'onnx_ir', 'pydantic'} & set(sys.modules)"
+    script = f"import sys, opdiff.runtimes.handlers; sys.exit({found} or 0)"
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

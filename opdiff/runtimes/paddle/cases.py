@@ -51,6 +51,7 @@ class _Paddle(Interpreter):
         self.given = {op.attributes["name"]: op.results[0] for op in given}
         self.fetched = {op.attributes["name"]: graph.reads[op.id][0] for op in program.outputs}
         self.ops = [op for op in program.body.ops if op.name not in PLUMBING]
+        self.lacked_memory = False
 
     def report(self, op: Op) -> None:
         """The job reports cases, not ops."""
@@ -62,10 +63,12 @@ class _Paddle(Interpreter):
     def results(self, arrays: Mapping[str, Array]) -> Arrays | None:
         """None where Paddle refuses the operands, or its results are random or not finite."""
         sources = {k: partial(KeyedValue, "", arrays[name]) for name, k in self.given.items()}
+        self.lacked_memory = False
         try:
             with _memory_for(arrays):
                 found = self.run(self.ops, sources, self.fetched.values())
-        except (PaddleError, MemoryError):
+        except (PaddleError, MemoryError) as error:
+            self.lacked_memory = isinstance(error, MemoryError)
             return None
         # A result that breaks its declared type could not go on through the model. But sizes are
         # declared as if nothing were empty.
@@ -117,6 +120,7 @@ class _Comparer:
         self.operands = Operands(job.signature, thresholds, workspace.value)
         self.runner = runs.start(workspace, workspace.store.get_object(job.export), job.target)
         self.position, self.domain = -2, DOMAINS[0]
+        self.fitting: tuple[plan.Floats, Domain] | None = None  # The floats of the first case.
         self.has_floats = any("float" in each.dtype for each in job.signature.operands)
 
     def in_paddle(self, case: Case, domains: Sequence[Domain]) -> tuple[Arrays, Arrays] | None:
@@ -132,6 +136,8 @@ class _Comparer:
             if (results := self.paddle.results(arrays)) is not None:
                 self.domain = domain
                 return arrays, results
+            if self.paddle.lacked_memory and (case.floats, domain) == self.fitting:
+                break  # The sizes are the cause, and so other floats would only fill it again.
         return None
 
     def accepted(self) -> Iterator[tuple[Case, Arrays, Arrays]]:
@@ -143,6 +149,7 @@ class _Comparer:
                 break
         else:
             return
+        self.fitting = start.floats, self.domain
         # Where integers decide the size of a result, large ones would fill the memory.
         shapes = [array.shape for array in first[1].values()]
         dynamic = any(-1 in self.graph.types[leaf].shape for leaf in self.paddle.fetched.values())

@@ -92,10 +92,20 @@ class _Recorder(Interpreter):
 
     def source(self, op: Op) -> KeyedValue:
         """Read and record an input or a weight."""
-        leaf, value = op.results[0], read_source(self.workspace, self.job, op)
-        if self.workspace.store.holds("values", value.key, verify=True):
-            self.stored.add(value.key)
+        leaf, value = op.results[0], self._stored_source(op)
+        value = value or read_source(self.workspace, self.job, op)
         return self.finish(op, {}, {leaf: value}, None)[leaf]
+
+    def _stored_source(self, op: Op) -> KeyedValue | None:
+        """The store holds the inputs, and the weights that another sample has recorded."""
+        name, job = op.attributes["name"], self.job
+        weight = job.weights.get(name) if op.is_weight else None
+        if stored := weight.key if weight else not op.is_weight and job.inputs.get(name):
+            with contextlib.suppress(LostError):
+                value = KeyedValue(stored, self.workspace.store.get_value(stored)[0])
+                self.stored.add(stored)
+                return value
+        return None
 
     def compute(self, op: Op, reads: Values) -> Values:
         if not self.job.reuse:

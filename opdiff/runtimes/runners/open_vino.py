@@ -16,7 +16,6 @@ from opdiff.program.dtypes import BFLOAT16, is_bfloat16, numpy_type
 from opdiff.runtimes.onnx import graphs
 from opdiff.runtimes.onnx.graphs import Feed
 from opdiff.runtimes.runners.runner import refusal
-from opdiff.store.dvc_repo import link
 from opdiff.targets import Target
 
 # Left to itself it picks bfloat16 where the processor has that.
@@ -45,6 +44,9 @@ def _refusal(error: Exception) -> FailedError:
 
 
 def _compile(content: bytes, external: list[str], folder: Path, ranks: Mapping[str, int]) -> Any:
+    # Every child imports this module, and would start later with all that this one needs.
+    from opdiff.store.dvc_repo import link
+
     openvino, core = _openvino()
     (temporary := folder.parent / "tmp").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=temporary) as scratch:
