@@ -70,8 +70,8 @@ def _run_ops(
 def run_ops(workspace: Workspace, job: RunOps) -> Computed:
     results = _run_ops(Interpreter(workspace, workspace.graph(job.paddle.program)), job.paddle)
     rows = {name: (array_key(a), a.dtype.name, a.shape) for name, a in results.items()}
-    for name, (key, _, _) in rows.items():
-        workspace.store.put_value(key, results[name])
+    for name, (stored, _, _) in rows.items():
+        workspace.store.put_value(stored, results[name])
     return Computed(rows)
 
 
