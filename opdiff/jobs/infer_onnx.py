@@ -69,7 +69,7 @@ class OnnxJob(Job[R], frozen=True):
 class ReplayJob(OnnxJob[R], frozen=True):
     """A job that runs Paddle too. Its results' keys cover the ops, so the program's stays out."""
 
-    UNKEYED = ("paddle",)
+    UNKEYED: ClassVar[tuple[str, ...]] = ("paddle",)
 
     paddle: PaddleRun
 

@@ -186,7 +186,7 @@ class PrepareStitching(Job[Prepared], frozen=True):
     The key covers the ``model``'s digest, so that a model with stored results is spared this.
     """
 
-    KIND, RESULT, AREA = "prepare stitching", Prepared, "private"
+    KIND, RESULT = "prepare stitching", Prepared
     OWN_CODE, GROUP, STORES_FAILURES = True, _WITH_ONNX_IR, False
     whole = True
 
