@@ -187,7 +187,7 @@ class PrepareStitching(Job[Prepared], frozen=True):
     """
 
     KIND, RESULT = "prepare stitching", Prepared
-    OWN_CODE, GROUP, STORES_FAILURES = True, _WITH_ONNX_IR, False
+    OWN_CODE, GROUP, STORES_FAILURES = True, WITH_ONNX_IR, False
     whole = True
 
     model: str
