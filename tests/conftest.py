@@ -151,7 +151,7 @@ def prefect_api(_own_homes):
         "with prefect_api(local=True) as address: print(address, flush=True); sys.stdin.read()"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-c", script], **pipes) as server:
+    with subprocess.Popen([sys.executable, "-P", "-c", script], **pipes) as server:
         yield f"{server.stdout.readline().strip()}/api"
 
 

@@ -1,9 +1,9 @@
-"""Put every case through `fix`, and write docs/ops.md: python survey.py [OP ...]
+"""Put every case through `fix`, and write docs/ops.md: python survey.py [--record] [OP ...]
 
 Each case is saved as a model and mended on its first size, or on both if one is empty. The file is
 then run against Paddle, without opdiff, on other values at its second size. Given ops, only their
-rows are printed. Prints a line for each case that ends in neither a right file nor the refusal that
-the table expects.
+rows are printed or, with --record, rewritten. Prints a line for each case that ends in neither a
+right file nor the refusal that the table expects.
 """
 
 import json
@@ -187,9 +187,17 @@ def row(op, results):
     refusals = sorted({refusal for *_, refusal, _ in results if refusal})
     cells = f"`{op}`", len(results), plain, fixed, *runner_cells(op)
     cells += "; ".join(ways), " ".join(refusals)
-    return f"| {' | '.join(map(str, cells))} |", Counter(
-        cases=len(results), plain=plain, fixed=fixed
-    )
+    return f"| {' | '.join(map(str, cells))} |"
+
+
+def write_page(rows):
+    """The rows of other ops stay, while the table has cases of them."""
+    page = PAGE.read_text().splitlines()
+    known = {line.split("`")[1]: line for line in page if line.startswith("| `")}
+    lines = [(known | rows)[op] for op in sorted({case.op for case in all_cases()})]
+    columns = {"cases": 2, "plain": 3, "fixed": 4}
+    totals = {name: sum(int(line.split("|")[k]) for line in lines) for name, k in columns.items()}
+    PAGE.write_text(head({"ops": len(lines), **totals}) + "\n".join(lines) + "\n")
 
 
 def library_versions():
@@ -213,7 +221,9 @@ def head(totals):
     return HEAD.format(versions=library_versions(), runtimes=runtime_rows(), **columns, **totals)
 
 
-def main(*ops):
+def main(*words):
+    ops = [word for word in words if word != "--record"]
+    recording = not ops or "--record" in words
     cases, by_op, surprises = all_cases(), defaultdict(list), 0
     numbers = [k for k, case in enumerate(cases) if not ops or case.op in ops]
     context = multiprocessing.get_context("spawn")
@@ -225,12 +235,11 @@ def main(*ops):
                 print(
                     f"FAIL {cases[number].name}: {' '.join(result[-1].split())[:900]}", flush=True
                 )
-    rows, counts = zip(*(row(op, by_op[op]) for op in sorted(by_op)), strict=True)
-    if ops:
-        print(*rows, sep="\n")
+    rows = {op: row(op, by_op[op]) for op in sorted(by_op)}
+    if recording:
+        write_page(rows)
     else:
-        totals = sum(counts, Counter(ops=len(rows)))
-        PAGE.write_text(head(totals) + "\n".join(rows) + "\n")
+        print(*rows.values(), sep="\n")
     return bool(surprises)
 
 

@@ -244,11 +244,24 @@ def runtimes_here():
     return [name for name in RUNTIMES if not RUNTIMES[name].process.target.gpu or visible_gpus()]
 
 
+def record(counts, failures, ops):
+    """With ``ops``, the results of all other ops stay as they are."""
+    if ops:
+        known = json.loads(RESULTS.read_text())
+        counts = known["cases"] | counts
+        for name, result in known["runtimes"].items():
+            others = {k: v for k, v in result["failures"].items() if k.partition(":")[0] not in ops}
+            failures[name] = others | failures[name]
+    results = {name: {"title": title(name), "failures": found} for name, found in failures.items()}
+    RESULTS.write_text(json.dumps({"cases": counts, "runtimes": results}, indent=1) + "\n")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("texts", nargs="*", help="try the cases whose names hold one of these")
     parser.add_argument("--one-in", type=int, help="try a fixed share of the other cases too")
     parser.add_argument("--on", action="append", choices=RUNTIMES, help="the default is all")
+    parser.add_argument("--record", nargs="+", default=[], help="redo these ops in results.json")
     options = parser.parse_args()
     runtimes, is_part = options.on or runtimes_here(), bool(options.texts or options.one_in)
     if "oldest" in runtimes and not OLDEST:
@@ -263,15 +276,14 @@ def main():
     known = {} if is_whole else json.loads(RESULTS.read_text())["runtimes"]
     left_out = {name: unreliable(known[name]["failures"]) for name in others if name in known}
     cases = [case for case in all_cases() if not is_part or is_chosen(case.name)]
+    cases = [case for case in cases if not options.record or case.op in options.record]
     left_out["vendors"] = {c.name for c in cases if c.name.startswith(DIFFERENT_FOR_VENDORS)}
     if IS_OLD_PADDLE:
         cases = [case for case in cases if not case.name.startswith(DIFFERENT_IN_OLD_PADDLE)]
     failures, tried, counts = try_cases(cases, runtimes, left_out, others if is_whole else ())
     print(f"{tried} of {len(cases)} cases ran. Failed:", {k: len(v) for k, v in failures.items()})
     if is_whole:
-        shown = ("installed", "oldest", *others)
-        results = {name: {"title": title(name), "failures": failures[name]} for name in shown}
-        RESULTS.write_text(json.dumps({"cases": counts, "runtimes": results}, indent=1) + "\n")
+        record(counts, {n: failures[n] for n in ("installed", "oldest", *others)}, options.record)
         failures = {name: found for name, found in failures.items() if name not in others}
     return any(failures.values()) or tried <= len(cases) / 2
 
