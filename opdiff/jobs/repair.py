@@ -144,18 +144,23 @@ class Levels(msgspec.Struct, frozen=True):
 
 
 class Weighted(msgspec.Struct, frozen=True):
-    """An op's float32 weight of ``size`` bytes. If it ``calibrates``, it can run on integers."""
+    """An op's float32 weight of ``size`` bytes. If it ``calibrates``, it can run on integers.
+
+    ``products_per_value`` is the op's work for each value that it reads or writes.
+    """
 
     op: int
     size: int
     calibrates: bool
+    corrects_bias: bool
+    products_per_value: float
 
 
 class Int8(msgspec.Struct, frozen=True):
     """The ops whose ``weights`` to quantise, and those of them whose ``activations`` too.
 
-    ``calibration`` has the keys of the inputs of some samples. If ``symmetric``, every quantiser is
-    int8 with a zero point of 0.
+    ``calibration`` has the keys of the inputs of some samples, which set the ranges and correct the
+    biases. If ``symmetric``, every quantiser is int8 with a zero point of 0.
     """
 
     weights: tuple[int, ...]

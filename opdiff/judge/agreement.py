@@ -41,13 +41,17 @@ _PHRASES: dict[Counted, str] = {
 
 @dataclass(frozen=True)
 class Demands:
-    """These shares of an output's answers may change, and of its values be beyond the tolerance."""
+    """These shares of an output's answers may change, and of its values be beyond the tolerance.
+
+    The count of changed answers is first raised by a ``margin`` of so many standard deviations.
+    """
 
     answers: float
     values: float
+    margin: float = 0
 
 
-FLOAT16, INT8 = Demands(answers=0.01, values=0), Demands(answers=0.05, values=0.05)
+FLOAT16, INT8 = Demands(answers=0.01, values=0), Demands(answers=0.05, values=0.05, margin=2)
 
 
 @dataclass(frozen=True)
@@ -187,11 +191,16 @@ class Agreement:
         return min((s.share for s in self.scores if s.share is not None), default=None)
 
 
-def _counted(name: str, found: Sequence[Tally], what: Counted, allowed: float) -> Iterator[Score]:
+def _counted(
+    name: str, found: Sequence[Tally], what: Counted, allowed: float, margin: float = 0
+) -> Iterator[Score]:
     total, changed = (sum(t.counts.get(what, (0, 0))[k] for t in found) for k in (0, 1))
     if total:
-        loss = changed / total / allowed if allowed else math.inf if changed else 0
+        feared = changed + margin * math.sqrt(changed)
+        loss = feared / total / allowed if allowed else math.inf if changed else 0
         text = f"at {name}, {total - changed:,} of {total:,} {_PHRASES[what]}"
+        if loss > 1 and changed <= allowed * total:
+            text += f", too few to expect {1 - allowed:.0%} on other inputs"
         yield Score(text, loss, 1 - changed / total)
 
 
@@ -218,7 +227,7 @@ def _judge_output(name: str, found: Sequence[Tally], demands: Demands, own: int)
     values, scores = list(_counted(name, found, "values", demands.values)), list[Score]()
     values_hold = not any(score.loss for score in values)
     if kind != "values" and (certain or enough):
-        scores += _counted(name, answering, kind, demands.answers)
+        scores += _counted(name, answering, kind, demands.answers, demands.margin)
         # Lines are only told. One doubtful space changes a whole line, at any precision.
         scores += (Score(lines.text, 0) for lines in _counted(name, answering, "lines", 1))
     if values_hold and not demands.values:

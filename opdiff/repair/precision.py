@@ -4,11 +4,14 @@ import itertools
 import math
 import random
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from msgspec import structs
+
+from opdiff.jobs.failure import Failure
 from opdiff.jobs.infer_onnx import OnnxRun
-from opdiff.jobs.repair import Int8, Stitched
+from opdiff.jobs.repair import Int8, Stitched, Weighted
 from opdiff.judge import rules
 from opdiff.judge.agreement import FLOAT16, INT8, Agreement
 from opdiff.judge.search import widest
@@ -16,13 +19,13 @@ from opdiff.probe.prober import Prober
 from opdiff.probe.trial import Outcome
 from opdiff.probe.whole import Whole
 from opdiff.repair import float16_probes
-from opdiff.repair.assembly import FilePlan
+from opdiff.repair.assembly import FilePlan, stitch
 from opdiff.repair.margin import feeding
 from opdiff.repair.precision_judge import ENOUGH_SAMPLES, PrecisionJudge
 from opdiff.repair.proof import Conclusion, Judge, Proof, prove
 from opdiff.report.schema import Precision
 from opdiff.report.text import count
-from opdiff.targets import forms
+from opdiff.targets import CPU, forms
 
 # How many files a search may try: one that decides the size, and one that only improves on it.
 _TRIES, _FURTHER_TRIES = 24, 7
@@ -32,6 +35,9 @@ _CHEAP_SHARE, _CHEAP_BYTES = 0.1, 2**16
 _OP_BYTES = 256
 _INT8_TOLERANCE = 5e-2
 _MOST_CALIBRATED = 32
+# From so many products for each value that it reads or writes, ONNX Runtime runs an op faster on
+# integers. It is a rule and no timing, so that the same model gives the same file.
+_FASTER_FROM = 50
 _IDLE = (
     "It leads only to outputs that have one value on all samples, or no boxes, and agreement on "
     "those shows nothing. Give inputs on which the model finds something."
@@ -105,17 +111,44 @@ def _in_float16(judge: PrecisionJudge) -> tuple[FilePlan, Precision]:
     return reduced, _stated(judge, reduced, Precision(dtype="float16", ops=len(taken)))
 
 
-def _split(runs: Sequence[OnnxRun]) -> tuple[Sequence[OnnxRun], Sequence[OnnxRun]]:
-    """The samples to calibrate on, and those that are held out."""
+def _split(judge: PrecisionJudge) -> tuple[Sequence[OnnxRun], PrecisionJudge]:
+    """The samples to calibrate on, and the judge that holds the others out, if those suffice."""
+    runs, plan = judge.given, judge.proof.plan
     if len(runs) < ENOUGH_SAMPLES:
-        return runs, ()
+        return runs, judge
     shuffled = random.Random(0).sample(runs, len(runs))
     middle = min(len(runs) // 2, _MOST_CALIBRATED)
-    return shuffled[:middle], shuffled[middle:]
+    apart = replace(judge, seen=shuffled[:middle], runs=shuffled[middle:])
+    return apart.seen, apart if apart(plan).idle == judge(plan).idle else judge
+
+
+def _with_activations(
+    judge: PrecisionJudge, plan: FilePlan, able: Sequence[Weighted]
+) -> tuple[list[int], list[str]]:
+    """The ops whose activations fit into half of the loss that is left, and why others' do not."""
+    int8, reasons = plan.int8, []
+    assert int8 is not None
+    for_cpu = all(target.library == CPU.library for target in judge.prober.targets)
+    faster = {w.op: 1 for w in able if w.products_per_value >= _FASTER_FROM or not for_cpu}
+    if slower := {weight.op for weight in able} - faster.keys():
+        reasons.append(
+            f"In {count(len(slower), 'op')}, only weights are quantised, since converting the "
+            "activations would take more time than integers save."
+        )
+    search = _Search(
+        judge, lambda ops: replace(plan, int8=structs.replace(int8, activations=(*sorted(ops),)))
+    )
+    taken, left = search.run(faster, _FURTHER_TRIES, _over(min(1, (1 + judge(plan).loss) / 2)))
+    if left:
+        reasons.append(
+            f"In {count(len(left), 'op')}, only weights are quantised, since calibrated "
+            f"activations cost too much agreement. {next(iter(left.values()))}"
+        )
+    return taken, reasons
 
 
 def _in_int8(judge: PrecisionJudge, given: int) -> tuple[FilePlan, Precision]:
-    """First the weights, which decide the size. Activations then get half of what loss is left."""
+    """First the weights, which decide the size, and then the activations."""
     plan, export, sizes = judge.proof.plan, judge.float32.export, Counter[int]()
     assert isinstance(export, Stitched)
     for weight in export.weighted:
@@ -124,32 +157,28 @@ def _in_int8(judge: PrecisionJudge, given: int) -> tuple[FilePlan, Precision]:
     ran = {op for trace in judge.prober.recording.traces[:given] for op in trace.by_op}
     gains, unseen = _with_evidence(judge, {op: n for op, n in sizes.most_common() if op in ran})
     unseen |= dict.fromkeys(sizes.keys() - ran, "No probed sample takes its branch or loop.")
-    search = _Search(judge, lambda ops: replace(plan, int8=Int8(tuple(sorted(ops)), symmetric)))
-    taken, refused = search.run(gains, _TRIES, _over(1))
-    reduced, found = search.plan_for(taken), Precision(dtype="int8", ops=len(taken))
-    able = [weight.op for weight in export.weighted if weight.calibrates and weight.op in taken]
-    if not judge.given:
-        found.weights_only = "Only weights are quantised, since calibration needs real --inputs."
-    elif able:
-        seen, held_out = _split(judge.given)
-        apart = replace(judge, runs=held_out, guards=[*judge.guards, *seen]) if held_out else judge
-        weights, feeds = (
-            tuple(sorted(taken)),
-            tuple({name: run.feeds[name] for name in judge.float32.inputs} for run in seen),
-        )
-        search = _Search(
-            apart, lambda ops: replace(plan, int8=Int8(weights, symmetric, (*sorted(ops),), feeds))
-        )
-        limit = min(1, (1 + apart(reduced).loss) / 2)
-        calibrated, left = search.run(dict.fromkeys(able, 1), _FURTHER_TRIES, _over(limit))
-        if left:
-            found.weights_only = (
-                f"In {count(len(left), 'op')}, only weights are quantised, since calibrated "
-                f"activations cost too much agreement. {next(iter(left.values()))}"
-            )
-        if calibrated:
-            judge, reduced, found.held_out = apart, search.plan_for(calibrated), bool(held_out)
-            found.calibrated_ops, found.calibration_samples = len(calibrated), len(seen)
+    seen, apart = _split(judge)
+    feeds = tuple({name: run.feeds[name] for name in judge.float32.inputs} for run in seen)
+    reasons = ["Only weights are quantised, since calibration needs real --inputs."] * (not seen)
+
+    def plan_for(ops: Iterable[int], activations: Iterable[int] = ()) -> FilePlan:
+        int8 = Int8((*sorted(ops),), symmetric, (*sorted(activations),), feeds)
+        return replace(plan, int8=int8)
+
+    tried = stitch(judge.prober, plan_for(gains), finished=False) if seen and gains else None
+    if isinstance(tried, Failure):
+        feeds, apart = (), judge
+        reasons = [f"Only weights are quantised, since calibration failed. {tried.message}"]
+    taken, refused = _Search(apart, plan_for).run(gains, _TRIES, _over(1))
+    weights, calibrated = [weight for weight in export.weighted if weight.op in taken], list[int]()
+    if feeds and (able := [weight for weight in weights if weight.calibrates]):
+        calibrated, reasons = _with_activations(apart, plan_for(taken), able)
+    found = Precision(
+        dtype="int8", ops=len(taken), calibrated_ops=len(calibrated), weights_only=" ".join(reasons)
+    )
+    if calibrated or any(weight.corrects_bias for weight in weights):
+        judge, found.calibration_samples, found.held_out = apart, len(feeds), bool(apart.seen)
+    reduced = plan_for(taken, calibrated)
     return replace(reduced, kept_in_float32=unseen | refused), _stated(judge, reduced, found)
 
 

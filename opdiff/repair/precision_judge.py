@@ -36,6 +36,7 @@ class PrecisionJudge:
 
     ``given`` are on the user's inputs. Agreement is measured over ``runs``, which are those or
     generated ones, and over ``variations``. On the ``guards``, a file must only stay finite.
+    It must also agree when those that calibration has ``seen`` are counted too.
     """
 
     prober: Prober
@@ -47,6 +48,7 @@ class PrecisionJudge:
     runs: Sequence[OnnxRun]
     variations: Sequence[OnnxRun]
     guards: Sequence[OnnxRun]
+    seen: Sequence[OnnxRun] = ()
 
     @classmethod
     def of(
@@ -91,7 +93,7 @@ class PrecisionJudge:
                 self.tolerance,
                 slack,
             )
-            for run in (*self.runs, *self.variations, *self.guards)
+            for run in (*self.seen, *self.runs, *self.variations, *self.guards)
         ]
         results = self.prober.engine.run(jobs, "measuring the agreement")
         if failure := next((found for found in results if isinstance(found, Failure)), None):
@@ -99,4 +101,7 @@ class PrecisionJudge:
         tallies = [found.outputs for found in results if isinstance(found, Tallies)]
         if broken := [t for own in tallies for t in own.values() if not t.finite]:
             return _refusal(broken[0].problem)
-        return agreement(tallies[: len(jobs) - len(self.guards)], self.demands, len(self.runs))
+        judged = tallies[: len(jobs) - len(self.guards)]
+        found = agreement(judged[len(self.seen) :], self.demands, len(self.runs))
+        on_all = agreement(judged, self.demands, len(self.seen) + len(self.runs))
+        return on_all if on_all.loss > 1 >= found.loss else found

@@ -9,7 +9,7 @@ def _samples(found: Precision) -> str:
     if not own:
         return text.count(made, "generated sample")
     seen = f" that calibration {'did not see' if found.held_out else 'saw too'}"
-    yours = f"{own:,} of your samples{seen if found.calibrated_ops else ''}"
+    yours = f"{own:,} of your samples{seen if found.calibration_samples else ''}"
     return f"{yours}, and {text.count(made, 'variation')}" if made else yours
 
 
@@ -29,10 +29,12 @@ def details(fix: Fix) -> list[str]:
     if found.dtype == "int8":
         what = "int8 weights"
     lines = [f"{ops} with {what}, {len(fix.float32_ops):,} kept in float32."]
+    samples = text.count(found.calibration_samples, "sample")
     if found.calibrated_ops:
-        samples = text.count(found.calibration_samples, "sample")
         lines.append(
             f"{found.calibrated_ops:,} have int8 activations too, calibrated on {samples}."
         )
+    elif found.calibration_samples:
+        lines.append(f"The biases of convolutions are calibrated on {samples}.")
     measures = (f"{each[0].upper()}{each[1:]}." for each in found.measures)
     return [*lines, *filter(None, [found.weights_only]), *measures]
