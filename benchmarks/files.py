@@ -3,7 +3,8 @@
 python benchmarks/files.py MODEL_DIR ... [--parts float32 fp16 int8 paddle] [--store DIR]
 
 Each folder holds a program, inference.pdiparams and inputs.npz. It needs onnxslim. For
-float16 and int8, ONNX Runtime's own tools convert paddle2onnx's file, and nothing checks that.
+float16 and int8, ONNX Runtime's own tools convert paddle2onnx's file. A folder from trained.py also
+has ``samples``, which both tools get, and ``unseen``, on which this script judges their files.
 """
 
 import argparse
@@ -14,6 +15,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from fix import latencies, mended_share, plain_export, session
 from process import OPDIFF, read
@@ -29,33 +31,40 @@ from opdiff.program.locate import locate
 from opdiff.runtimes.onnx.graphs import all_graphs
 
 PRECISIONS = "float32", "fp16", "int8"
+LATENCY_SECONDS = 1
 COLUMNS = (
-    "Model", "Precision", "opdiff", "onnxslim then removes", "Mended ops",
+    "Model", "Precision", "opdiff", "Its stated agreement", "After onnxslim", "Mended ops",
     "paddle2onnx with onnxslim", "Paddle's predictor",
 )  # fmt: skip
 Inputs = dict[str, np.ndarray]
 
-# It runs in a process of its own, since it aborts on some models.
+# It runs in a process of its own, since it aborts on some models. It also saves its first output on
+# the unseen samples.
 PREDICTOR = """
-import statistics, sys, time
+import pathlib, statistics, sys, time
 import numpy, paddle.inference
 config = paddle.inference.Config(sys.argv[2], f"{sys.argv[1]}/inference.pdiparams")
 config.set_cpu_math_library_num_threads(1)
 config.disable_glog_info()
 predictor, times = paddle.inference.create_predictor(config), []
-inputs = dict(numpy.load(f"{sys.argv[1]}/inputs.npz"))
-while len(times) < 9 or sum(times) < 1:
-    start = time.process_time()
+def run(inputs):
     for name in predictor.get_input_names():
         predictor.get_input_handle(name).copy_from_cpu(inputs[name])
     predictor.run()
+    return predictor.get_output_handle(predictor.get_output_names()[0]).copy_to_cpu()
+inputs = dict(numpy.load(f"{sys.argv[1]}/inputs.npz"))
+while len(times) < 9 or sum(times) < 0.5:
+    start = time.process_time()
+    run(inputs)
     times.append(time.process_time() - start)
+if unseen := sorted(pathlib.Path(sys.argv[1]).glob("unseen/*.npz")):
+    numpy.save(sys.argv[3], numpy.concatenate([run(numpy.load(file)) for file in unseen]))
 print(statistics.median(times))
 """
 
 
-def in_paddle(model: Path) -> str:
-    command = [sys.executable, "-c", PREDICTOR, model, locate(model).program]
+def in_paddle(model: Path, answers: Path) -> str:
+    command = [sys.executable, "-c", PREDICTOR, model, locate(model).program, answers]
     done = subprocess.run(command, capture_output=True, check=False)
     megabytes = sum(file.stat().st_size for file in model.glob("inference.*")) / 1e6
     if done.returncode:
@@ -68,15 +77,28 @@ def nodes(file: Path) -> int:
     return sum(node.op_type != "Constant" for graph in graphs for node in graph.node)
 
 
-class OneSample(quantization.CalibrationDataReader):
-    def __init__(self, inputs: Inputs) -> None:
-        self.samples = iter([inputs])
+def samples_in(folder: Path) -> list[Inputs]:
+    return [dict(np.load(file)) for file in sorted(folder.glob("*.npz"))]
+
+
+def share_alike(file: Path, unseen: list[Inputs], expected: np.ndarray) -> float:
+    """Of top classes, or of sides of 0.5. In a sequence or a map, two zeros do not count."""
+    loaded = session(file)
+    got = np.concatenate([loaded.run(None, inputs)[0] for inputs in unseen])
+    ours, theirs = (x > 0.5 if x.ndim == 4 else x.argmax(-1) for x in (expected, got))
+    counted = (ours != 0) | (theirs != 0) | (ours.ndim == 1)
+    return float((ours == theirs)[counted].mean())
+
+
+class Samples(quantization.CalibrationDataReader):
+    def __init__(self, samples: list[Inputs]) -> None:
+        self.samples = iter(samples)
 
     def get_next(self) -> Inputs | None:
         return next(self.samples, None)
 
 
-def converted(source: Path | None, how: str, inputs: Inputs) -> Path | None:
+def converted(source: Path | None, how: str, samples: list[Inputs]) -> Path | None:
     """The file after another tool, or None if that tool fails or its result does not run."""
     if source is None or how == "float32":
         return source
@@ -87,40 +109,52 @@ def converted(source: Path | None, how: str, inputs: Inputs) -> Path | None:
         elif how == "fp16":
             onnx.save(convert_float_to_float16(onnx.load(source), keep_io_types=True), file)
         else:
-            quantization.quantize_static(source, file, OneSample(inputs), per_channel=True)
-        session(file).run(None, inputs)
+            quantization.quantize_static(source, file, Samples(samples), per_channel=True)
+        session(file).run(None, samples[0])
         return file
     return None
 
 
+def stated(fix: dict[str, Any]) -> str:
+    if not (found := fix["precision"]):
+        return ""
+    if not found["ops"]:
+        return "nothing reduced"
+    kept, calibrated = len(fix["float32_ops"]), found["calibrated_ops"]
+    return f"{found['agreement']:.2%}, {found['ops']} ops, {calibrated} on integers, {kept} kept"
+
+
 def compare(model: Path, parts: list[str], store: Path, scratch: Path) -> Iterator[list[str]]:
-    inputs, plain = dict(np.load(model / "inputs.npz")), None
-    command = [OPDIFF, "fix", model, "--inputs", model / "inputs.npz", "--store", store]
-    paddle = in_paddle(model) if "paddle" in parts else ""
+    inputs, answers = dict(np.load(model / "inputs.npz")), scratch / "answers.npy"
+    samples, unseen = samples_in(model / "samples"), samples_in(model / "unseen")
+    given = [model / "samples", "--probe-samples", "1"] if samples else [model / "inputs.npz"]
+    command = [OPDIFF, "fix", model, "--inputs", *given, "--store", store, "--workers", "1"]
+    paddle, plain, verdict = in_paddle(model, answers) if "paddle" in parts else "", None, None
     for precision in (name for name in PRECISIONS if name in parts):
         own, flags = scratch / f"{precision}.onnx", [f"--{precision}"] * (precision != "float32")
+        flags += ["--no-diagnosis"] * (verdict is not None)
         arguments = [*command, "--output", own, "--out", scratch, *flags]
-        if subprocess.run(arguments, capture_output=True, check=False).returncode:
-            yield [model.name, precision, "no file", "", "", "", paddle]
+        if (done := subprocess.run(arguments, capture_output=True, check=False)).returncode:
+            sys.stderr.buffer.write(done.stderr[-2000:] + done.stdout[:2000])
+            yield [model.name, precision, "no file", "", "", "", "", paddle]
             continue
         report = read(scratch / "report.json")
-        if plain is None and report["verdict"] in ("match", "mismatch"):
-            plain = converted(plain_export(model, scratch / "plain.onnx"), "slim", inputs)
-        slimmed, other = converted(own, "slim", inputs), converted(plain, precision, inputs)
+        if verdict is None and (verdict := report["verdict"]) in ("match", "mismatch"):
+            plain = converted(plain_export(model, scratch / "plain.onnx"), "slim", [inputs])
+        slimmed = converted(own, "slim", [inputs])
+        other = converted(plain, precision, samples or [inputs])
         files = [file for file in (own, slimmed, other) if file]
-        seconds = dict(zip(files, latencies(files, inputs), strict=True))
         cells = {
             file: f"{file.stat().st_size / 1e6:.2f} MB, {nodes(file)} nodes, {s * 1000:.1f} ms"
-            for file, s in seconds.items()
+            for file, s in zip(files, latencies(files, inputs, LATENCY_SECONDS), strict=True)
         }
-        found = slimmed and (
-            f"{1 - nodes(slimmed) / nodes(own):.1%} of nodes, "
-            f"{1 - seconds[slimmed] / seconds[own]:.1%} of time"
-        )
-        ops = [repair["id"] for repair in report["repairs"]]
+        for file in filter(None, (own, other) if flags and answers.exists() else ()):
+            cells[file] += f", {share_alike(file, unseen, np.load(answers)):.1%} on unseen"
+        ops = [repair["id"] for repair in report["repairs"] if precision == "float32"]
         mended = f"{mended_share(own, ops, inputs, scratch):.0%} of time" if ops else ""
-        theirs = cells[other] + ", wrong" * (report["verdict"] == "mismatch") if other else "fails"
-        yield [model.name, precision, cells[own], found or "fails", mended, theirs, paddle]
+        theirs = cells[other] + ", wrong" * (verdict == "mismatch") if other else "fails"
+        ours = cells[own], stated(report["fix"]), cells.get(slimmed, "fails"), mended
+        yield [model.name, precision, *ours, theirs, paddle]
         paddle = ""
 
 

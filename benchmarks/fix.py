@@ -47,10 +47,12 @@ def plain_export(model: Path, file: Path) -> Path | None:
     return file if file.exists() else None
 
 
-def latencies(files: list[Path], inputs: dict[str, np.ndarray]) -> list[float]:
+def latencies(
+    files: list[Path], inputs: dict[str, np.ndarray], seconds: float = LATENCY_SECONDS
+) -> list[float]:
     """Medians of interleaved runs on one thread, in CPU time."""
     sessions, rounds, start = list(map(session, files)), [], time.perf_counter()
-    while time.perf_counter() - start < LATENCY_SECONDS or len(rounds) < 9:
+    while time.perf_counter() - start < seconds or len(rounds) < 9:
         rounds.append([])
         for each in sessions:
             before = time.thread_time()

@@ -8,10 +8,11 @@ from paddle.static import nn as flow
 from saving import count, main, noise, static, weight
 
 
-@static(x=noise(8, 4, 6, 6))
+@static(x=noise(8, 12, 4, 4))
 def classifier(x):
-    features = F.relu(F.conv2d(x, weight(16, 4, 3, 3)))
-    return F.softmax(paddle.matmul(features.flatten(1), weight(256, 2, seed=3)) * 4.0)
+    """The convolution is faster on integers, and the small product is not."""
+    features = F.relu(F.conv2d(x, weight(32, 12, 3, 3)))
+    return F.softmax(paddle.matmul(features.flatten(1), weight(128, 2, seed=3)) * 4.0)
 
 
 @static(x=noise(8, 32))

@@ -88,9 +88,11 @@ def widest(
 
     A group that meets one is halved, in the order of ``gains``, and the group of most gain is tried
     next. Each node that is left out comes with the size of its last group, and the objection.
+    The search ends early if more than half of its tries have found nothing.
     """
     taken, refused, groups = list[int](), dict[int, tuple[int, str]](), [list(gains)]
-    while gains and groups and tries:
+    spared = (tries - 1) // 2
+    while gains and groups and tries > (0 if taken else spared):
         groups.sort(key=lambda group: sum(gains[node] for node in group))
         group, tries = groups.pop(), tries - 1
         if found := objection([*taken, *group]):

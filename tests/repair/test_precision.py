@@ -26,7 +26,7 @@ def reduce(fix, tmp_path_factory):
 
 
 def images(count, seed=0):
-    return list(np.random.default_rng(seed).standard_normal((count, 8, 4, 6, 6), "float32"))
+    return list(np.random.default_rng(seed).standard_normal((count, 8, 12, 4, 4), "float32"))
 
 
 def op_types(file):
@@ -43,7 +43,8 @@ def test_int8_is_calibrated_on_some_samples_and_judged_on_others(reduce, saved, 
     report, file = reduce(saved / "classifier", int8=True, out=tmp_path, **given)
     found = report.fix.precision
     assert (found.ops, found.calibration_samples, found.samples, found.held_out) == (2, 8, 8, True)
-    assert "QuantizeLinear" in op_types(file)
+    assert (found.calibrated_ops, "QuantizeLinear" in op_types(file)) == (1, True)
+    assert "In 1 op, only weights are quantised, since converting" in found.weights_only
     assert matrix_types(file) == [onnx.TensorProto.INT8] * 2
     metadata = {entry.key: entry.value for entry in onnx.load(file).metadata_props}
     assert json.loads(metadata["opdiff.precision"])["agreement"] == found.agreement >= 0.95
@@ -59,7 +60,7 @@ def test_int8_is_calibrated_on_some_samples_and_judged_on_others(reduce, saved, 
 @pytest.mark.parametrize("options", [{"opset": 11}, {"targets": "tensorrt"}])
 def test_int8_suits_the_opset_and_the_targets(reduce, saved, options):
     report, file = reduce(saved / "classifier", int8=True, **options)
-    assert report.fix.precision.calibrated_ops
+    assert report.fix.precision.calibrated_ops == 1 + ("targets" in options)
     assert not report.fix.precision.held_out
     model = onnx.load(file)
     assert [(o.domain, o.version) for o in model.opset_import] == [("", options.get("opset", 17))]
