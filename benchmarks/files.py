@@ -5,6 +5,7 @@ python benchmarks/files.py MODEL_DIR ... [--parts float32 fp16 int8 paddle] [--s
 Each folder holds a program, inference.pdiparams and inputs.npz. It needs onnxslim. For
 float16 and int8, ONNX Runtime's own tools convert paddle2onnx's file. A folder from trained.py also
 has ``samples``, which both tools get, and ``unseen``, on which this script judges their files.
+In brackets is each latency as a multiple of that of opdiff's float32 file, which runs beside it.
 """
 
 import argparse
@@ -31,6 +32,8 @@ from opdiff.program.locate import locate
 from opdiff.runtimes.onnx.graphs import all_graphs
 
 PRECISIONS = "float32", "fp16", "int8"
+# Only the first is right. onnxslim may make the last run.
+EXPORTED = "match", "mismatch", "runtime_failure"
 LATENCY_SECONDS = 1
 COLUMNS = (
     "Model", "Precision", "opdiff", "Its stated agreement", "After onnxslim", "Mended ops",
@@ -139,14 +142,17 @@ def compare(model: Path, parts: list[str], store: Path, scratch: Path) -> Iterat
             yield [model.name, precision, "no file", "", "", "", "", paddle]
             continue
         report = read(scratch / "report.json")
-        if verdict is None and (verdict := report["verdict"]) in ("match", "mismatch"):
+        if verdict is None and (verdict := report["verdict"]) in EXPORTED:
             plain = converted(plain_export(model, scratch / "plain.onnx"), "slim", [inputs])
         slimmed = converted(own, "slim", [inputs])
         other = converted(plain, precision, samples or [inputs])
-        files = [file for file in (own, slimmed, other) if file]
+        exact = scratch / "float32.onnx"
+        files = [*dict.fromkeys(f for f in (own, slimmed, other, exact) if f and f.exists())]
+        seconds = dict(zip(files, latencies(files, inputs, LATENCY_SECONDS), strict=True))
         cells = {
             file: f"{file.stat().st_size / 1e6:.2f} MB, {nodes(file)} nodes, {s * 1000:.1f} ms"
-            for file, s in zip(files, latencies(files, inputs, LATENCY_SECONDS), strict=True)
+            + (f" ({s / seconds[exact]:.2f}x)" if exact in seconds else "")
+            for file, s in seconds.items()
         }
         for file in filter(None, (own, other) if flags and answers.exists() else ()):
             cells[file] += f", {share_alike(file, unseen, np.load(answers)):.1%} on unseen"
