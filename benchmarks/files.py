@@ -49,6 +49,8 @@ import numpy, paddle.inference
 config = paddle.inference.Config(sys.argv[2], f"{sys.argv[1]}/inference.pdiparams")
 config.set_cpu_math_library_num_threads(1)
 config.disable_glog_info()
+if sys.argv[4]:
+    config.disable_onednn()
 predictor, times = paddle.inference.create_predictor(config), []
 def run(inputs):
     for name in predictor.get_input_names():
@@ -68,11 +70,11 @@ print(statistics.median(times))
 
 def in_paddle(model: Path, answers: Path) -> str:
     command = [sys.executable, "-c", PREDICTOR, model, locate(model).program, answers]
-    done = subprocess.run(command, capture_output=True, check=False)
-    megabytes = sum(file.stat().st_size for file in model.glob("inference.*")) / 1e6
-    if done.returncode:
-        return "fails"
-    return f"{megabytes:.2f} MB, {float(done.stdout.split()[-1]) * 1000:.1f} ms"
+    for note in ("", ", without oneDNN"):
+        done = subprocess.run([*command, note], capture_output=True, check=False)
+        if not done.returncode:
+            return f"{float(done.stdout.split()[-1]) * 1000:.1f} ms{note}"
+    return "fails"
 
 
 def nodes(file: Path) -> int:

@@ -18,8 +18,8 @@ from opdiff.judge.search import widest
 from opdiff.probe.prober import Prober
 from opdiff.probe.trial import Outcome
 from opdiff.probe.whole import Whole
-from opdiff.repair import float16_probes
-from opdiff.repair.assembly import FilePlan, stitch
+from opdiff.repair import assembly, float16_probes
+from opdiff.repair.assembly import FilePlan
 from opdiff.repair.margin import feeding
 from opdiff.repair.precision_judge import ENOUGH_SAMPLES, PrecisionJudge
 from opdiff.repair.proof import Conclusion, Judge, Proof, prove
@@ -165,7 +165,7 @@ def _in_int8(judge: PrecisionJudge, given: int) -> tuple[FilePlan, Precision]:
         int8 = Int8((*sorted(ops),), symmetric, (*sorted(activations),), feeds)
         return replace(plan, int8=int8)
 
-    tried = stitch(judge.prober, plan_for(gains), finished=False) if seen and gains else None
+    tried = seen and gains and assembly.stitch(judge.prober, plan_for(gains), finished=False)
     if isinstance(tried, Failure):
         feeds, apart = (), judge
         reasons = [f"Only weights are quantised, since calibration failed. {tried.message}"]

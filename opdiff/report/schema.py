@@ -307,7 +307,8 @@ class Precision(Record):
     """What --fp16 or --int8 came to. ``ops`` are reduced; ``calibrated_ops`` have int8 activations.
 
     ``agreement`` is the lowest share that agrees with Paddle, of all that the ``measures`` count
-    on so many ``samples``. If ``held_out``, calibration saw none of those.
+    on so many ``samples``. If ``held_out``, calibration saw none of those. Calibration
+    also corrects biases, so there may be ``calibration_samples`` without ``calibrated_ops``.
     """
 
     dtype: Literal["float16", "int8"]

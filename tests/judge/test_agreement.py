@@ -93,6 +93,20 @@ def test_ranks_must_be_exact_in_float16():
     assert judged(ranks, swapped, FLOAT16).loss > 1
 
 
+@pytest.mark.parametrize(("total", "passes"), [(100, False), (10_000, True)])
+def test_the_fewer_the_answers_the_further_they_must_be_above_the_bar(total, passes):
+    labels = np.arange(total) % 2
+    found = judged(labels, np.where(np.arange(total) % 25, labels, 1 - labels))
+    assert (found.share, found.loss <= 1) == (0.96, passes)
+    assert ("too few to expect 95% on other inputs" in found.problem) != passes
+
+
+def test_a_search_that_finds_nothing_ends_early():
+    tried = []
+    taken, refused = widest(dict.fromkeys(range(99), 1), lambda ops: tried.append(ops) or "bad", 24)
+    assert (taken, len(refused), len(tried)) == ([], 99, 13)
+
+
 def test_a_nan_is_never_accepted():
     values = noise(1000)
     assert judged(values, np.where(np.arange(1000), values, np.nan).astype("float32")).loss > 1
