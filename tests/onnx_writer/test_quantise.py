@@ -1,6 +1,7 @@
 """Weights in int8, on graphs of a node or two."""
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 import onnxruntime
 import pytest
@@ -24,6 +25,7 @@ def graph_of(op_type, attributes, x_shape, *stored, opset=17, readers=1):
         nodes.append(ir.node(op_type, [x, *weights], attributes, outputs=[y], name=f"node{op}"))
         nodes[-1].meta[quantise.OP] = op
     graph = ir.Graph([x], results, nodes=nodes, initializers=weights, opset_imports={"": opset})
+    graph.name = "main"
     return ir.Model(graph, ir_version=7)
 
 
@@ -88,6 +90,21 @@ def test_a_calibrated_weight_with_two_readers_leaves_no_floats_behind():
     model = graph_of("MatMul", {}, x.shape, weight, readers=2)
     model = quantised(model, Int8((7,), False, (7,), ({"x": x},)))
     assert types_of(model, weight.size) == [ir.DataType.INT8]
+
+
+def test_a_branch_stays_after_the_calibrated_op_that_it_reads():
+    x, weight = np.random.default_rng(0).standard_normal((2, 16, 16), "float32")
+    model = graph_of("MatMul", {}, x.shape, weight)
+    sides, product = {}, model.graph.outputs.pop()
+    for side in ("then_branch", "else_branch"):
+        node = ir.node("Neg", [product], outputs=[ir.val(side, ir.DataType.FLOAT)], name=side)
+        sides[side] = ir.Graph([], node.outputs, nodes=[node], name=side)
+    model.graph.register_initializer(flag := ir.val("flag", const_value=ir.tensor(np.array(True))))
+    model.graph.outputs.append(result := ir.val("result", ir.DataType.FLOAT, x.shape))
+    model.graph.append(ir.node("If", [flag], sides, outputs=[result], name="branch"))
+    model = quantised(model, Int8((7,), False, (7,), ({"x": x},)))
+    onnx.checker.check_model(models.to_proto(model))
+    assert "QuantizeLinear" in {node.op_type for node in model.graph}
 
 
 @pytest.mark.parametrize(

@@ -223,6 +223,8 @@ def _calibrated(model: ir.Model, nodes: Sequence[ir.Node], asked: Quantisation) 
             },
         )  # fmt: skip
         model.graph = ir.serde.deserialize_model(onnx.load(result)).graph
+    # The quantiser orders the nodes without regard to what loops and branches read.
+    model.graph.sort()
     return draws.restore_marks(model)
 
 
