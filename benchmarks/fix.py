@@ -67,14 +67,17 @@ def mended_share(file: Path, ops: list[int], inputs: dict[str, np.ndarray], scra
     for _ in range(5):
         profiled.run(None, inputs)
     events = json.loads(Path(profiled.end_profiling()).read_bytes())
-    own = re.compile(rf"_({'|'.join(map(str, ops))})/")
+    own = re.compile(rf"(\w*)_({'|'.join(map(str, ops))})/")
     total = mended = end = 0
     for event in sorted(
         (e for e in events if e["cat"] == "Node"), key=lambda e: (e["ts"], -e["dur"])
     ):
         if event["ts"] >= end:
             end, total = event["ts"] + event["dur"], total + event["dur"]
-            mended += event["dur"] * bool(own.search(event["name"]))
+            if found := own.search(event["name"]):
+                # A convolution takes the name of the activation that is fused into it.
+                is_other = event["args"]["op_name"].endswith("Conv") and "conv" not in found[1]
+                mended += event["dur"] * (not is_other)
     return mended / total
 
 
