@@ -74,7 +74,7 @@ def keyed(request: Request, target: Target, run: Run) -> Request:
     settings = options.model_dump(mode="json"), request.fix.model_dump(mode="json")
     # `fix` must refuse an output that is one of the reports, so their folder counts for it.
     out = request.out if request.output else request.out is None
-    places = [str(p) for p in (Path.cwd(), request.model, request.onnx, out, request.output)]
+    places = Path.cwd(), request.model, request.weights, request.onnx, out, request.output
     libraries = builds(*(each.library for each in runnable(request.fix.targets)))
     tools = libraries, Recipe(options.opset, options.optimize).key, own_build()
     whole = key(
@@ -83,7 +83,7 @@ def keyed(request: Request, target: Target, run: Run) -> Request:
         sources,
         settings,
         target_key(target),
-        places,
+        list(map(str, places)),
         request.origins,
         tools,
         request.notes,

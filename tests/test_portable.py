@@ -5,6 +5,7 @@
 
 import shutil
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,8 @@ from helpers import ROOT, chain, opdiff, read_json, run
 
 from opdiff.command_line import quote_for_windows
 from opdiff.errors import OpdiffError
+from opdiff.store.keys import key
+from opdiff.store.store import Store
 from opdiff.store.unpack import inside
 
 STEPS = ["dense", "gelu~", "dense", "softsign"]
@@ -121,14 +124,24 @@ def test_an_old_model_is_mended(home):
     assert "PROVED" in command("fix", "旧", "--inputs", "旧/inputs.npz", "--output", "旧.onnx")
 
 
-def test_a_sweep_mends_an_archive_and_pushes_its_work(home, prefect_api):
+@pytest.mark.parametrize("name", ["本机", pytest.param("集群", marks=pytest.mark.long)])
+def test_a_sweep_mends_an_archive_and_pushes_its_work(home, prefect_api, name):
     shutil.make_archive(str(home / "库" / "识别"), "zip", home / "模型")
-    config = "{ fix: true, workers: 1, remote: 远程, models: [{ path: 库/*.zip }] }"
+    config = f"fix: true\nworkers: 1\nremote: {name}远程\nmodels:\n  - path: 库/*.zip\n"
     (home / "夜间.yaml").write_text(config, encoding="utf-8")
+    flags = ["--dask", "local", "--store", "另一个缓存"] if name == "集群" else []
     server = {"PREFECT_API_URL": prefect_api}
-    assert "识别" in command("sweep", "夜间.yaml", "--out", "夜间", env=server)
-    assert is_right(home / "夜间/识别/model.onnx")
-    assert list((home / "远程").rglob("md5/*/*"))
+    assert "识别" in command("sweep", "夜间.yaml", "--out", name, *flags, env=server)
+    assert is_right(home / name / "识别/model.onnx")
+    assert list((home / f"{name}远程").rglob("md5/*/*"))
+
+
+def test_a_record_is_replaced_though_a_reader_has_it_open(home):
+    store, name = Store.open(home / "缓存"), key("read")
+    store.put("private", name, {"n": 1})
+    threading.Timer(0.2, store.path("private", name).open("rb").close).start()
+    store.put("private", name, {"n": 2})
+    assert store.get("private", name) == {"n": 2}
 
 
 @pytest.mark.parametrize(

@@ -62,6 +62,14 @@ def test_whatever_a_report_rests_on_is_in_its_key(look, tmp_path, monkeypatch):
     assert (look(redo=True)[1], look({"repeat": 2})[1], look({"repeat": 2})[1]) == (True,) * 3
 
 
+def test_of_two_weights_files_that_are_both_read_the_chosen_one_counts(look, tmp_path):
+    folder, other = tmp_path / "model", chain(tmp_path / "other", ["dense"], seeds={0: 7})
+    for name, source in (("a", folder), ("b", other)):
+        (folder / f"{name}.pdiparams").write_bytes((source / "inference.pdiparams").read_bytes())
+    for name in "ab":
+        assert look(inputs=[folder], weights=folder / f"{name}.pdiparams")[1]
+
+
 def test_a_mended_file_that_is_gone_or_changed_is_written_again(look, tmp_path):
     file = tmp_path / "model.onnx"
     assert (look(output=file)[1], look(output=file)[1]) == (True, False)

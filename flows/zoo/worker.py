@@ -78,7 +78,9 @@ def check_order(settings: SweepSettings, order: Order) -> Reply:
     with (
         leases.holding(store := _store(settings.max_store)),
         Engine(store, _host(settings)) as engine,
-        tempfile.TemporaryDirectory(prefix="order-", dir=store.scratch) as root,
+        tempfile.TemporaryDirectory(
+            prefix="order-", dir=store.scratch, ignore_cleanup_errors=True
+        ) as root,
         hydrated_context(settings.context) if settings.context else contextlib.nullcontext(),
         few_retries(),
     ):

@@ -1,6 +1,7 @@
 """Measure whether a run keeps its memory budget."""
 
 import contextlib
+import sys
 import threading
 import time
 from collections.abc import Collection
@@ -55,7 +56,7 @@ class MemoryWatch:
         for process in processes:
             with contextlib.suppress(psutil.Error):
                 # Proportional sizes count the pages that children share only once.
-                sizes = process.memory_full_info()
-                used += getattr(sizes, "pss", sizes.uss)
+                forks = sys.platform == "linux"
+                used += process.memory_full_info().pss if forks else process.memory_info().rss
         if self.budget is not None and used > self.budget:
             self._overruns.append((time.monotonic(), used))

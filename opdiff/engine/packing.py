@@ -50,7 +50,7 @@ def _host() -> Host:
 
 
 def run_packed(packed: PackedJobs) -> PackedResults:
-    with tempfile.TemporaryDirectory(prefix="opdiff-batch-") as folder:
+    with tempfile.TemporaryDirectory(prefix="opdiff-batch-", ignore_cleanup_errors=True) as folder:
         store, log = Store(Path(folder)), list[str]()
         for place, content in packed.files.items():
             store.write(store.path(*place), content)

@@ -55,12 +55,18 @@ def original_doubts(prober: Prober) -> Iterator[str]:
     variables = _variables(prober)
     if model.upgrade and len(variables) < len(prober.graph.program.outputs):
         yield f"{_UNCONFIRMED}: some outputs cannot be compared with the old executor's."
+    drawn = (prober.graph.ops[op] for op in prober.graph.descendants(recording.random_ops))
+    if model.upgrade and any(op.blocks for op in drawn):
+        yield f"{_UNCONFIRMED}: random numbers reach a branch or a loop, so some paths go untried."
     samples = recording.samples[: None if model.upgrade else 1]
     jobs = [_job(prober, model.original, variables, k) for k in range(len(samples))]
     limit = rules.tolerance_for(prober.options, None)
     for sample, result in zip(
         samples, prober.engine.run(jobs, "running the old executor"), strict=True
     ):
+        if isinstance(result, Failure) and result.kind == "refused":
+            yield f"{_UNCONFIRMED}: it does not run whole on {sample.source}. {result.message}"
+            return
         if isinstance(result, Failure):
             if model.upgrade and (result.is_undecided or not sample.variant):
                 yield f"{_UNCONFIRMED}: the old executor fails on {sample.source}. {result.message}"

@@ -208,7 +208,7 @@ def _round(state: _State) -> _State | Converted:
         return _unsolved(state, choices)
 
     limits = {each.op: each.miss for each in reversed(state.dropped) if each.op is not None}
-    limits |= retype.misread_results(state.given.graph, state.types)
+    limits = retype.misread_results(state.given.graph, state.types) | limits
     plan = FilePlan(
         chosen, state.types, failed_samples=limits,
         passes=tuple(p for p in state.passes if state.fix.passes or p not in OPTIMISING_PASSES),

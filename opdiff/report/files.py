@@ -8,7 +8,7 @@ import filecmp
 import mmap
 import os
 import shutil
-import tempfile
+import uuid
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO
@@ -140,7 +140,9 @@ def require_writable(path: Path) -> None:
             # `stat` is what refuses a circle of links.
             with contextlib.suppress(FileNotFoundError):
                 path.stat()
-            tempfile.TemporaryFile(dir=path.resolve().parent).close()
+            # On Windows, tempfile would try for hours in a folder that it may not write to.
+            (trial := path.resolve().with_name(f".{uuid.uuid4().hex}")).touch()
+            trial.unlink()
 
 
 def copy_files(sources: Mapping[Path, Path]) -> None:

@@ -129,8 +129,8 @@ def write_repro(
         opset=min(max(report.export.opset, 7), 23), timeout=min(checked.timeout, TIME_LIMIT_S),
     )  # fmt: skip
     with (
-        Host() as host,
         tempfile.TemporaryDirectory(prefix="opdiff-repro-", dir=scratch_for_paddle()) as scratch,
+        Host() as host,
         Engine(Store.open(store or places["store"]), host) as engine,
     ):
         engine.restart()

@@ -5,6 +5,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import quote
 
 from opdiff.defaults import paddle_can_open
 from opdiff.program.graph import Graph
@@ -40,7 +41,7 @@ class Workspace:
         """The path, or that of a copy if Paddle cannot open it."""
         if paddle_can_open(path):
             return str(path)
-        return str(shutil.copyfile(path, self.file(f"copy{path.suffix}")))
+        return str(shutil.copyfile(path, self.file(f"copy-{quote(path.name)[-100:]}")))
 
     def cached(self, key: Hashable, make: Callable[[], T], size: Callable[[T], int]) -> T:
         """Keep recently used things, within a fixed number of bytes beyond the latest."""

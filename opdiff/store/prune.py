@@ -9,6 +9,7 @@ import json
 import math
 import os
 import shutil
+import sys
 import time
 import uuid
 from collections.abc import Iterator
@@ -84,7 +85,7 @@ def _drop(store: Store, entry: _Entry) -> bool:
             for file in list(_files_of_own_remote(root)):
                 file.unlink(missing_ok=True)
         return True
-    with contextlib.suppress(FileNotFoundError):
+    try:
         if path.stat().st_mtime > entry.used:
             return False
         if path.is_dir():
@@ -93,6 +94,12 @@ def _drop(store: Store, entry: _Entry) -> bool:
             shutil.rmtree(path.rename(store.scratch / uuid.uuid4().hex), ignore_errors=True)
         else:
             path.unlink()
+    except FileNotFoundError:
+        pass
+    except PermissionError:
+        if sys.platform != "win32":
+            raise
+        return False  # Some process has it open.
     return True
 
 

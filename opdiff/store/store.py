@@ -20,9 +20,9 @@ import shutil
 import sys
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 from opdiff.errors import LostError, StoreError
 from opdiff.store.keys import DIGEST_BYTES, digest, digest_file, is_key
@@ -42,7 +42,8 @@ _CHECKSUM = 2 * DIGEST_BYTES
 # A folder that holds only these counts as empty.
 _CLUTTER = {"lost+found", ".DS_Store", ".gitignore", ".gitkeep"}
 _RESERVE_BYTES = 2**28
-_BUSY_S = 30
+_BUSY_S = 10
+T = TypeVar("T")
 
 
 def reserve(disk_bytes: int) -> int:
@@ -50,15 +51,14 @@ def reserve(disk_bytes: int) -> int:
     return min(_RESERVE_BYTES, disk_bytes // 20)
 
 
-def _replace(scratch: Path, target: Path) -> None:
-    """Windows refuses while a process has either open, such as a reader or a virus scanner."""
+def _patiently(action: Callable[..., T], *arguments: object) -> T:
+    """Windows refuses to replace a file that is open, or to open one that is being replaced."""
     deadline = time.monotonic() + _BUSY_S
     while sys.platform == "win32" and time.monotonic() < deadline:
         with contextlib.suppress(PermissionError):
-            scratch.replace(target)
-            return
+            return action(*arguments)
         time.sleep(0.01)
-    scratch.replace(target)
+    return action(*arguments)
 
 
 class Store:
@@ -138,7 +138,7 @@ class Store:
             if size and target.parent.name in ("values", "objects"):
                 self._require_room(size)
             yield scratch
-            _replace(scratch, target)
+            _patiently(scratch.replace, target)
         except OSError as error:
             with contextlib.suppress(OSError):
                 scratch.unlink()
@@ -175,7 +175,7 @@ class Store:
     def get(self, area: Area, key: str) -> Json | None:
         """A record, or None if it is missing or damaged."""
         try:
-            content = self.path(area, key).read_bytes()
+            content = _patiently(self.path(area, key).read_bytes)
         except OSError:
             return None
         body = content[_CHECKSUM + 1 :]
@@ -200,13 +200,13 @@ class Store:
         """The path of a verified object. Raises LostError."""
         path = self.path("objects", name)
         with contextlib.suppress(OSError):
-            if digest_file(path) == name:
+            if _patiently(digest_file, path) == name:
                 return path
         raise self._lost("objects", name)
 
     def get_object(self, name: str) -> bytes:
         with contextlib.suppress(OSError):
-            if digest(content := self.path("objects", name).read_bytes()) == name:
+            if digest(content := _patiently(self.path("objects", name).read_bytes)) == name:
                 return content
         raise self._lost("objects", name)
 
@@ -224,7 +224,8 @@ class Store:
 
         from opdiff.program.dtypes import numpy_type
 
-        with contextlib.suppress(OSError), self.path("values", key).open("rb") as file:
+        path = self.path("values", key)
+        with contextlib.suppress(OSError), _patiently(path.open, "rb") as file:
             checksum, line = file.read(_CHECKSUM), file.readline(2**16)
             content = np.empty(os.fstat(file.fileno()).st_size - file.tell(), np.uint8)
             file.readinto(content.data)

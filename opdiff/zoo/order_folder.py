@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -26,6 +27,7 @@ class OrderFolder:
         """Raises LostError if a file of the order has not arrived whole."""
         self.engine, self.store, self.order, self.root = engine, engine.store, order, root
         self._report: Report | None = None
+        self._drives: dict[str, str] = {}
         theirs = order.request
         assert theirs.out is not None
         self.out = self._here(theirs.out)
@@ -43,16 +45,25 @@ class OrderFolder:
         )  # fmt: skip
 
     def _here(self, path: object) -> Path:
-        return Path(f"{self.root}{path}")
+        """Each drive of Windows gets a folder."""
+        drive, rest = os.path.splitdrive(str(path))
+        folder = str(Path(self.root, drive.encode().hex())) if drive else self.root
+        self._drives[folder] = drive
+        return Path(f"{folder}{rest}")
+
+    def _as_theirs(self, text: str, spell: Callable[[str], str] = str) -> str:
+        for folder in sorted(self._drives, reverse=True):
+            text = text.replace(spell(folder), spell(self._drives[folder]))
+        return text
 
     def check(self, run: Callable[[Engine, Request], Report]) -> Report:
         """The report, or the error, that the coordinator would have got."""
         try:
             text = run(self.engine, self.request).model_dump_json()
         except OpdiffError as error:
-            raise type(error)(str(error).replace(self.root, "")) from None
-        root = json.dumps(self.root, ensure_ascii=False)[1:-1]
-        self._report = Report.model_validate_json(text.replace(root, ""))
+            raise type(error)(self._as_theirs(str(error))) from None
+        text = self._as_theirs(text, lambda path: json.dumps(path, ensure_ascii=False)[1:-1])
+        self._report = Report.model_validate_json(text)
         return self._report
 
     def delivery(self, result: ModelResult) -> Delivery:
@@ -63,7 +74,7 @@ class OrderFolder:
             return Delivery(result, log=log)
         written = [path for folder in PROGRAM_FOLDERS for path in (self.out / folder).glob("*")]
         written += map(self._here, report.fix.files if report.fix else ())
-        files = {str(path.relative_to(self.out)): self.store.put_object(path) for path in written}
+        files = {p.relative_to(self.out).as_posix(): self.store.put_object(p) for p in written}
         records = self.engine.records
         parts = list(parts_of(self.store, self.order.member.name, records, self.order.share))
         parts += filter(None, (parcels.describe(self.store, "objects", k) for k in files.values()))

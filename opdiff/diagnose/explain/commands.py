@@ -12,7 +12,7 @@ from opdiff.store.store import Store
 
 _TO_FLOAT16 = (
     "import paddle2onnx.paddle2onnx_cpp2py_export as c; "
-    'c.convert_to_fp16("model.onnx", "model_fp16.onnx", False)'
+    "c.convert_to_fp16('model.onnx', 'model_fp16.onnx', False)"
 )
 
 
@@ -27,8 +27,10 @@ def paddle2onnx_command(store: Store, model: Model, recipe: Recipe, out: Path | 
             if model.weights_file and weights:
                 shutil.copyfile(model.weights_file, weights)
     words = ["paddle2onnx", "--model_dir", str(program.parent), "--model_filename", program.name]
-    words += ["--params_filename", weights.name] if weights else []
+    if weights:
+        beside = weights.parent == program.parent
+        words += ["--params_filename", weights.name if beside else str(weights.absolute())]
     optimizer = "None" if recipe.optimizer == "none" else recipe.optimizer
     words += ["--save_file", "model.onnx", "--opset_version", str(recipe.opset)]
-    then = f" && python -c {command_line([_TO_FLOAT16])}" if recipe.fp16 else ""
+    then = f' && python -c "{_TO_FLOAT16}"' if recipe.fp16 else ""
     return command_line([*words, "--optimize_tool", optimizer]) + then

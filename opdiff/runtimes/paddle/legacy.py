@@ -71,7 +71,10 @@ def _save_with_weights(program: Any, prefix: Path) -> None:
 def run_original(workspace: Workspace, job: RunOriginal) -> Differences:
     generator = core.default_cpu_generator()
     generator.manual_seed(_SEED)
-    drawn = run_natively(workspace, job.drawing) if job.drawing else {}
+    try:
+        drawn = run_natively(workspace, job.drawing) if job.drawing else {}
+    except FailedError as error:
+        raise FailedError("refused", error.failure.message) from None
     generator.manual_seed(_SEED)
     names = [*job.expect, *drawn]
     program, scope = _read(Path(job.files.program)), core.Scope()

@@ -49,7 +49,7 @@ def _compile(content: bytes, external: list[str], folder: Path, ranks: Mapping[s
 
     openvino, core = _openvino()
     (temporary := folder.parent / "tmp").mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=temporary) as scratch:
+    with tempfile.TemporaryDirectory(dir=temporary, ignore_cleanup_errors=True) as scratch:
         # It finds external data only beside a file.
         for name in external:
             link(folder / name, Path(scratch, name))
