@@ -46,3 +46,5 @@ TIMING_S, TIMED_RUNS, LONG_RUN_S = 0.02, 20, 0.3
 PROBED_PHOTOGRAPHS = 4
 # On a GPU each session has handles and an arena of its own, and each child a context.
 GPU_CHILDREN, GPU_SESSIONS = 2, 4
+# Of the samples that calibrate an int8 file, so many also correct its biases.
+MAX_BIAS_SAMPLES = 8

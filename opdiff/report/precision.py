@@ -1,5 +1,6 @@
 """What a report says of a file of reduced precision."""
 
+from opdiff.limits import MAX_BIAS_SAMPLES
 from opdiff.report import text
 from opdiff.report.schema import Fix, Precision
 
@@ -35,6 +36,7 @@ def details(fix: Fix) -> list[str]:
             f"{found.calibrated_ops:,} have int8 activations too, calibrated on {samples}."
         )
     elif found.calibration_samples:
-        lines.append(f"The biases of convolutions are calibrated on {samples}.")
+        means = text.count(min(found.calibration_samples, MAX_BIAS_SAMPLES), "sample")
+        lines.append(f"The biases of convolutions are calibrated on {means}.")
     measures = (f"{each[0].upper()}{each[1:]}." for each in found.measures)
     return [*lines, *filter(None, [found.weights_only]), *measures]

@@ -11,6 +11,7 @@ import onnx_ir as ir
 from onnx import numpy_helper
 
 from opdiff.jobs.repair import Int8, Weighted
+from opdiff.limits import MAX_BIAS_SAMPLES
 from opdiff.onnx_writer import models
 from opdiff.onnx_writer.folding.editing import Editor, set_inputs
 from opdiff.onnx_writer.passes import clean, draws
@@ -31,7 +32,6 @@ _FEWEST_ELEMENTS = 128
 # Calibrated ops get 7 bits, since with 8 the kernels overflow on x86 processors without VNNI.
 _HIGHEST_LEVEL, _HIGHEST_CALIBRATED_LEVEL = 127, 64
 # A mean needs fewer samples than a range does.
-_SAMPLES_FOR_MEANS = 8
 # Smaller errors would give subnormal products, which are slow.
 _LEAST_ERROR = 1e-20
 _PER_CHANNEL_OPSET = 13
@@ -148,7 +148,7 @@ def _mean_errors(
         proto.graph.node.add(op_type="GlobalAveragePool", input=[lost], output=[mean])
         names.append(proto.graph.output.add(name=mean).name)
     runner = OnnxRuntimeRunner(proto.SerializeToString(), Path(), replace(CPU, rewrite_graph=False))
-    samples = map(asked.read, asked.plan.calibration[:_SAMPLES_FOR_MEANS])
+    samples = map(asked.read, asked.plan.calibration[:MAX_BIAS_SAMPLES])
     rows = map(np.concatenate, zip(*(runner.run(names, feeds) for feeds in samples), strict=True))
     return {
         node: each.mean(0).reshape(-1)
