@@ -225,7 +225,7 @@ class Store:
         from opdiff.program.dtypes import numpy_type
 
         path = self.path("values", key)
-        with contextlib.suppress(OSError), _patiently(path.open, "rb") as file:
+        with contextlib.suppress(OSError), _patiently(lambda: path.open("rb")) as file:
             checksum, line = file.read(_CHECKSUM), file.readline(2**16)
             content = np.empty(os.fstat(file.fileno()).st_size - file.tell(), np.uint8)
             file.readinto(content.data)

@@ -31,7 +31,6 @@ _ON_INTEGERS = ["Conv", "MatMul", "Gemm"]
 _FEWEST_ELEMENTS = 128
 # Calibrated ops get 7 bits, since with 8 the kernels overflow on x86 processors without VNNI.
 _HIGHEST_LEVEL, _HIGHEST_CALIBRATED_LEVEL = 127, 64
-# A mean needs fewer samples than a range does.
 # Smaller errors would give subnormal products, which are slow.
 _LEAST_ERROR = 1e-20
 _PER_CHANNEL_OPSET = 13
