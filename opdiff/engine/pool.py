@@ -117,8 +117,12 @@ class Pool:
     def _launch(self) -> tuple[Channel, IO[bytes]]:
         launcher = self._running_launcher()
         (ours, theirs), log = multiprocessing.Pipe(), _log_file()
-        with theirs, contextlib.suppress(OSError):
-            launcher.launch(theirs, log)
+        with theirs:
+            try:
+                launcher.launch(theirs, log)
+            except OSError as error:
+                if launcher.is_alive():  # Else its own log says why it ended.
+                    log.write(str(error).encode())
         return ours, log
 
     def _running_launcher(self) -> SpawnLauncher:
