@@ -19,7 +19,7 @@ IS_LOCKED = {
     f"paddlepaddle=={build('paddle').version}",
     f"paddle2onnx=={build('paddle2onnx').version}",
 } <= set((ROOT / "requirements.lock").read_text().split())
-PIR_VERSION = 1 if build("paddle").version.startswith("3.0.") else 4
+PIR_VERSION = {"3.0": 1, "3.1": 2}.get(build("paddle").version[:3], 4)
 ROWS = Type("tensor", "float32", (-1, 8))
 
 

@@ -3,6 +3,7 @@
 `./run windows` runs this file under Wine.
 """
 
+import os
 import shutil
 import sys
 import threading
@@ -126,6 +127,8 @@ def test_an_old_model_is_mended(home):
 
 @pytest.mark.parametrize("name", ["本机", pytest.param("集群", marks=pytest.mark.long)])
 def test_a_sweep_mends_an_archive_and_pushes_its_work(home, prefect_api, name):
+    if name == "集群" and "WINEPREFIX" in os.environ:
+        pytest.skip("Dask waits for ever for a clock that is as coarse as that of real Windows")
     shutil.make_archive(str(home / "库" / "识别"), "zip", home / "模型")
     config = f"fix: true\nworkers: 1\nremote: {name}远程\nmodels:\n  - path: 库/*.zip\n"
     (home / "夜间.yaml").write_text(config, encoding="utf-8")
