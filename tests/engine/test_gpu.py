@@ -71,11 +71,13 @@ def test_a_passing_error_blames_nothing_whatever_its_words(on_gpu):
     assert on_gpu(["sin", "tanh"], once="Tanh CUDNN_STATUS_EXECUTION_FAILED").verdict == "match"
 
 
+@pytest.mark.long
 def test_an_error_that_sticks_to_the_process_blames_one_op(on_gpu):
     report = on_gpu(["tanh", "sin", "cos", "exp"], sticky="Sin CUDA failure 700: illegal access")
     assert (named(report), report.culprits[0].component) == ([("sin", 0)], "provider")
 
 
+@pytest.mark.long
 def test_a_gpu_that_breaks_down_leaves_no_verdict_behind(on_gpu):
     report = on_gpu(["tanh"], breaks="Tanh CUDA failure 999: unknown error")
     assert (report.verdict, report.culprits) == ("inconclusive", [])

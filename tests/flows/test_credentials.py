@@ -101,6 +101,7 @@ def leaks(done, *folders):
     return found
 
 
+@pytest.mark.long
 def test_a_sweep_and_a_check_keep_no_credentials(urls, tmp_path, prefect_api, s3):
     (web, ftp), work = urls, tmp_path / "work"
     (tmp_path / "zoo.yaml").write_text(f"""

@@ -106,6 +106,7 @@ def assert_ends(process, mark):
     wait_for(lambda: not marked_processes(str(mark)), 30)
 
 
+@pytest.mark.long
 def test_a_schedule_fires_and_survives_a_kill(tmp_path, prefect_api, download):
     chain(tmp_path / "good", ["tanh"])
     write_zoo(tmp_path, "good", url_of(download))

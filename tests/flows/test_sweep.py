@@ -149,6 +149,7 @@ def test_nights_in_the_life_of_a_zoo(zoo, prefect_api):
     assert read_json(zoo / "out/bad/report.json")["run"]["id"] == fourth["run"]["id"]
 
 
+@pytest.mark.long
 def test_a_sweep_pushes_all_work_of_its_own_models_and_no_other(zoo, prefect_api, check):
     def holds_weights(remote, model):
         weight = (model / "inference.pdiparams").read_bytes()[-64:]
@@ -256,6 +257,7 @@ def test_prefect_yaml_deploys_the_flow_and_dvc_yaml_runs_the_demo_sweep(tmp_path
     )
 
 
+@pytest.mark.long
 def test_a_sweep_writes_proved_files_and_shares_them(zoo, prefect_api, build):
     (zoo / "zoo.yaml").write_text("{fix: true, remote: remote, models: [{path: zoo/bad}]}")
     done, first = sweep(zoo, prefect_api)

@@ -137,6 +137,7 @@ def test_a_fixed_seed_gives_paddles_numbers_on_every_run(fix, models):
     assert all(np.array_equal(*runs) for runs in drawn(file, folder, runs=2))
 
 
+@pytest.mark.long
 def test_a_loop_that_ends_on_a_draw_is_proved_and_draws_anew(fix, models):
     report, file = fix(models / "sampling_decoder", iterations=2)
     assert (report.exit_code, [c.op for c in report.culprits]) == (0, ["pd_op.multinomial"])

@@ -116,7 +116,7 @@ def test_a_limit_without_a_cause_names_the_op_that_gives_the_output(fix, sampled
 
 
 def test_samples_that_do_harm_without_failing_are_all_left_out(fix, sampled, monkeypatch):
-    def doubts(prober, plan):
+    def doubts(prober, plan, of_paddle):
         return ["It is in doubt."] * any(s.droppable for s in prober.recording.samples)
 
     monkeypatch.setattr(convert, "_doubts", doubts)
@@ -128,7 +128,7 @@ def test_samples_that_do_harm_without_failing_are_all_left_out(fix, sampled, mon
 def test_a_sample_that_turns_out_degenerate_is_left_out_too(fix, sampled, monkeypatch):
     rounds = []
 
-    def doubts(prober, plan):
+    def doubts(prober, plan, of_paddle):
         rounds.append(any(s.droppable for s in prober.recording.samples))
         assert len(rounds) < 3, "the conversion goes round in circles"
         return ["It is in doubt."] * rounds[-1]
