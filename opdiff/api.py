@@ -113,7 +113,10 @@ def export(
     if backend not in _BACKENDS:
         raise OpdiffError(f"deploy_backend is {backend!r}. Give one of {', '.join(_BACKENDS)}.")
     if custom_op_info:
-        raise OpdiffError("custom_op_info: opdiff cannot run a custom ONNX op, or prove one.")
+        raise OpdiffError(
+            "custom_op_info: opdiff cannot run a custom ONNX op, or prove one. Give opdiff.fix a "
+            "lowering of the op to standard ONNX instead, in `lowerings`."
+        )
     if calibration_file and backend == "tensorrt":
         raise OpdiffError("calibration_file: opdiff writes none. The scales are in the ONNX file.")
     if external_file:

@@ -22,7 +22,10 @@ Out = Annotated[Path, Option(help="Where the reports go.")]
 Store = Annotated[
     Path | None, Option(help="The cache of all work.  [default: $OPDIFF_STORE or ~/.cache/opdiff]")
 ]
-Workers = Annotated[int | None, Option(min=1, help="Local worker processes.  [default: the cores]")]
+Workers = Annotated[
+    int | None,
+    Option(min=1, help="Local worker processes.  [default: the cores, up to 8, or 4 off Linux]"),
+]
 Dask = Annotated[
     str | None,
     Option(help="Run on Dask: a scheduler's address, or `local` for one worker a GPU or core."),

@@ -86,7 +86,7 @@ def prune(
         str | None, Option(help="Drop what is unused for this long: 30d, 12h.")
     ] = None,
 ) -> None:
-    """Remove the least recently used entries of a store. The remote is not touched."""
+    """Remove the least recently used entries of a store. A remote outside it is not touched."""
     from opdiff.options import parse_age, parse_size
     from opdiff.store.prune import prune_store
 

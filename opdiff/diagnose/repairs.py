@@ -12,7 +12,7 @@ from opdiff.diagnose.effects import effects_of
 from opdiff.diagnose.request import Request
 from opdiff.diagnose.summary import summarise_file
 from opdiff.jobs.export import Recipe
-from opdiff.options import FIX_OPSET, LOWEST_FIX_OPSET
+from opdiff.options import FIX_OPSET, LOWEST_FIX_OPSET, Options
 from opdiff.program.model import Json, Op, op_type
 from opdiff.repair import deployed, opsets, retype, tables
 from opdiff.repair.assembly import BY_INT8, FilePlan, loosened_tolerance, proving_runtime
@@ -92,11 +92,22 @@ def _opset_to_keep(request: Request) -> int | None:
     return opset if opset >= LOWEST_FIX_OPSET and opset != FIX_OPSET else None
 
 
+def _generating_flags(options: Options) -> list[str]:
+    """The flags that shape generated inputs."""
+    words = ["--seed", str(options.seed)] if options.seed else []
+    for flag, given in (("--shape", options.shapes), ("--range", options.ranges)):
+        for name, numbers in given.items():
+            listed = ",".join(map(str, numbers))
+            words += [flag, f"{name}={listed}" if name else listed]
+    return words
+
+
 def _fix_command(request: Request) -> str:
     words = ["opdiff", "fix", request.as_given(request.model), "--output", "model.onnx"]
     words += ["--weights", str(request.weights)] if request.weights else []
     for source in (source for source in request.sources if isinstance(source, str | Path)):
         words += ["--inputs", request.as_given(source)]
+    words += _generating_flags(request.options)
     for library in request.options.op_libraries:
         words += ["--op-library", str(library)]
     if opset := _opset_to_keep(request):

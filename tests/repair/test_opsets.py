@@ -1,8 +1,11 @@
 """An opset that was asked for is kept, or the refusal names the lowest that will do."""
 
+import shlex
+import shutil
+
 import onnx
 import pytest
-from helpers import chain
+from helpers import chain, opdiff
 
 from opdiff.errors import OpdiffError
 from opdiff.options import make_settings
@@ -44,6 +47,14 @@ def test_no_opset_is_advised_where_none_gives_a_file(fix, tmp_path, monkeypatch)
     monkeypatch.setattr("opdiff.repair.search.CANDIDATES", [])
     report, _ = fix(chain(tmp_path, ["tanh"]), opset=11, raise_opset=False)
     assert (report.exit_code != 0, "opset" in report.fix.message) == (True, False)
+
+
+def test_the_fix_command_of_a_check_generates_the_same_inputs(check, build, tmp_path):
+    folder = shutil.copytree(build("sampled_models") / "confident", tmp_path / "model")
+    (folder / "inputs.npz").unlink()
+    checked = check(folder, seed=3, shapes={"x": "5,16"}, ranges={"": "-1,0.5"})
+    assert checked.fix_command.endswith("--seed 3 --shape x=5,16 --range -1.0,0.5")
+    assert opdiff(*shlex.split(checked.fix_command)[1:], cwd=tmp_path).returncode == 0
 
 
 def test_a_check_foresees_what_its_fix_command_does(check, build):
