@@ -23,6 +23,13 @@ def wide_kernel(x):
     return F.conv2d(x, weight(2, 3, 12, 12))
 
 
+@static(IMAGE, x=noise(2, 3, 32, 32))
+def two_scales(x):
+    """On an empty batch, Paddle's resize leaves a result without axes."""
+    fine, coarse = (F.conv2d(x, weight(128, 3, 1, 1), stride=stride) for stride in (8, 32))
+    return F.interpolate(coarse, paddle.shape(fine)[2:], mode="bilinear")
+
+
 @static({"x": [0, 1]}, x=noise(2, 40, 4))
 def long_shift(x):
     return paddle.roll(x @ weight(4, 4), 8, 1)

@@ -34,6 +34,15 @@ def _has_room(recording: Recording) -> bool:
     return len(steps) <= SAMPLED_STEPS and elements <= SAMPLED_ELEMENTS
 
 
+def _is_large_enough(recording: Recording, sizes: Sizes) -> bool:
+    """Whether opdiff made a costly first sample, and it has several rows on every dynamic axis.
+
+    With the smaller sample, that covers the sizes that a single image and its larger sample do.
+    """
+    batches = all(axis == 0 and size > 1 for (_, axis), size in sizes.items())
+    return bool(sizes) and batches and recording.samples[0].generated and not _has_room(recording)
+
+
 def _with_every_block(prober: Prober, recording: Recording) -> Recording:
     for sample in recording.samples:
         blocks = untaken_blocks(recording)
@@ -111,7 +120,8 @@ def widen(prober: Prober, without: Collection[Variant] = (), droppable: bool = T
             if relations().relations:
                 yield variations.fitting(first, plan, values, relations())
 
-    larger, smaller = variations.larger(sizes), variations.smaller(sizes)
+    larger = [] if _is_large_enough(recording, sizes) else variations.larger(sizes)
+    smaller = variations.smaller(sizes)
     # Where nothing can shrink, the padded sample takes the place of the smaller one.
     smaller, spare = ([], smaller[:1]) if droppable and smaller[0] == sizes else (smaller, [])
     odd = [plan for plan in [variations.odd(sizes)] if droppable and smaller and plan != smaller[0]]

@@ -1,6 +1,7 @@
 """The samples that even a large model gets, and what happens when one of them fails."""
 
 import json
+import shutil
 from dataclasses import replace
 
 import onnx
@@ -35,6 +36,22 @@ def test_a_large_model_gets_an_odd_sample_and_a_very_small_padded_one(fix, sampl
         "other values at x [1, 3, 63, 63]",
         "values padded with zeros at x [1, 3, 11, 11]",
     ]
+
+
+def test_a_generated_batch_of_a_large_model_is_not_made_larger(fix, sampled, tmp_path):
+    folder = shutil.copytree(sampled / "confident", tmp_path / "model")
+    assert "other values at x [41, 16]" in made(fix(folder)[0])
+    (folder / "inputs.npz").unlink()
+    assert made(fix(folder)[0]) == [
+        "other values at x [1, 16]",
+        "values padded with zeros at x [2, 16]",
+    ]
+    assert made(fix(folder, shapes={"x": "1,16"})[0])[0] == "other values at x [2, 16]"
+
+
+def test_an_op_that_paddle_skips_on_an_empty_batch_is_no_limit(fix, sampled):
+    report, _ = fix(sampled / "two_scales")
+    assert (report.exit_code, report.fix.limits) == (0, [])
 
 
 def test_the_threads_of_many_small_ops_do_not_use_up_a_samples_memory(fix, sampled, monkeypatch):

@@ -250,6 +250,11 @@ class _Comparer:
         arrays |= {each.name: np.ones_like(arrays[each.name]) for each in indices}
         return self.paddle.results(arrays) is not None
 
+    def is_no_result(self, expected: Arrays) -> bool:
+        """Paddle may skip an op on an empty image, and leave a result that has lost its axes."""
+        fetched, types = self.paddle.fetched, self.graph.types
+        return any(types[fetched[name]].shape and not a.ndim for name, a in expected.items())
+
     def is_repeatable(self, arrays: Arrays, expected: Arrays) -> bool:
         """On invalid operands Paddle may give whatever its memory held."""
         self.workspace.report_op(self.position)
@@ -265,7 +270,9 @@ def try_cases(workspace: Workspace, job: TryCases) -> CasesTried:
         for case, arrays, expected in comparer.accepted():
             if (problem := comparer.problem(arrays, expected)) is None:
                 passed += 1
-            elif problem[1] == "stops" and plan.empties_content(job.signature, case):
+            elif plan.empties_content(job.signature, case) and (
+                problem[1] == "stops" or comparer.is_no_result(expected)
+            ):
                 continue  # To refuse an image without pixels is no fault. A wrong result is.
             elif comparer.is_valid(case) and comparer.is_repeatable(arrays, expected):
                 empty = any(not array.size for array in arrays.values())
