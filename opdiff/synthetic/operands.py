@@ -10,7 +10,8 @@ from opdiff.program.weights import Array
 from opdiff.synthetic.plan import HUGE, Case, Floats, Integers
 from opdiff.synthetic.signature import OperandForm, OpSignature, Term
 
-# Values are repeated with this period. It is prime, so rows of a tensor still differ.
+# Weights and integers are repeated with this period. It is prime, so rows still differ. Other
+# floats are not, since a sort or an NMS would meet equal values in a case that does not say so.
 _PERIOD = 1009
 # Integer operands up to this size are described by their values.
 _SHOWN = 8
@@ -106,7 +107,8 @@ class Operands:
                 lengths = (term.at(case.sizes) for term in terms if term != Term(1))
                 shortest = min((n for n in lengths if n > 0), default=2)
                 rng, shape = np.random.default_rng([number, case.seed]), shapes[each.name]
-                values = self._values(rng, each, case, min(math.prod(shape), _PERIOD), shortest)
+                count = min(math.prod(shape), math.inf if "float" in each.dtype else _PERIOD)
+                values = self._values(rng, each, case, int(count), shortest)
                 values = domain(values) if "float" in each.dtype else values
                 drawn[each.name] = array = np.resize(values.astype(numpy_type(each.dtype)), shape)
                 if case.floats is Floats.ZERO_ROWS and "int" not in each.dtype and array.size > 1:

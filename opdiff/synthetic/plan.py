@@ -22,7 +22,7 @@ class Floats(Enum):
     """What float operands hold. Each has its words for reports."""
 
     ORDINARY = ""
-    MIXED = "zeros, large values and the op's own thresholds"
+    MIXED = "zeros, large and equal values, and the op's own thresholds"
     ZERO_ROWS = "rows of zeros"
     MASKED = "values masked with -10000"
     TWENTY = "values of up to ±20"

@@ -59,6 +59,12 @@ def test_values_reach_the_thresholds_and_stay_within_their_range():
     assert (x.min() < -9000, p.min(), p.max()) == (True, 0, 1)
 
 
+def test_ordinary_floats_do_not_repeat():
+    signature = OpSignature("", (OperandForm("x", "float64", (ROWS, COLUMNS), "data"),), SIZES)
+    x = Operands(signature, [], None).of(plan.Case((30, 375)))["x"]
+    assert len(np.unique(x)) == x.size == 30 * 375
+
+
 def test_only_the_users_own_integers_are_huge():
     ids = OperandForm("ids", "int64", (ROWS,), "data", huge=True)
     cases = drawn(ids, OperandForm("at", "int64", (ROWS,), "data", low=0))

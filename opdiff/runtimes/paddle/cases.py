@@ -265,7 +265,8 @@ class _Comparer:
 
 
 def try_cases(workspace: Workspace, job: TryCases) -> CasesTried:
-    comparer, passed, misses = _Comparer(workspace, job), 0, []
+    """Misses on mixed values come last, since they say the least about the cause."""
+    comparer, passed, misses, mixed = _Comparer(workspace, job), 0, list[Miss](), list[Miss]()
     with np.errstate(all="ignore"):
         for case, arrays, expected in comparer.accepted():
             if (problem := comparer.problem(arrays, expected)) is None:
@@ -276,5 +277,6 @@ def try_cases(workspace: Workspace, job: TryCases) -> CasesTried:
                 continue  # To refuse an image without pixels is no fault. A wrong result is.
             elif comparer.is_valid(case) and comparer.is_repeatable(arrays, expected):
                 empty = any(not array.size for array in arrays.values())
-                misses.append(Miss(describe(job.signature, case, arrays), *problem, empty))
-    return CasesTried(passed, tuple(misses))
+                miss = Miss(describe(job.signature, case, arrays), *problem, empty)
+                (mixed if case.floats is plan.Floats.MIXED else misses).append(miss)
+    return CasesTried(passed, (*misses, *mixed))
