@@ -46,6 +46,8 @@ FADING_AT = (5.0, 7.0, 8.0, 15.0)
 _SHARE, _LEAST = 0.01, 10
 # A comparison with a number under this one tells tiny values apart.
 _TINY = 1e-6
+# A number up to this one may be added as an epsilon. No tolerance would notice its loss.
+_EPSILON = 1e-4
 # Above this, too many results are whole numbers by chance.
 _LARGEST_WHOLE = 256
 
@@ -87,6 +89,12 @@ def _passed_on(graph: Graph, detail: Detail, number: int) -> Iterator[int]:
         yield from _writers(graph, op, reads)
 
 
+def _adds_epsilon(op: Op) -> bool:
+    """It is there for the operand 0, whatever reads the result. paddle2onnx 2.0.1 drops it."""
+    bias = op.attributes.get("bias")
+    return short_name(op) == "scale" and isinstance(bias, float) and 0 < abs(bias) <= _EPSILON
+
+
 def details_read(graph: Graph) -> dict[int, tuple[Detail, ...]]:
     """For each op that has some, the details that must be right."""
     found = defaultdict[int, tuple[Detail, ...]](tuple)
@@ -95,6 +103,8 @@ def details_read(graph: Graph) -> dict[int, tuple[Detail, ...]]:
         for number in reach(read, functools.partial(_passed_on, graph, detail)):
             if detail != "tiny values" or short_name(graph.ops[number]) in _FADING:
                 found[number] += (detail,)
+    for op in filter(_adds_epsilon, graph.ops):
+        found[op.id] += ("tiny values",)
     return dict(found)
 
 
@@ -119,4 +129,4 @@ def difference_in(
     if not wrong.any():
         return None
     values = f"Paddle gives {expected[wrong][0]!s} and ONNX {got[wrong][0]!s}"
-    return f"{values}, which a later op tells apart."
+    return f"{values}, which a later op can tell apart."

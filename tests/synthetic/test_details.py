@@ -56,6 +56,16 @@ def test_a_detail_counts_only_where_a_later_op_tells_it_apart(chain, details):
 
 
 @pytest.mark.parametrize(
+    ("bias", "details"), [(1e-12, (TINY,)), (-1e-5, (TINY,)), (0.0, ()), (0.5, ()), ("INF", ())]
+)
+def test_an_epsilon_must_be_kept_whatever_reads_it(bias, details):
+    declared = tensor(4)
+    scale = spell.op("1.scale", [1], {2: declared}, spell.attribute("bias", "0.a_f32", bias))
+    ops = [spell.data(1, "x", declared), scale, spell.fetch(2, 3, "y", 0, declared)]
+    assert details_read(parse_graph(spell.document(HEADER, ops))).get(1, ()) == details
+
+
+@pytest.mark.parametrize(
     ("detail", "operand", "expected", "got", "differs"),
     [
         (TINY, -64, 1.6e-28, 0, True),
