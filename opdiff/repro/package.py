@@ -8,6 +8,7 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -55,8 +56,9 @@ def _save(engine: Engine, case: OpCase, folder: Path) -> None:
         (folder / "model.json").write_bytes(case.cut.text.encode())
         if case.cut.weights:
             write_weights(folder / "model.pdiparams", [arrays[p.name] for p in case.cut.weights])
-        inputs = {port.name: arrays[port.name] for port in case.cut.inputs}
-        np.savez(folder / "inputs.npz", allow_pickle=False, **inputs)
+        inputs: dict[str, Any] = {port.name: arrays[port.name] for port in case.cut.inputs}
+        # Before numpy 2.2, `allow_pickle=False` here would be saved as one more array.
+        np.savez(folder / "inputs.npz", **inputs)
 
 
 def _package(
