@@ -108,6 +108,9 @@ def other_draws(x, draw):
     return [when(draw, function, x) for function in functions]
 
 
+HAS_RANDOM = hasattr(paddle._C_ops, "random_")  # Paddle 3.0 lacks it.
+
+
 @static(x=np.tile(WEIGHTS, (4, 1)))
 def counts_and_shares(x):
     place, means = paddle.CPUPlace(), paddle.to_tensor([0.0, 1, 8, 14, 3, 9])
@@ -117,7 +120,7 @@ def counts_and_shares(x):
         paddle.standard_gamma(x * means + 0.1),
         paddle._C_ops.dirichlet(x * 4 + 0.3),
         paddle._C_ops.truncated_gaussian_random([72], 1.0, 3.0, 0, -2.0, 2.5, x.dtype, place),
-        paddle._C_ops.random_(x + 1, -2, 5),
+        paddle._C_ops.random_(x + 1, -2, 5) if HAS_RANDOM else x + 1,
         paddle._C_ops.uniform_random_batch_size_like(
             x, [7, 12], 1, 0, 1.0, 2.0, 0, 2, 4, 9.0, x.dtype
         ),

@@ -120,7 +120,8 @@ def attempt(answers, folder, name, without):
         for upgrade in (legacy.upgrade, lambda program: None):
             legacy.upgrade = upgrade
             for old, new in zip(expected, in_new_ir(folder, fed, weights), strict=True):
-                np.testing.assert_allclose(new, old, 1e-5, 1e-6, strict=True)
+                assert (new.shape, new.dtype) == (old.shape, old.dtype), "another shape or dtype"
+                np.testing.assert_allclose(new, old, 1e-5, 1e-6)
             answers.put(None)
     except Exception as error:
         answers.put(" ".join(str(error).split())[-250:])

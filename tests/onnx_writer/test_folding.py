@@ -41,7 +41,8 @@ def optimised(model, *samples):
     onnx.checker.check_model(after := models.to_proto(fuse.apply(fold.apply(model))))
     for feeds in samples:
         for old, new in zip(evaluate(before, **feeds), evaluate(after, **feeds), strict=True):
-            np.testing.assert_allclose(new, old, rtol=1e-5, atol=1e-5, strict=True)
+            assert (new.shape, new.dtype) == (old.shape, old.dtype)
+            np.testing.assert_allclose(new, old, rtol=1e-5, atol=1e-5)
     return after.graph
 
 

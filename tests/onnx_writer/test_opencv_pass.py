@@ -66,4 +66,6 @@ def test_opencv_runs_the_rewritten_graph_and_it_stays_the_same(shape, nodes, tmp
     expected, rewritten = run(model, CPU), ir.to_proto(opencv.apply(ir.from_proto(model)))
     onnx.checker.check_model(rewritten)
     for target in (CPU, OPENCV):
-        np.testing.assert_allclose(run(rewritten, target), expected, 1e-5, 1e-5, strict=True)
+        got = run(rewritten, target)
+        assert (got.shape, got.dtype) == (expected.shape, expected.dtype)
+        np.testing.assert_allclose(got, expected, 1e-5, 1e-5)

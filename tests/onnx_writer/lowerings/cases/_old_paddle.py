@@ -14,6 +14,8 @@ DIFFERENT_IN_OLD_PADDLE = (
     "nanmedian: no columns",
     "grid_sample: ties, nearest",
     "cummax: no columns",
+    "grid_sample: volume, nearest",
+    "bincount: plain",
     "matrix_rank",
     "lstsq",
     "leaky_relu_grad: at 0",
