@@ -103,5 +103,7 @@ class PrecisionJudge:
             return _refusal(broken[0].problem)
         judged = tallies[: len(jobs) - len(self.guards)]
         found = agreement(judged[len(self.seen) :], self.demands, len(self.runs))
+        if not self.seen or found.loss > 1:
+            return found
         on_all = agreement(judged, self.demands, len(self.seen) + len(self.runs))
-        return on_all if on_all.loss > 1 >= found.loss else found
+        return on_all if on_all.loss > 1 else found

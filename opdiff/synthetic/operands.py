@@ -107,8 +107,9 @@ class Operands:
                 lengths = (term.at(case.sizes) for term in terms if term != Term(1))
                 shortest = min((n for n in lengths if n > 0), default=2)
                 rng, shape = np.random.default_rng([number, case.seed]), shapes[each.name]
-                count = min(math.prod(shape), math.inf if "float" in each.dtype else _PERIOD)
-                values = self._values(rng, each, case, int(count), shortest)
+                size = math.prod(shape)
+                count = size if "float" in each.dtype else min(size, _PERIOD)
+                values = self._values(rng, each, case, count, shortest)
                 values = domain(values) if "float" in each.dtype else values
                 drawn[each.name] = array = np.resize(values.astype(numpy_type(each.dtype)), shape)
                 if case.floats is Floats.ZERO_ROWS and "int" not in each.dtype and array.size > 1:
